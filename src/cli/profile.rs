@@ -39,7 +39,7 @@ impl Profile {
         let mut best = BTreeMap::<usize, Entry>::new();
         for _ in 0..runs {
             let mut steps = HashMap::<usize, Entry>::new();
-            let mut observe = |origin: &Origin, op: &dyn Op, outputs: &[Tensor], time: std::time::Duration| {
+            let mut observe = |origin: &Origin, op: &dyn Op, outputs: &[Tensor], crate::exec::Effort { time, .. }| {
                 let describe = || Entry {
                     name: origin.name.to_string(),
                     step: format!("{op:?} -> {outputs:?}"),

@@ -10,8 +10,16 @@ use crate::error::Result;
 use crate::graph::{Context, Fact, Op, Origin, Wire};
 use crate::tensor::Tensor;
 
-/// Is told of each operator that a run has evaluated: its origin, its outputs, and the time that it took.
-pub(crate) type Observer<'a> = &'a mut dyn FnMut(&Origin, &dyn Op, &[Tensor], Duration) -> Result<()>;
+/// Is told of each operator that a run has evaluated: its origin, its outputs, and what it took.
+pub(crate) type Observer<'a> = &'a mut dyn FnMut(&Origin, &dyn Op, &[Tensor], Effort) -> Result<()>;
+
+/// What one evaluation took.
+#[derive(Clone, Copy)]
+pub(crate) struct Effort {
+    pub(crate) start: Instant,
+    pub(crate) time: Duration,
+    pub(crate) multiply_adds: usize,
+}
 
 /// The values of a run in progress. It is empty between runs, and is kept only so that they need not allocate it.
 #[derive(Default)]
@@ -86,13 +94,16 @@ impl Run<'_, '_, '_> {
     }
 
     fn evaluate(&mut self, op: &dyn Op, settled: Option<&[Fact]>, origin: &Origin) -> Result<()> {
-        let start = self.observer.is_some().then(Instant::now);
+        let forms = |tensors: &[Tensor]| tensors.iter().map(Fact::form_of).collect::<Vec<_>>();
+        let before = self.observer.is_some().then(|| (forms(&self.frame.passed), Instant::now()));
         let outputs = match settled {
             Some(facts) => self.cx.eval(op, &mut self.frame.passed, facts)?,
             None => self.cx.evaluate(op, &mut self.frame.passed)?,
         };
-        if let Some((observer, start)) = self.observer.as_mut().zip(start) {
-            observer(origin, op, &outputs, start.elapsed())?;
+        if let Some((observer, (inputs, start))) = self.observer.as_mut().zip(before) {
+            let time = start.elapsed();
+            let multiply_adds = op.multiply_adds(&inputs, &forms(&outputs)).and_then(|count| count.size()).unwrap_or(0);
+            observer(origin, op, &outputs, Effort { start, time, multiply_adds })?;
         }
         self.frame.passed.drain(..).for_each(|operand| self.cx.recycle(operand));
         self.frame.passed.extend(outputs);

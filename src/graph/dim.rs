@@ -34,6 +34,19 @@ impl Dim {
         Self::from_terms([(vec![symbol], 1)].into())
     }
 
+    /// A size that a model declares by its name.
+    pub(crate) fn named(name: &str) -> Self {
+        Self::symbol(Symbol::Input { id: 0, name: Some(name.into()) })
+    }
+
+    /// The open sizes that this one depends on.
+    pub(crate) fn symbols(&self) -> Vec<&Symbol> {
+        match self {
+            Self::Formula(terms) => terms.keys().flatten().collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub(crate) fn known(&self) -> Option<i64> {
         match self {
             Self::Known(value) => Some(*value),

@@ -4,6 +4,7 @@ mod context;
 mod dim;
 mod fact;
 mod op;
+mod tensor_type;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -15,6 +16,7 @@ pub(crate) use self::context::{Context, RunState, stand_ins};
 pub(crate) use self::dim::{Dim, Symbol};
 pub(crate) use self::fact::{Content, Dims, Fact, broadcast_dims, common_dtype, mark_axes, resolve_axis, show};
 pub(crate) use self::op::{Facts, Handling, Op, Tensors, exactly, one};
+pub use self::tensor_type::{Shape, Size, TensorType};
 use crate::tensor::Tensor;
 
 /// A value of a graph: an input, a loop's state, or an output of one node. Nested blocks share the graph's numbering.
@@ -77,11 +79,18 @@ pub(crate) struct Loop {
 pub(crate) struct Origin {
     pub(crate) name: Arc<str>,
     pub(crate) operator: Arc<str>,
+    /// The earlier nodes whose matrix products or convolutions the optimiser has moved into this one.
+    pub(crate) products: Arc<[Origin]>,
 }
 
 impl Origin {
     pub(crate) fn new(name: &str, operator: &str) -> Self {
-        Self { name: name.into(), operator: operator.into() }
+        Self { name: name.into(), operator: operator.into(), products: Arc::default() }
+    }
+
+    /// The nodes that an operator with multiply-adds does them for.
+    pub(crate) fn multipliers(&self) -> &[Origin] {
+        if self.products.is_empty() { std::slice::from_ref(self) } else { &self.products }
     }
 }
 
@@ -146,6 +155,13 @@ impl Node {
             Action::Op(op) => op.downcast(),
             _ => None,
         }
+    }
+
+    /// See [`Op::multiply_adds`].
+    pub(crate) fn multiply_adds(&self, fact: impl Fn(Wire) -> Fact) -> Option<Dim> {
+        let Action::Op(op) = &self.action else { return None };
+        let facts = |wires: &[Wire]| wires.iter().map(|&wire| fact(wire)).collect::<SmallVec<[Fact; 3]>>();
+        op.multiply_adds(&facts(&self.inputs), &facts(&self.outputs))
     }
 
     /// The inputs without the captures.

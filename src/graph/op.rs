@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use smallvec::SmallVec;
 
-use super::{Context, Fact};
+use super::{Context, Dim, Fact};
 use crate::error::{Error, Result};
 use crate::tensor::Tensor;
 
@@ -28,6 +28,11 @@ pub(crate) trait Op: Any + Debug + Send + Sync {
 
     fn handling(&self) -> Handling {
         Handling::Arithmetic
+    }
+
+    /// The work of a matrix product or a convolution, by its definition. No other operator counts any.
+    fn multiply_adds(&self, _inputs: &[Fact], _outputs: &[Fact]) -> Option<Dim> {
+        None
     }
 
     /// Whether the operator reads or changes the run state, or is there in order to fail. No pass folds, merges, drops

@@ -14,7 +14,7 @@ use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors};
 use crate::tensor::Tensor;
 
 pub(super) struct Deferred {
-    rule: &'static Rule,
+    rule: Rule,
     foreign: Foreign,
     /// For each input of the foreign node, whether it is given.
     given: Vec<bool>,
@@ -29,7 +29,7 @@ struct Instance {
 }
 
 impl Deferred {
-    pub(super) fn new(rule: &'static Rule, foreign: Foreign, given: Vec<bool>, declared: Vec<Fact>) -> Self {
+    pub(super) fn new(rule: Rule, foreign: Foreign, given: Vec<bool>, declared: Vec<Fact>) -> Self {
         Self { rule, foreign, given, declared, latest: Mutex::default() }
     }
 

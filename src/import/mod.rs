@@ -4,6 +4,7 @@ mod attributes;
 mod common;
 #[cfg(test)]
 mod core_tests;
+mod custom;
 mod deferred;
 mod file;
 #[cfg(test)]
@@ -25,6 +26,8 @@ mod text_tests;
 
 use std::collections::BTreeMap;
 
+pub use self::custom::{Attributes, Operator, OperatorError};
+pub(crate) use self::custom::{Custom, Registration};
 pub(crate) use self::file::decode;
 pub(crate) use self::rule::Rules;
 #[cfg(test)]
@@ -39,7 +42,12 @@ pub(crate) trait Source: Send + Sync {
     /// The format, as `inspect` shows it.
     fn format(&self) -> String;
 
-    fn rules(&self) -> &'static Rules;
+    fn rules(&self) -> &Rules;
+
+    /// For registering operators, right after decoding.
+    fn rules_mut(&mut self) -> Option<&mut Rules> {
+        None
+    }
 
     /// How many nodes there are of each operator, in nested graphs and functions too.
     fn operator_counts(&self) -> BTreeMap<String, usize>;

@@ -1,7 +1,9 @@
 //! Rules, which say how a foreign operator is made from ours, and the tables of them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
+use super::custom::Registration;
 use super::deferred::Deferred;
 use super::node::{Foreign, Node, Reading};
 use crate::builder::{Builder, Value};
@@ -12,16 +14,19 @@ use crate::tensor::DType;
 
 pub(crate) type Values<'a> = Vec<Value<'a>>;
 
+#[derive(Clone)]
 pub(crate) struct Rule {
     /// The operator's name and its aliases.
     names: &'static [&'static str],
     body: Body,
 }
 
+#[derive(Clone)]
 enum Body {
     One(for<'a> fn(Node<'a>) -> Result<Value<'a>>),
     Many(for<'a> fn(Node<'a>) -> Result<Values<'a>>),
     Structural,
+    Custom(Arc<Registration>),
 }
 
 /// A rule for an operator with one output.
@@ -45,7 +50,7 @@ pub(crate) const fn structural(names: &'static [&'static str]) -> Rule {
 impl Rule {
     /// Imports a node. If the rule needs something that only a run will know, it is applied then instead.
     pub(crate) fn import<'b>(
-        &'static self,
+        &self,
         builder: &'b Builder,
         foreign: Foreign,
         inputs: &[Option<Value<'b>>],
@@ -57,7 +62,8 @@ impl Rule {
             (Err(error), mut declared) if error.pending().is_some() => {
                 builder.rewind(mark);
                 declared.resize(foreign.output_count.min(limits::NODE_OUTPUTS), Fact::any(DType::Unknown));
-                let deferred = Deferred::new(self, foreign, inputs.iter().map(Option::is_some).collect(), declared);
+                let deferred =
+                    Deferred::new(self.clone(), foreign, inputs.iter().map(Option::is_some).collect(), declared);
                 builder.emit(deferred, &inputs.iter().copied().flatten().collect::<Vec<_>>())
             }
             (outputs, _) => outputs,
@@ -86,16 +92,22 @@ impl Rule {
         if inputs.iter().flatten().any(|input| input.dtype() == DType::Unknown) {
             return Err(Error::not_yet_known(Pending::Shape));
         }
-        match self.body {
+        match &self.body {
             Body::One(body) => Ok(vec![body(node)?.wire()]),
             Body::Many(body) => Ok(body(node)?.into_iter().map(Value::wire).collect()),
+            Body::Custom(registration) => Ok(registration.import(node)?.into_iter().map(Value::wire).collect()),
             Body::Structural => Err(Error::invalid("the operator has no meaning in this place")),
         }
     }
 }
 
 /// All of a format's rules, by operator name.
-pub(crate) struct Rules(HashMap<&'static str, &'static Rule>);
+#[derive(Clone)]
+pub(crate) struct Rules {
+    own: Arc<HashMap<&'static str, &'static Rule>>,
+    /// The user's, which come first.
+    registered: HashMap<String, Rule>,
+}
 
 impl Rules {
     pub(crate) fn new(families: &[&'static [Rule]]) -> Self {
@@ -106,23 +118,39 @@ impl Rules {
                 debug_assert!(earlier.is_none(), "there are two rules for {name}");
             }
         }
-        Self(rules)
+        Self { own: rules.into(), registered: HashMap::new() }
+    }
+
+    pub(crate) fn register(&mut self, operator: &str, registration: Registration) -> Result<()> {
+        if let Some(Rule { body: Body::Structural, .. }) = self.find(operator) {
+            return Err(Error::input(format_args!("{operator} is part of a graph's structure, and can't be replaced")));
+        }
+        self.registered.insert(operator.to_owned(), Rule { names: &[], body: Body::Custom(registration.into()) });
+        Ok(())
+    }
+
+    pub(super) fn registration(&self, operator: &str) -> Option<&Registration> {
+        match &self.registered.get(operator)?.body {
+            Body::Custom(registration) => Some(registration),
+            _ => None,
+        }
+    }
+
+    fn find(&self, operator: &str) -> Option<&Rule> {
+        self.registered.get(operator).or_else(|| self.own.get(operator).copied())
     }
 
     pub(crate) fn has(&self, operator: &str) -> bool {
-        self.0.contains_key(operator)
+        self.find(operator).is_some()
     }
 
-    pub(crate) fn get(&self, origin: &Origin) -> Result<&'static Rule> {
-        self.0
-            .get(&*origin.operator)
-            .copied()
-            .ok_or_else(|| Error::unsupported("the operator is not supported").at_node(origin))
+    pub(crate) fn get(&self, origin: &Origin) -> Result<&Rule> {
+        self.find(&origin.operator).ok_or_else(|| Error::unsupported("the operator is not supported").at_node(origin))
     }
 
     /// The operators' names, sorted.
     pub(crate) fn names(&self) -> Vec<&'static str> {
-        let mut names: Vec<_> = self.0.keys().copied().collect();
+        let mut names: Vec<_> = self.own.keys().copied().collect();
         names.sort_unstable();
         names
     }
@@ -145,6 +173,6 @@ impl Rules {
         };
         let list = missing.iter().map(describe).collect::<Vec<_>>().join(", ");
         Err(Error::unsupported(format_args!("unsupported operators: {list}"))
-            .with_hint("only what lies between the inputs and the outputs must be supported: feed a tensor after these nodes, or ask for one before them"))
+            .with_hint("only what lies between the inputs and the outputs must be supported: feed a tensor after these nodes, or ask for one before them; a Rust program can also register an operator of its own (LoadOptions::operator)"))
     }
 }

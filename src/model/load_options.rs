@@ -1,8 +1,11 @@
 //! Choices that are made when a model is loaded.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use crate::error::Result;
 use crate::import::tensorflow::Choices;
+use crate::import::{Attributes, Operator, OperatorError, Registration, Source};
 
 /// How [`Model::load_with`](super::Model::load_with) reads a model. Start from the default, and chain the changes.
 #[derive(Clone, Debug, Default)]
@@ -10,6 +13,8 @@ use crate::import::tensorflow::Choices;
 pub struct LoadOptions {
     pub(super) allow_newer_opset: bool,
     pub(super) tensorflow: Choices,
+    operators: BTreeMap<String, Registration>,
+    output_names: BTreeMap<String, Vec<String>>,
 }
 
 impl LoadOptions {
@@ -38,5 +43,36 @@ impl LoadOptions {
     pub fn allow_newer_opset(mut self, allow: bool) -> Self {
         self.allow_newer_opset = allow;
         self
+    }
+
+    /// Registers an [`Operator`] of your own for the nodes of this name, in place of any that defrost has. An ONNX
+    /// operator outside the default domain goes by `domain.Name`.
+    ///
+    /// `make` is called for each such node that a run needs, maybe more than once.
+    pub fn operator<O: Operator>(
+        mut self,
+        name: impl Into<String>,
+        make: impl Fn(&Attributes) -> Result<O, OperatorError> + Send + Sync + 'static,
+    ) -> Self {
+        self.operators.insert(name.into(), Registration::new(make));
+        self
+    }
+
+    /// Names the outputs of a registered operator, in order. TensorFlow's functions refer to outputs by name, so an
+    /// operator with several needs this if it stands in one.
+    pub fn operator_outputs(
+        mut self,
+        name: impl Into<String>,
+        outputs: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.output_names.insert(name.into(), outputs.into_iter().map(Into::into).collect());
+        self
+    }
+
+    pub(super) fn register_operators(&self, source: &mut dyn Source) -> Result<()> {
+        let Some(rules) = source.rules_mut() else { return Ok(()) };
+        self.operators.iter().try_for_each(|(name, registration)| {
+            rules.register(name, registration.clone().with_outputs(self.output_names.get(name).cloned()))
+        })
     }
 }

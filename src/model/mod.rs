@@ -70,14 +70,22 @@ impl Model {
         let label = path.as_ref().display().to_string();
         let path = import::tensorflow::model_file(path.as_ref()).map_err(|error| error.at(&label))?;
         let file = ModelFile::open(&path).map_err(|error| error.at(&label))?;
-        let source = import::decode(file.bytes(), Some(&path), options.allow_newer_opset, &options.tensorflow)
+        let mut source = import::decode(file.bytes(), Some(&path), options.allow_newer_opset, &options.tensorflow)
             .map_err(|error| error.at(&label))?;
+        options.register_operators(source.as_mut())?;
         Ok(Self::new(source, Some(label), Some(file)))
     }
 
     /// Loads a model from the contents of its file.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Ok(Self::new(import::decode(bytes.into().into(), None, false, &Default::default())?, None, None))
+        Self::from_bytes_with(bytes, LoadOptions::default())
+    }
+
+    /// Like [`Self::from_bytes`], with other choices than the default ones.
+    pub fn from_bytes_with(bytes: impl Into<Vec<u8>>, options: LoadOptions) -> Result<Self> {
+        let mut source = import::decode(bytes.into().into(), None, options.allow_newer_opset, &options.tensorflow)?;
+        options.register_operators(source.as_mut())?;
+        Ok(Self::new(source, None, None))
     }
 
     /// The inputs that the model's own outputs depend on.
@@ -105,7 +113,7 @@ impl Model {
 }
 
 impl Model {
-    fn new(source: Box<dyn Source>, label: Option<String>, file: Option<ModelFile>) -> Self {
+    pub(crate) fn new(source: Box<dyn Source>, label: Option<String>, file: Option<ModelFile>) -> Self {
         Self(Arc::new(Loaded { source, label, file, prepared: Mutex::default() }))
     }
 

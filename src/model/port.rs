@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::graph::{Dim, Fact};
+use crate::graph::{Dim, Fact, TensorType};
 use crate::tensor::DType;
 
 /// An input or an output of a model. It displays as `name: float32 [batch, 3]`.
@@ -31,6 +31,11 @@ impl Port {
     /// The size of each axis, or `None` for one that is open; `None` in all if even the rank is.
     pub fn shape(&self) -> Option<Vec<Option<usize>>> {
         Some(self.fact.dims.as_ref()?.iter().map(Dim::size).collect())
+    }
+
+    /// Its type and shape, with the names of sizes and the formulas over them.
+    pub fn tensor_type(&self) -> TensorType {
+        TensorType::of(&self.fact)
     }
 
     /// Whether it is an input that need not be fed.

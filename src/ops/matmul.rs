@@ -48,6 +48,10 @@ impl Op for MatMul {
         }
         one(out)
     }
+
+    fn multiply_adds(&self, inputs: &[Fact], outputs: &[Fact]) -> Option<Dim> {
+        Some(outputs[0].len() * inputs[0].dim(if self.transpose_a { -2 } else { -1 }))
+    }
 }
 
 /// The batch axes, and the rows and columns as they are multiplied.

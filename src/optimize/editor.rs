@@ -9,10 +9,12 @@ use super::duplicates::Duplicates;
 use super::prune::prune;
 use super::term::Term;
 use crate::builder::{Builder, Value};
-use crate::graph::{Action, Block, Graph, Node, Wire};
+use crate::graph::{Action, Block, Graph, Node, Origin, Wire};
 
 /// A sweep stops rewriting after this many rewrites a node, should rules ever undo each other.
 const REWRITES_PER_NODE: usize = 16;
+/// How many products a fused node is named after.
+const MOST_PRODUCTS: usize = 4;
 
 /// Gives a replacement for a node with one output, or for all outputs of a node.
 #[derive(Clone, Copy)]
@@ -88,10 +90,13 @@ impl Editor<'_> {
             let twin = duplicates.twin_of(&node, |wire| self.producer(wire));
             self.nodes.push(Some(node));
             placed.push(index);
-            if let Some(replacements) = twin.map(|wire| vec![wire]).or_else(|| self.apply_rules(index)) {
-                pending.extend(self.replace(index, &replacements).into_iter().rev());
+            let replacements = twin.map(|wire| vec![wire]).or_else(|| self.apply_rules(index));
+            let mut built = replacements.map(|wires| self.replace(index, &wires)).unwrap_or_default();
+            let products = self.drop_if_unused(index);
+            if !products.is_empty() {
+                built.iter_mut().for_each(|node| node.origin.products = products.as_slice().into());
             }
-            self.drop_if_unused(index);
+            pending.extend(built.into_iter().rev());
         }
         let nodes = placed.into_iter().filter_map(|index| self.nodes[index].take()).collect();
         Block { nodes, results: block.results.into_iter().map(|wire| self.resolve(wire)).collect() }
@@ -140,14 +145,18 @@ impl Editor<'_> {
         built
     }
 
-    /// Drops a node that nothing needs, and then those that only it needed, so that counts of uses stay exact.
-    fn drop_if_unused(&mut self, index: usize) {
-        let mut suspects = vec![index];
+    /// Drops a node that nothing needs, and then those that only it needed, so that counts of uses stay exact. Gives
+    /// the origins of the products among them.
+    fn drop_if_unused(&mut self, index: usize) -> Vec<Origin> {
+        let (mut suspects, mut products) = (vec![index], Vec::new());
         while let Some(index) = suspects.pop() {
             let is_unused = |node: &mut Node| {
                 node.outputs.iter().all(|wire| self.wires[wire.0].uses == 0) && !node.action.has_effects()
             };
             let Some(node) = self.nodes[index].take_if(is_unused) else { continue };
+            if node.multiply_adds(|wire| self.builder.value(wire).fact()).is_some() {
+                products.extend(node.origin.multipliers().iter().rev().cloned());
+            }
             node.outputs.iter().for_each(|&wire| self.builder.forget_value(wire));
             for wire in node.inputs {
                 let state = &mut self.wires[wire.0];
@@ -155,5 +164,9 @@ impl Editor<'_> {
                 suspects.extend(state.producer.filter(|_| state.uses == 0));
             }
         }
+        products.reverse();
+        products.dedup();
+        products.truncate(MOST_PRODUCTS);
+        products
     }
 }

@@ -39,8 +39,11 @@ impl OnnxModel {
         let graph = model.graph.ok_or_else(|| Error::invalid("it starts like an ONNX model, but has no graph"))?;
         ensure!(model.ir_version < 3 || !model.opset_import.is_empty(), "it names no operator set: is it truncated?");
         let versions = versions(&model.opset_import);
-        let library =
-            Library { functions: Functions::new(model.functions, &versions)?, files: ExternalFiles::beside(path)? };
+        let library = Library {
+            functions: Functions::new(model.functions, &versions)?,
+            files: ExternalFiles::beside(path)?,
+            rules: RULES.clone(),
+        };
         let model = Self { graph: Body::new(graph)?, versions: versions.into(), library: library.into() };
         if !allow_newer_opset {
             model.bodies().try_for_each(|(body, versions)| check_opsets(body, versions))?;
@@ -114,8 +117,12 @@ impl Source for OnnxModel {
         format!("ONNX, opset {}", self.versions.get("").unwrap_or(&1))
     }
 
-    fn rules(&self) -> &'static Rules {
-        &RULES
+    fn rules(&self) -> &Rules {
+        &self.library.rules
+    }
+
+    fn rules_mut(&mut self) -> Option<&mut Rules> {
+        Some(&mut Arc::get_mut(&mut self.library)?.rules)
     }
 
     fn operator_counts(&self) -> BTreeMap<String, usize> {
@@ -157,7 +164,7 @@ impl Source for OnnxModel {
     ) -> Result<Vec<Value<'b>>> {
         let needs = self.needs(feeds.iter().map(|(name, _)| name), fetches)?;
         let steps = self.library.functions.reach(needs.steps.iter().map(|&index| &self.graph.steps[index]))?;
-        RULES.check_supported(steps.iter().map(|step| (step.label(), step.operator())))?;
+        self.rules().check_supported(steps.iter().map(|step| (step.label(), step.operator())))?;
         let inputs = self.inputs_for(&needs);
         check_fed(
             inputs.iter().filter(|input| !input.has_default).map(|input| (input.name.as_str(), input.fact.clone())),

@@ -2,7 +2,7 @@
 
 use super::proto::{TypeProto, tensor_shape_proto};
 use crate::error::{Error, Result};
-use crate::graph::{Dim, Fact, Symbol};
+use crate::graph::{Dim, Fact};
 use crate::tensor::DType;
 
 pub(in crate::import) fn dtype(code: i32) -> Result<DType> {
@@ -58,7 +58,7 @@ pub(super) fn fact(proto: Option<&TypeProto>) -> Fact {
     let dim = |dim: &tensor_shape_proto::Dimension| match dim.dim_value {
         Some(size @ 0..) => Dim::Known(size),
         _ if dim.dim_param.is_empty() => Dim::Unknown,
-        _ => Dim::symbol(Symbol::Input { id: 0, name: Some(dim.dim_param.as_str().into()) }),
+        _ => Dim::named(&dim.dim_param),
     };
     let dims = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect());
     Fact::with_dims(dtype(tensor.elem_type).unwrap_or(DType::Unknown), dims)

@@ -8,7 +8,6 @@ use super::attribute::attribute;
 use super::body::{Body, Definition, Needs, Nested, Step, domain};
 use super::external::ExternalFiles;
 use super::functions::{Function, Functions, Versions, check_depth};
-use super::rules::RULES;
 use super::tensor::{sparse_tensor, tensor};
 use super::types::fact;
 use crate::builder::{Builder, Value};
@@ -16,12 +15,13 @@ use crate::error::{Error, Result, ensure};
 use crate::graph::{Fact, Origin};
 use crate::import::attributes::{Attribute, FromAttribute};
 use crate::import::node::{Foreign, Node};
-use crate::import::rule::Values;
+use crate::import::rule::{Rules, Values};
 
 /// What all bodies of a model share.
 pub(super) struct Library {
     pub(super) functions: Functions,
     pub(super) files: ExternalFiles,
+    pub(super) rules: Rules,
 }
 
 /// Where nodes stand: in the model's own graph, or in one call of a function.
@@ -102,7 +102,7 @@ impl Place {
         let version = self.versions.get(domain(&step.node.domain)).copied().unwrap_or(1);
         let is_harmless = |name: &str| name == "consumed_inputs" || name.starts_with("__");
         let foreign = Foreign { origin: origin.clone(), version, attributes, is_harmless, output_count };
-        RULES.get(origin)?.import(builder, foreign, &inputs)
+        self.library.rules.get(origin)?.import(builder, foreign, &inputs)
     }
 
     fn attributes(&self, step: &Step) -> Vec<(String, Attribute)> {

@@ -8,7 +8,7 @@ use super::checkpoint::Checkpoint;
 use super::outputs::likely_outputs;
 use super::program::{Edge, Program, is_placeholder, needs_no_value};
 use super::proto::NodeDef;
-use super::rules::{RULES, declared_fact};
+use super::rules::declared_fact;
 use super::startup::{Startup, Store, initialises_table, resources};
 use super::tensor::attribute;
 use super::walk::{Address, Emitter, Flat, FlatNode, Kind, Part, Prepared, Structure, Variables, inline, is_variable};
@@ -175,8 +175,12 @@ impl Source for TensorFlowModel {
         self.format.to_owned()
     }
 
-    fn rules(&self) -> &'static Rules {
-        &RULES
+    fn rules(&self) -> &Rules {
+        &self.program.rules
+    }
+
+    fn rules_mut(&mut self) -> Option<&mut Rules> {
+        Some(&mut self.program.rules)
     }
 
     fn operator_counts(&self) -> BTreeMap<String, usize> {

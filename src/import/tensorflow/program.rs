@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use super::proto::attr_value::Value;
 use super::proto::{FunctionDef, GraphDef, NodeDef};
+use super::rules::RULES;
 use crate::error::{Result, ensure};
+use crate::import::Rules;
 
 pub(super) struct Program {
     pub(super) main: Body,
@@ -12,6 +14,7 @@ pub(super) struct Program {
     pub(super) producer: i64,
     /// Whether each variable's node is a variable of its own. TensorFlow 2 may give several the same shared name.
     pub(super) has_objects: bool,
+    pub(super) rules: Rules,
 }
 
 /// The main graph or a function.
@@ -55,7 +58,7 @@ impl Program {
         let functions = graph.library.into_iter().flat_map(|library| library.function).map(Body::function);
         let functions = functions.map(|body| body.map(|body| (body.name.clone(), body))).collect::<Result<_>>()?;
         let producer = graph.versions.map_or(0, |versions| versions.producer.into());
-        Ok(Self { main: Body::new(graph.node)?, functions, producer, has_objects })
+        Ok(Self { main: Body::new(graph.node)?, functions, producer, has_objects, rules: RULES.clone() })
     }
 
     /// The function that a node calls, if it is a plain call.

@@ -47,6 +47,10 @@ impl Op for Conv {
         }
         one(out)
     }
+
+    fn multiply_adds(&self, inputs: &[Fact], outputs: &[Fact]) -> Option<Dim> {
+        Some(pixels(&outputs[0]) * inputs[1].len())
+    }
 }
 
 /// The transpose of [`Conv`]: along each axis, input `i` times tap `t` is added to output
@@ -102,6 +106,10 @@ impl Op for ConvTranspose {
         }
         one(out)
     }
+
+    fn multiply_adds(&self, inputs: &[Fact], _: &[Fact]) -> Option<Dim> {
+        Some(pixels(&inputs[0]) * inputs[1].len())
+    }
 }
 
 impl ConvTranspose {
@@ -127,6 +135,11 @@ fn operand_dims(window: &Window, groups: usize, operands: &[Fact]) -> Result<(Di
     ensure!(dtype.is_number(), "a convolution is not defined for {dtype}");
     ensure!(groups > 0, "there must be at least one group");
     Ok((window.input_dims(&operands[0])?, operands[1].dims_of_rank(window.axes() + 2, "the filter")?))
+}
+
+/// The number of pixels in a batch of images.
+pub(super) fn pixels(images: &Fact) -> Dim {
+    images.dims.as_ref().and_then(|dims| dims.split_last()).map_or(Dim::Unknown, |(_, outer)| Dim::product(outer))
 }
 
 fn divides(groups: usize, channels: &Dim) -> bool {

@@ -3,7 +3,7 @@
 use defrost_kernels::{Head, Matrix, attention};
 
 use crate::error::Result;
-use crate::graph::{Context, Fact, Facts, Op, Tensors, one};
+use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, one};
 use crate::ops::broadcast::broadcast_fact;
 use crate::ops::strided::strides_of;
 use crate::ops::{Binary, MatMul, Softmax, Transpose};
@@ -63,6 +63,12 @@ impl Op for Attention {
         let mut out = cx.output(0)?;
         attention(cx.team, [shape[0], shape[2]], &head, self.scale, out.values_mut());
         one(out)
+    }
+
+    fn multiply_adds(&self, inputs: &[Fact], outputs: &[Fact]) -> Option<Dim> {
+        let [depth, keys] = [2, 3].map(|axis| inputs[1].dim(self.orders[1][axis] as i64));
+        let [batch, queries, heads, width] = [0, 1, 2, 3].map(|axis| outputs[0].dim(axis));
+        Some(batch * heads * queries * keys * (depth + width))
     }
 }
 

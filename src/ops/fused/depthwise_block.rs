@@ -79,4 +79,13 @@ impl Op for DepthwiseBlock {
     fn handling(&self) -> Handling {
         Handling::Unchecked
     }
+
+    fn multiply_adds(&self, inputs: &[Fact], _: &[Fact]) -> Option<Dim> {
+        let mut x = inputs[0].form();
+        self.layers().try_fold(Dim::Known(0), |total, layer| {
+            let input = [x.clone()];
+            x = layer.infer_linear(&input).ok()?;
+            Some(total + layer.multiply_adds(&input, std::slice::from_ref(&x))?)
+        })
+    }
 }

@@ -8,7 +8,7 @@ use defrost_kernels::{
 };
 
 use crate::error::{Result, bail, ensure};
-use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, one};
+use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, one};
 use crate::ops::broadcast::broadcast_fact;
 use crate::ops::{Binary, IntegerMatMul, Unary};
 use crate::tensor::{DType, Shape, Tensor};
@@ -80,6 +80,10 @@ impl Op for IntegerLayer {
 
     fn handling(&self) -> Handling {
         Handling::Unchecked
+    }
+
+    fn multiply_adds(&self, inputs: &[Fact], _: &[Fact]) -> Option<Dim> {
+        Some(inputs[0].len() * self.channels())
     }
 }
 

@@ -11,8 +11,9 @@ use defrost_kernels::{
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result, bail, ensure};
-use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, one};
+use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, one};
 use crate::ops::broadcast::broadcast_fact;
+use crate::ops::conv::pixels;
 use crate::ops::{Binary, Conv, ConvTranspose, MatMul, Unary, Window};
 use crate::tensor::{DType, Shape, Tensor};
 
@@ -203,6 +204,11 @@ impl Op for Layer {
 
     fn handling(&self) -> Handling {
         Handling::Unchecked
+    }
+
+    fn multiply_adds(&self, inputs: &[Fact], outputs: &[Fact]) -> Option<Dim> {
+        let images = if let Linear::Transposed(_) = self.linear { &inputs[0] } else { &outputs[0] };
+        Some(pixels(images) * self.weight_shape.iter().product::<usize>())
     }
 }
 

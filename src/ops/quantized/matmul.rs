@@ -45,6 +45,10 @@ impl Op for IntegerMatMul {
         }
         one(out)
     }
+
+    fn multiply_adds(&self, inputs: &[Fact], outputs: &[Fact]) -> Option<Dim> {
+        MatMul::default().multiply_adds(inputs, outputs)
+    }
 }
 
 /// `summed` is the axis that the product sums over, counted from the last.

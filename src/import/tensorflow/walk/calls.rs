@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::Origin;
+use crate::import::Registration;
 use crate::import::names::no_such_tensor;
 use crate::import::tensorflow::program::{Body, Edge, Program, is_call};
 use crate::import::tensorflow::proto::attr_value::Value;
@@ -180,6 +181,9 @@ impl<'p> Calls<'p> {
         });
         if let Some(function) = self.program.functions.get(&node.op) {
             return function.results.iter().position(|(name, _)| name == port);
+        }
+        if let Some(Registration { outputs: Some(names), .. }) = self.program.rules.registration(&node.op) {
+            return names.iter().position(|name| name == port);
         }
         let Some(ports) = PORTS.get(node.op.as_str()) else { return Some(0) };
         let mut first = 0;

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use smallvec::{SmallVec, smallvec};
 
 use super::arrays::thread_flows;
+use super::calls::MAIN;
 use super::flat::{Flat, Kind, Outlet};
 use super::schedule::{BODY_ARM, Schedule, Step, TEST_ARM, schedule};
 use super::structure::{Construct, Form, Place, Structure, TOP};
@@ -15,7 +16,7 @@ use crate::import::rule::Values;
 use crate::import::tensorflow::checkpoint::Saved;
 use crate::import::tensorflow::program::needs_no_value;
 use crate::import::tensorflow::refused;
-use crate::import::tensorflow::rules::{RULES, truth};
+use crate::import::tensorflow::rules::truth;
 use crate::tensor::DType;
 
 /// A flat graph with its structure and its order.
@@ -46,8 +47,9 @@ impl<'p> Prepared<'p> {
     }
 
     fn without_rule(&self, excused: &[&str]) -> impl Iterator<Item = usize> {
-        let lacks_rule =
-            move |operator: &str| !operator.is_empty() && !RULES.has(operator) && !excused.contains(&operator);
+        let lacks_rule = move |operator: &str| {
+            !operator.is_empty() && !self.flat.rules().has(operator) && !excused.contains(&operator)
+        };
         self.flat.order.iter().copied().filter(move |&node| lacks_rule(self.flat.operator(node)))
     }
 
@@ -55,7 +57,7 @@ impl<'p> Prepared<'p> {
     fn unsupported(&self, node: usize, excused: &[&str]) -> Error {
         let refusal = |node| Some(refused::refusal(self.flat.operator(node))?.at_node(self.flat.origin(node)));
         let all = self.without_rule(excused).map(|node| (self.flat.origin(node).name, self.flat.operator(node)));
-        let listed = || RULES.check_supported(all).expect_err("one node has no rule");
+        let listed = || self.flat.rules().check_supported(all).expect_err("one node has no rule");
         refusal(node).or_else(|| self.without_rule(excused).find_map(refusal)).unwrap_or_else(listed)
     }
 }
@@ -159,7 +161,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
     fn node(&self, index: usize) -> Result<()> {
         let node = &self.flat.nodes[index];
         let slots = match node.kind {
-            Kind::Op if !RULES.has(&node.def.op) && !self.excused.contains(&&*node.def.op) => {
+            Kind::Op if !self.flat.rules().has(&node.def.op) && !self.excused.contains(&&*node.def.op) => {
                 return Err(self.prepared.unsupported(index, self.excused));
             }
             Kind::Op => self.as_node(index, || self.operator(index))?,
@@ -204,11 +206,13 @@ impl<'a, 'b> Emitter<'a, 'b> {
                     inputs.push(self.variables.assets().read(inputs[1])?);
                 }
                 let foreign = self.flat.foreign(index);
-                RULES.get(&foreign.origin)?.import(
-                    self.builder,
-                    foreign,
-                    &inputs.into_iter().map(Some).collect::<Vec<_>>(),
-                )?
+                let (rules, inputs) = (self.flat.rules(), inputs.into_iter().map(Some).collect::<Vec<_>>());
+                let outputs = rules.get(&foreign.origin)?.import(self.builder, foreign, &inputs)?;
+                if let Some(registration) = rules.registration(operator).filter(|_| self.flat.nodes[index].call != MAIN)
+                {
+                    registration.check_outputs_are_named(outputs.len())?;
+                }
+                outputs
             }
         };
         Ok(outputs.into_iter().map(Slot::Value).collect())

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::calls::{Address, Calls, Part};
 use crate::error::{Error, Result};
 use crate::graph::Origin;
+use crate::import::Rules;
 use crate::import::attributes::Attribute;
 use crate::import::node::Foreign;
 use crate::import::order::{cycle_error, needed_in_order};
@@ -63,6 +64,10 @@ pub(crate) enum Kind {
 impl<'p> Flat<'p> {
     pub(crate) fn origin(&self, node: usize) -> Origin {
         self.calls.origin(self.nodes[node].call, self.nodes[node].def)
+    }
+
+    pub(super) fn rules(&self) -> &'p Rules {
+        &self.calls.program.rules
     }
 
     /// The operator of a node of the file, and nothing for a node that stands for structure.
