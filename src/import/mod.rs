@@ -15,6 +15,7 @@ mod network_tests;
 mod node;
 pub(crate) mod onnx;
 mod order;
+mod outline;
 #[cfg(all(test, feature = "images"))]
 mod picture_tests;
 mod rule;
@@ -29,6 +30,7 @@ use std::collections::BTreeMap;
 pub use self::custom::{Attributes, Operator, OperatorError};
 pub(crate) use self::custom::{Custom, Registration};
 pub(crate) use self::file::decode;
+pub(crate) use self::outline::{FileNode, Outline, Role};
 pub(crate) use self::rule::Rules;
 #[cfg(test)]
 pub(crate) use self::{attributes::Attribute, node::Foreign};
@@ -77,6 +79,9 @@ pub(crate) trait Source: Send + Sync {
 
     /// What the file says of an input, and `None` for an inner tensor. Fails if there is no such tensor.
     fn declared(&self, name: &str) -> Result<Option<Fact>>;
+
+    /// The file's own nodes between the tensors `fed` and the fetches, supported or not.
+    fn outline(&self, fed: &[&str], fetches: &[String]) -> Result<Outline>;
 
     /// Builds what lies between the feeds and the fetches.
     fn import<'b>(

@@ -6,6 +6,7 @@ mod data;
 mod external;
 mod functions;
 mod model;
+mod outline;
 mod rules;
 mod tensor;
 #[cfg(test)]

@@ -10,6 +10,7 @@ use prost::Message;
 use super::body::{Body, Definition, Needs, Step, domain};
 use super::external::ExternalFiles;
 use super::functions::{Functions, Versions, versions};
+use super::outline::file_nodes;
 use super::proto::ModelProto;
 use super::rules::RULES;
 use super::types::fact;
@@ -19,7 +20,7 @@ use crate::error::{Error, Result, ensure};
 use crate::graph::Fact;
 use crate::import::file::damaged;
 use crate::import::names::{check_fed, no_such_tensor};
-use crate::import::{Input, Rules, Source};
+use crate::import::{Input, Outline, Rules, Source};
 use crate::tensor::DType;
 
 /// The last operator set of each standard domain whose changes the rules follow.
@@ -154,6 +155,11 @@ impl Source for OnnxModel {
     fn declared(&self, name: &str) -> Result<Option<Fact>> {
         self.check_exists(name)?;
         Ok(self.graph.inputs.iter().find(|input| input.name == name).map(|input| fact(input.r#type.as_ref())))
+    }
+
+    fn outline(&self, fed: &[&str], fetches: &[String]) -> Result<Outline> {
+        let nodes = file_nodes(&self.graph, &self.needs(fed, fetches)?, fed, &self.library.files);
+        Outline::new(nodes, fetches.to_vec())
     }
 
     fn import<'b>(

@@ -11,12 +11,14 @@ use super::proto::NodeDef;
 use super::rules::declared_fact;
 use super::startup::{Startup, Store, initialises_table, resources};
 use super::tensor::attribute;
-use super::walk::{Address, Emitter, Flat, FlatNode, Kind, Part, Prepared, Structure, Variables, inline, is_variable};
+use super::walk::{
+    Address, Emitter, Flat, FlatNode, Kind, Part, Prepared, Structure, Variables, inline, is_variable, outline,
+};
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::graph::{Fact, Origin};
 use crate::import::names::{check_fed, no_such_tensor};
-use crate::import::{Endpoint, Input, Rules, Signature, Source};
+use crate::import::{Endpoint, Input, Outline, Rules, Signature, Source};
 use crate::limits;
 use crate::ops::Variable;
 use crate::tensor::{DType, Tensor};
@@ -240,6 +242,14 @@ impl Source for TensorFlowModel {
             structure.check_at_top(&flat, flat.roots[0], name)?;
         }
         Ok(None)
+    }
+
+    fn outline(&self, fed: &[&str], fetches: &[String]) -> Result<Outline> {
+        let inputs = self.inputs(fed, fetches)?;
+        let required = inputs.iter().filter(|input| !input.has_default).map(|input| input.name.as_str());
+        let fed: Vec<&str> = fed.iter().copied().chain(required).collect();
+        let keys = self.signature_inputs().iter().chain(self.signature_outputs()).map(|endpoint| endpoint.key.as_str());
+        outline(&self.prune(&fed, fetches)?.0, &fed, keys.collect())
     }
 
     fn import<'b>(

@@ -37,6 +37,24 @@ fn a_branch_in_a_loop_runs() {
 }
 
 #[test]
+fn a_loop_is_one_node_of_the_outline() {
+    let model = crate::Model::from_bytes(graph(&format!("twice = AddV2 result result {SUM_OF_EVENS}"))).unwrap();
+    let outline = model.source().outline(&[], &["twice:0".to_owned()]).unwrap();
+    let line = |node: &crate::import::FileNode| {
+        let mut inputs = node.inputs.clone();
+        inputs.sort();
+        format!("{} = {}({})", node.outputs.join(" "), node.operator, inputs.join(" "))
+    };
+    let mut lines: Vec<String> = outline.nodes.iter().map(line).collect();
+    lines[..2].sort();
+    assert_eq!(
+        lines,
+        ["n = Placeholder()", "zero = Const()", "result = While(n zero)", "twice = AddV2(result result)"]
+    );
+    assert_eq!(outline.results, ["twice"]);
+}
+
+#[test]
 fn a_tensor_inside_a_loop_can_be_neither_fetched_nor_fed() {
     let text = graph(SUM_OF_EVENS);
     assert_fails(ints(&text, &[("n", 3)], "added"), &["`added` is inside a loop or a branch"]);

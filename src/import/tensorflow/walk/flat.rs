@@ -38,6 +38,8 @@ pub(crate) struct FlatNode<'p> {
     pub(super) after: SmallVec<[usize; 2]>,
     /// The number of its outputs up to the last one used.
     pub(super) output_count: usize,
+    /// Which output of an `If`, a `Case` or a `While` it gives, if it was made for one.
+    pub(super) stands_for: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,8 +121,8 @@ impl<'p> Flat<'p> {
         for enter in 0..self.nodes.len() {
             let FlatNode { kind: Kind::Enter(frame), call, index, def, .. } = self.nodes[enter] else { continue };
             let gate = *gates.entry(frame).or_insert_with(|| {
-                let (inputs, after) = (SmallVec::new(), SmallVec::new());
-                self.nodes.push(FlatNode { kind: Kind::Gate(frame), call, index, def, inputs, after, output_count: 0 });
+                let (kind, inputs, after) = (Kind::Gate(frame), SmallVec::new(), SmallVec::new());
+                self.nodes.push(FlatNode { kind, call, index, def, inputs, after, output_count: 0, stands_for: None });
                 self.nodes.len() - 1
             });
             let inputs = self.nodes[enter].inputs.clone();

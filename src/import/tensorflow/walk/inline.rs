@@ -75,7 +75,8 @@ pub(crate) fn inline<'p>(program: &'p Program, feeds: &[Address], roots: &[Addre
         let def = inliner.calls.node(call, index);
         let defined = inliner.define(call, index, piece);
         let (kind, inputs, after) = defined.map_err(|error| error.at_node(inliner.calls.origin(call, def)))?;
-        nodes.push(FlatNode { kind, call, index, def, inputs, after, output_count: 0 });
+        let stands_for = if let Piece::Merge(output) | Piece::Exit(output) = piece { Some(output) } else { None };
+        nodes.push(FlatNode { kind, call, index, def, inputs, after, output_count: 0, stands_for });
     }
     let fetched = outlets.iter().zip(roots).filter(|(_, root)| !matches!(root.part, Part::Node(_)));
     let read: Vec<Outlet> =
