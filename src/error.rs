@@ -30,8 +30,12 @@ pub enum ErrorKind {
     Unsupported,
     /// The caller's tensors or names don't fit the model.
     Input,
-    /// A stated limit of size or nesting was passed.
+    /// One of the [`Limits`](crate::Limits) was passed, or the system has no more memory.
     Limit,
+    /// The run took longer than its [timeout](crate::Options::timeout).
+    TimedOut,
+    /// The run was stopped through its [`Cancellation`](crate::Cancellation).
+    Cancelled,
 }
 
 /// What a graph under construction lacks, but a run would know.

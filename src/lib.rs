@@ -39,6 +39,7 @@ pub use ndarray;
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::graph::{Shape, Size, TensorType};
 pub use self::import::{Attributes, Operator, OperatorError};
+pub use self::limits::{Cancellation, Limits};
 pub use self::model::{LoadOptions, Model, Options, Outputs, Port, Session};
 pub use self::tensor::{DType, Element, Tensor};
 

@@ -9,6 +9,7 @@ mod arithmetic;
 mod attention;
 mod conv;
 mod epilogue;
+mod exhaustion;
 mod gemm;
 mod integer;
 mod level;
@@ -29,6 +30,7 @@ pub use conv::{
     ConvOptions, DepthwiseBlock, Filter, Image, OutputWindow, PackedConv, PackedConvTranspose, Padding, Stage,
 };
 pub use epilogue::Epilogue;
+pub use exhaustion::{OnExhaustion, fallibly};
 pub use gemm::{Matrix, PackedMatrix, bytes_of, gemm, matmul};
 pub use integer::{
     IntegerMatrix, PackedIntegers, Quantization, Scaling, dequantize, integer_gemm, quantize, scaled_integer_gemm,

@@ -76,9 +76,7 @@ impl Builder {
     fn block<'b>(&'b self, build: &mut dyn FnMut() -> Result<Values<'b>>) -> Result<Block> {
         let (outer, origin) = {
             let mut state = self.state.borrow_mut();
-            if state.depth >= limits::NESTING {
-                return Err(Error::limit(format_args!("branches and loops are nested over {} deep", limits::NESTING)));
-            }
+            limits::check_nesting(state.depth + 1, "branches and loops")?;
             state.depth += 1;
             (std::mem::take(&mut state.nodes), state.origin.clone())
         };

@@ -157,10 +157,7 @@ impl Builder {
     pub(crate) fn count_nodes(&self, count: usize) -> Result<()> {
         let mut state = self.state.borrow_mut();
         state.added += count;
-        if state.added > limits::NODES {
-            return Err(Error::limit(format_args!("the graph needs over {} operators", limits::NODES)));
-        }
-        Ok(())
+        limits::check_nodes(state.added)
     }
 
     pub(crate) fn mark(&self) -> Mark {

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
 
+use super::limits::{Limiting, Watchdog, seconds};
 use super::terminal::note;
 use crate::model::{LoadOptions, Model, Options};
 
@@ -24,14 +26,19 @@ pub(super) struct Loading {
     /// Load an ONNX model whose operator set is newer than defrost knows, at the risk of wrong results
     #[arg(long)]
     allow_newer_opset: bool,
+    #[command(flatten)]
+    limiting: Limiting,
 }
 
 impl Loading {
     pub(super) fn load(&self, path: &Path) -> Result<Model> {
-        let options = LoadOptions::default().allow_newer_opset(self.allow_newer_opset);
+        let options = LoadOptions::default().allow_newer_opset(self.allow_newer_opset).limits(self.limiting.limits());
         let options = self.signature.iter().fold(options, LoadOptions::signature);
         let options = self.tags.iter().fold(options, LoadOptions::tags);
-        Ok(Model::load_with(path, self.checkpoint.iter().fold(options, LoadOptions::checkpoint))?)
+        let model = Model::load_with(path, self.checkpoint.iter().fold(options, LoadOptions::checkpoint))?;
+        // The files that this thread goes on to read for the model fall under its limits too.
+        model.scope().settle();
+        Ok(model)
     }
 }
 
@@ -81,11 +88,20 @@ pub(super) struct Running {
     /// The seed of random inputs and of the model's random operators
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(super) seed: u64,
+    /// Stop a run that takes longer than this
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
 }
 
 impl Running {
     pub(super) fn options(&self) -> Options {
-        Options::default().threads(self.threads()).optimize(!self.no_optimize).seed(self.seed)
+        let options = Options::default().threads(self.threads()).optimize(!self.no_optimize).seed(self.seed);
+        self.timeout.into_iter().fold(options, Options::timeout)
+    }
+
+    /// Hold it for the length of one run.
+    pub(super) fn watchdog(&self) -> Result<Option<Watchdog>> {
+        self.timeout.map(Watchdog::start).transpose()
     }
 
     pub(super) fn threads(&self) -> usize {

@@ -33,6 +33,7 @@ impl Job {
 
     /// Starts a session, and runs it once.
     pub(super) fn start(&self, model: &Model, feeds: &Feeds, fetches: &[String]) -> Result<(Session, Outputs)> {
+        let _watchdog = self.running.watchdog()?;
         let mut session = model.session(self.running.options().outputs(fetches));
         let lacks_input = || inputs::missing(model, feeds, fetches).is_ok_and(|missing| !missing.is_empty());
         match session.run(feeds.iter().map(|(name, tensor)| (name, tensor))) {

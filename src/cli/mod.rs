@@ -6,6 +6,7 @@ mod compare;
 mod inputs;
 mod inspect;
 mod job;
+mod limits;
 mod ops;
 mod profile;
 mod run;

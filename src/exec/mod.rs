@@ -1,9 +1,11 @@
 //! Runs plans.
 
+mod foresight;
 mod plan;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use self::foresight::{check_constant_sizes, check_sizes};
 pub(crate) use self::plan::Plan;
 use self::plan::{Operand, Routine, Step, Work};
 use crate::error::Result;
@@ -81,6 +83,7 @@ impl Run<'_, '_, '_> {
                 self.routine(branch)
             }
             Work::Loop { state, test, body } => loop {
+                self.cx.check().map_err(|error| error.at_node(&step.origin))?;
                 self.store(state);
                 self.routine(test)?;
                 if !self.condition(&step.origin)? {
@@ -94,6 +97,7 @@ impl Run<'_, '_, '_> {
     }
 
     fn evaluate(&mut self, op: &dyn Op, settled: Option<&[Fact]>, origin: &Origin) -> Result<()> {
+        self.cx.check()?;
         let forms = |tensors: &[Tensor]| tensors.iter().map(Fact::form_of).collect::<Vec<_>>();
         let before = self.observer.is_some().then(|| (forms(&self.frame.passed), Instant::now()));
         let outputs = match settled {

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::{Fact, Facts, Handling, Op, Tensors};
 use crate::error::{Error, Result};
+use crate::limits;
 use crate::tensor::{Arena, DType, Shape, Tensor, checked_len, convert};
 
 /// What lasts from one run to the next: memory, and whatever operators with effects keep.
@@ -42,6 +43,16 @@ pub(crate) struct Context<'a> {
 impl<'a> Context<'a> {
     pub(crate) fn new(team: &'a Team, state: &'a mut RunState) -> Self {
         Self { team, state, outputs: &[] }
+    }
+
+    /// Fails if the run must stop: it is cancelled, out of time, or over its memory. It costs a few nanoseconds, or a
+    /// look at the clock if there is a timeout. An operator that can take long on small tensors calls it now and then.
+    #[inline]
+    pub(crate) fn check(&mut self) -> Result<()> {
+        limits::check().or_else(|_| {
+            self.state.arena.clear();
+            limits::check()
+        })
     }
 
     /// A buffer with the type and shape that `infer` gave an output. Its contents are stale: overwrite them all.

@@ -9,13 +9,11 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::npy;
 use crate::error::Error;
+use crate::limits;
 use crate::model::Model;
 use crate::tensor::{DType, Tensor};
 
 pub(crate) const MAGIC: &[u8] = b"PK";
-/// An archive may unpack to this many bytes, or to [`LARGEST_RATIO`] times its size if that is more.
-const ALWAYS_UNPACKED: u64 = 1 << 30;
-const LARGEST_RATIO: u64 = 20;
 
 /// Reads an archive of the model's tensors.
 pub(crate) fn read(bytes: &[u8], model: &Model) -> Result<Vec<(String, Tensor)>> {
@@ -28,11 +26,10 @@ fn read_arrays(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
     for index in 0..count {
         unpacked = unpacked.saturating_add(archive.by_index_raw(index)?.size());
     }
-    let limit = ALWAYS_UNPACKED.max(bytes.len() as u64 * LARGEST_RATIO);
+    let limit = limits::current().unpacked_bytes.max(bytes.len()) as u64;
     ensure!(
         unpacked <= limit,
-        Error::limit(format_args!("it would unpack to {unpacked} bytes, and the limit is {limit}"))
-            .with_hint("save such large arrays without compression")
+        limits::over("--max-unpacked", format_args!("it would unpack to {unpacked} bytes, and the limit is {limit}"))
     );
     let read_array = |index| {
         let member = archive.by_index(index)?;

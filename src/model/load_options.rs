@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use crate::error::Result;
 use crate::import::tensorflow::Choices;
 use crate::import::{Attributes, Operator, OperatorError, Registration, Source};
+use crate::limits::Limits;
 
 /// How [`Model::load_with`](super::Model::load_with) reads a model. Start from the default, and chain the changes.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
     pub(super) allow_newer_opset: bool,
+    pub(super) limits: Limits,
     pub(super) tensorflow: Choices,
     operators: BTreeMap<String, Registration>,
     output_names: BTreeMap<String, Vec<String>>,
@@ -42,6 +44,12 @@ impl LoadOptions {
     /// ones. If one of them has changed its meaning since, the results are wrong.
     pub fn allow_newer_opset(mut self, allow: bool) -> Self {
         self.allow_newer_opset = allow;
+        self
+    }
+
+    /// What the model may take of the machine, while it is loaded and in all its sessions.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
         self
     }
 

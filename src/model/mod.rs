@@ -21,9 +21,10 @@ pub use self::port::Port;
 pub use self::session::Session;
 use crate::builder::Builder;
 use crate::error::{Error, Result};
-use crate::exec::Plan;
+use crate::exec::{Plan, check_sizes};
 use crate::graph::{Fact, Graph};
 use crate::import::{self, Source};
+use crate::limits::{self, Budget, Charge, Scope};
 use crate::optimize::optimize;
 use crate::tensor::{DType, ModelFile, Tensor};
 
@@ -39,6 +40,7 @@ struct Loaded {
     /// The file's path, for messages.
     label: Option<String>,
     file: Option<ModelFile>,
+    budget: Arc<Budget>,
     /// The most recently used comes last.
     prepared: Mutex<Vec<Arc<Prepared>>>,
 }
@@ -47,6 +49,7 @@ struct Loaded {
 struct Prepared {
     request: Request,
     plan: Plan,
+    _packed_weights: Charge,
 }
 
 #[derive(PartialEq)]
@@ -67,6 +70,7 @@ impl Model {
     /// Like [`Self::load`], with other choices than the default ones.
     pub fn load_with(path: impl AsRef<Path>, options: LoadOptions) -> Result<Self> {
         let _span = tracing::info_span!("decode").entered();
+        let _scope = Scope::of(&Budget::new(options.limits)).enter();
         let label = path.as_ref().display().to_string();
         let path = import::tensorflow::model_file(path.as_ref()).map_err(|error| error.at(&label))?;
         let file = ModelFile::open(&path).map_err(|error| error.at(&label))?;
@@ -83,6 +87,7 @@ impl Model {
 
     /// Like [`Self::from_bytes`], with other choices than the default ones.
     pub fn from_bytes_with(bytes: impl Into<Vec<u8>>, options: LoadOptions) -> Result<Self> {
+        let _scope = Scope::of(&Budget::new(options.limits)).enter();
         let mut source = import::decode(bytes.into().into(), None, options.allow_newer_opset, &options.tensorflow)?;
         options.register_operators(source.as_mut())?;
         Ok(Self::new(source, None, None))
@@ -90,12 +95,14 @@ impl Model {
 
     /// The inputs that the model's own outputs depend on.
     pub fn inputs(&self) -> Result<Vec<Port>> {
+        let _scope = self.scope().enter();
         let inputs = self.source().inputs(&[], &self.source().outputs()).map_err(|error| self.locate(error))?;
         Ok(inputs.into_iter().map(|input| Port::new(input.name, input.fact, input.has_default)).collect())
     }
 
     /// The model's own outputs. A frozen graph declares none, so these are the likely ones.
     pub fn outputs(&self) -> Vec<Port> {
+        let _scope = self.scope().enter();
         let names = self.source().outputs();
         let facts = self.infer(&names).unwrap_or_else(|_| vec![Fact::any(DType::Unknown); names.len()]);
         names.into_iter().zip(facts).map(|(name, fact)| Port::new(name, fact, false)).collect()
@@ -113,12 +120,18 @@ impl Model {
 }
 
 impl Model {
+    /// The model takes over the budget in force.
     pub(crate) fn new(source: Box<dyn Source>, label: Option<String>, file: Option<ModelFile>) -> Self {
-        Self(Arc::new(Loaded { source, label, file, prepared: Mutex::default() }))
+        Self(Arc::new(Loaded { source, label, file, budget: Budget::in_force(), prepared: Mutex::default() }))
     }
 
     pub(crate) fn source(&self) -> &dyn Source {
         self.0.source.as_ref()
+    }
+
+    /// Enter it for any work on the model, so that its limits hold.
+    pub(crate) fn scope(&self) -> Scope {
+        Scope::of(&self.0.budget)
     }
 
     /// Adds the model's file to an error.
@@ -156,14 +169,17 @@ impl Model {
         let prepared = match cache.iter().position(|prepared| prepared.request == request) {
             Some(index) => cache.remove(index),
             None => {
-                let mut graph = self.import(&request.feeds, &request.fetches)?;
-                if request.optimize {
-                    graph = optimize(graph, team)?;
-                }
+                let graph = self.import(&request.feeds, &request.fetches)?;
+                let (graph, _packed_weights) =
+                    Scope::keeping(|| if request.optimize { optimize(graph, team) } else { Ok(graph) });
+                let graph = graph?;
+                // Rewrites give up quietly when they are told to stop, and such a graph must not be kept.
+                limits::check()?;
+                check_sizes(&graph)?;
                 tracing::trace!("the graph to run:\n{graph}");
                 self.0.file.iter().for_each(ModelFile::release_pages);
                 self.source().release_pages();
-                Arc::new(Prepared { request, plan: Plan::new(&graph) })
+                Arc::new(Prepared { request, plan: Plan::new(&graph), _packed_weights })
             }
         };
         if cache.len() == PREPARED_GRAPHS {

@@ -1,5 +1,9 @@
 //! How a session runs its model.
 
+use std::time::Duration;
+
+use crate::limits::{Cancellation, Watch};
+
 /// The settings of a [`Session`](crate::Session).
 #[derive(Clone, Debug)]
 #[must_use]
@@ -8,11 +12,12 @@ pub struct Options {
     pub(crate) threads: Option<usize>,
     pub(crate) optimize: bool,
     pub(crate) seed: u64,
+    pub(crate) watch: Watch,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { outputs: Vec::new(), threads: None, optimize: true, seed: 0 }
+        Self { outputs: Vec::new(), threads: None, optimize: true, seed: 0, watch: Watch::default() }
     }
 }
 
@@ -35,5 +40,20 @@ impl Options {
     /// The seed of the model's random operators. By default 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// The longest that each run may take, with the preparation of its graph. By default there is no limit.
+    ///
+    /// A run that is overdue stops before its next operator, with [`ErrorKind::TimedOut`](crate::ErrorKind::TimedOut).
+    /// The session stays usable, and its variables keep what the run has written to them.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.watch.timeout = Some(timeout);
+        self
+    }
+
+    /// A token through which another thread can stop the session's runs, as a [timeout](Self::timeout) would.
+    pub fn cancellation(mut self, token: Cancellation) -> Self {
+        self.watch.cancellation = Some(token);
+        self
     }
 }

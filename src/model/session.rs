@@ -11,6 +11,7 @@ use super::{Model, Options, Outputs, Prepared, Request};
 use crate::error::{Error, Result};
 use crate::exec::{Frame, Observer};
 use crate::graph::{Context, Fact, RunState};
+use crate::limits::Watch;
 use crate::tensor::{DType, Shape, Tensor};
 
 /// Runs a model, and keeps its memory, its threads and its variables from run to run.
@@ -21,6 +22,7 @@ pub struct Session {
     fetches: Arc<[String]>,
     optimize: bool,
     team: Team,
+    watch: Watch,
     state: RunState,
     frame: Frame,
     latest: Option<Binding>,
@@ -50,10 +52,19 @@ impl Session {
 
 impl Session {
     pub(super) fn new(model: Model, options: Options) -> Self {
-        let Options { outputs, threads, optimize, seed } = options;
+        let Options { outputs, threads, optimize, seed, watch } = options;
         let fetches = if outputs.is_empty() { model.source().outputs() } else { outputs }.into();
         let team = Team::new(threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)));
-        Self { model, fetches, optimize, team, state: RunState::seeded(seed), frame: Frame::default(), latest: None }
+        Self {
+            model,
+            fetches,
+            optimize,
+            team,
+            watch,
+            state: RunState::seeded(seed),
+            frame: Frame::default(),
+            latest: None,
+        }
     }
 
     pub(crate) fn run_observed(
@@ -62,6 +73,7 @@ impl Session {
         tensors: &[Tensor],
         observer: Option<Observer>,
     ) -> Result<Outputs> {
+        let _scope = self.model.scope().watched(&self.watch).enter();
         let binding = match self.latest.take() {
             Some(latest) if latest.is_for(names, tensors) => latest,
             earlier => self.bind(names, tensors, earlier).map_err(|error| self.model.locate(error))?,
@@ -70,7 +82,12 @@ impl Session {
         let tensors =
             self.latest.insert(binding).prepared.plan.run(&mut cx, &mut self.frame, tensors.iter().cloned(), observer);
         self.state.arena.end_run();
-        Ok(Outputs { names: self.fetches.clone(), tensors: tensors.map_err(|error| self.model.locate(error))? })
+        let mut tensors = tensors.map_err(|error| {
+            self.state.arena.clear();
+            self.model.locate(error)
+        })?;
+        tensors.iter_mut().for_each(Tensor::disown);
+        Ok(Outputs { names: self.fetches.clone(), tensors })
     }
 
     fn bind(&self, names: &[&str], tensors: &[Tensor], earlier: Option<Binding>) -> Result<Binding> {

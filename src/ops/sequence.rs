@@ -103,11 +103,11 @@ impl Op for List {
                 // These two take the items of their last input; the others put in the input itself.
                 let unwraps = usize::from(matches!(self, Self::Scatter { .. } | Self::Extend));
                 list.deepen(inputs.iter().map(Tensor::nesting).max().unwrap_or(0).saturating_sub(unwraps));
-                self.edit(list.items_mut()?, &mut inputs[1..])?;
+                list.edit_items(|items| self.edit(items, &mut inputs[1..]))?;
                 list
             }
         };
-        check_nesting(output.nesting())?;
+        limits::check_nesting(output.nesting(), "lists")?;
         one(output)
     }
 
@@ -157,7 +157,7 @@ impl List {
 fn with_item(list: &Fact, item: &Fact) -> Result<Fact> {
     let held = list.item();
     let inner = |fact: &Fact| fact.dtype.is_container().then(|| fact.item());
-    check_nesting(std::iter::successors(Some(item.clone()), inner).count())?;
+    limits::check_nesting(std::iter::successors(Some(item.clone()), inner).count(), "lists")?;
     let is_open = held.dtype == DType::Unknown || item.dtype == DType::Unknown;
     ensure!(is_open || held.dtype == item.dtype, "a list of {} can't hold {item}", held.dtype);
     let item = match list.content {
@@ -196,13 +196,6 @@ fn check_len(len: usize) -> Result<usize> {
     match len <= limits::LIST_ITEMS {
         true => Ok(len),
         false => Err(Error::limit(format_args!("a list of {len} items is over the limit of {}", limits::LIST_ITEMS))),
-    }
-}
-
-fn check_nesting(depth: usize) -> Result<()> {
-    match depth <= limits::NESTING {
-        true => Ok(()),
-        false => Err(Error::limit(format_args!("lists are nested over {} deep", limits::NESTING))),
     }
 }
 

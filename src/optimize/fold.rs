@@ -4,6 +4,7 @@ use super::editor::Rule;
 use super::term::Term;
 use crate::builder::Value;
 use crate::graph::{Action, Context, RunState};
+use crate::limits;
 use crate::tensor::Tensor;
 
 /// A result may have this many elements more than its inputs. A larger one is cheaper to make in each run than to keep.
@@ -26,7 +27,7 @@ fn evaluate(term: Term) -> Option<Vec<Tensor>> {
         let fact = output.fact();
         !fact.dtype.is_container() && fact.len().size().is_some_and(|len| len <= most)
     };
-    if !term.siblings().all(is_modest) {
+    if !term.siblings().all(is_modest) || limits::check().is_err() {
         return None;
     }
     // If it fails, the node stays, and a run that gets there reports the fault.

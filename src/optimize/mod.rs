@@ -25,6 +25,7 @@ use defrost_kernels::Team;
 
 use self::editor::{Rule, rewrite};
 use crate::error::Result;
+use crate::exec::check_constant_sizes;
 use crate::graph::Graph;
 
 pub(crate) fn optimize(mut graph: Graph, team: &Team) -> Result<Graph> {
@@ -32,6 +33,7 @@ pub(crate) fn optimize(mut graph: Graph, team: &Team) -> Result<Graph> {
     // A rule decides by how many uses a value has, so each sweep starts from a graph that the one before has settled.
     let sweep = |graph, families: &[&[Rule]]| rewrite(graph, team, &families.concat());
     prune::prune(&mut graph);
+    check_constant_sizes(&graph)?;
     if quantized::may_have_tables(&graph) {
         graph = sweep(graph, &[quantized::TABLE_RULES]);
     }
@@ -43,7 +45,7 @@ pub(crate) fn optimize(mut graph: Graph, team: &Team) -> Result<Graph> {
     graph = hoist::hoist(graph);
     prune::prune(&mut graph);
     graph = sweep(graph, &[fold::RULES, layers::RULES, quantized::RULES, reductions::RULES, norms::LATE_RULES]);
-    tracing::info_span!("pack").in_scope(|| pack::pack(&mut graph, team));
+    tracing::info_span!("pack").in_scope(|| pack::pack(&mut graph, team))?;
     graph = sweep(graph, &[depthwise::RULES, pointwise::RULES]);
     depthwise::fuse_means(&mut graph);
     Ok(graph)

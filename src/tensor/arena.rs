@@ -55,7 +55,11 @@ impl Arena {
         {
             self.allocations += 1;
         }
-        Ok(Arc::new(Block::try_zeroed(bytes)?))
+        let block = Block::try_zeroed(bytes).or_else(|_| {
+            self.clear();
+            Block::try_zeroed(bytes)
+        });
+        block.map(Arc::new)
     }
 
     /// Keeps the tensor's memory for reuse, unless another tensor still shares it.
@@ -68,6 +72,11 @@ impl Arena {
             let place = self.free.partition_point(|free| free.size < size);
             self.free.insert(place, Free { size, last_run: self.run, block });
         }
+    }
+
+    /// Frees all blocks that are not in use.
+    pub(crate) fn clear(&mut self) {
+        self.free.clear();
     }
 
     /// Frees what the run that just ended did not use, so that memory follows the current shapes.

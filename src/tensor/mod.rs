@@ -24,7 +24,7 @@ pub(crate) use self::element::{Number, Real, dispatch, wrong_type};
 pub(crate) use self::mapped::ModelFile;
 use self::storage::{Block, Borrowed, Storage};
 use crate::error::{Error, Result, ensure};
-use crate::limits;
+use crate::limits::{self, Charge, Charged, Limits, Size};
 
 pub(crate) type Shape = SmallVec<[usize; 5]>;
 
@@ -44,19 +44,21 @@ pub struct Tensor {
 
 /// The number of elements in a shape, if such a tensor is within the limits.
 pub(crate) fn checked_len(dtype: DType, shape: &[usize]) -> Result<usize> {
-    if shape.len() > limits::RANK {
-        return Err(Error::limit(format_args!("a tensor has {} axes, and the limit is {}", shape.len(), limits::RANK)));
+    let Limits { rank, tensor_bytes, .. } = limits::current();
+    if shape.len() > rank {
+        let message = format_args!("a tensor has {} axes, and the limit is {rank}", shape.len());
+        return Err(limits::over("--max-rank", message));
     }
     // Sizes beside a 0 are bounded too, so that no product of a tensor's sizes can overflow.
     let extent = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size.max(1)));
     let is_empty = shape.contains(&0);
-    let most = if is_empty { usize::MAX >> 8 } else { limits::TENSOR_BYTES };
+    let most = if is_empty { limits::EXTENT } else { tensor_bytes };
     match extent.and_then(|extent| extent.checked_mul(dtype.width().unwrap_or(size_of::<Bytes>()))) {
         Some(bytes) if bytes <= most => Ok(shape.iter().product()),
-        _ => Err(Error::limit(format_args!(
-            "a tensor of {dtype} {shape:?} is over the limit of {} GiB",
-            limits::TENSOR_BYTES >> 30
-        ))),
+        _ => Err(limits::over(
+            "--max-tensor",
+            format_args!("a tensor of {dtype} {shape:?} is over the limit of {}", Size(tensor_bytes)),
+        )),
     }
 }
 
@@ -129,7 +131,10 @@ impl Tensor {
         let len = checked_len(dtype, shape)?;
         let storage = match dtype.width() {
             Some(width) => Storage::Owned(Arc::new(Block::try_zeroed(len * width)?)),
-            None if dtype == DType::String => Storage::Strings(Arc::new(vec![Bytes::new(); len])),
+            None if dtype == DType::String => {
+                limits::afford(len * size_of::<Bytes>())?;
+                Storage::Strings(Charged::new(vec![Bytes::new(); len]).into())
+            }
             None => return Err(wrong_type(dtype)),
         };
         Ok(Self { dtype, shape: shape.into(), len, offset: 0, storage })
@@ -150,13 +155,14 @@ impl Tensor {
     pub(crate) fn from_shared_strings(shape: &[usize], values: Vec<Bytes>) -> Result<Self> {
         let len = checked_len(DType::String, shape)?;
         check_count(shape, len, values.len())?;
-        Ok(Self { dtype: DType::String, shape: shape.into(), len, offset: 0, storage: Storage::Strings(values.into()) })
+        let storage = Storage::Strings(Charged::new(values).into());
+        Ok(Self { dtype: DType::String, shape: shape.into(), len, offset: 0, storage })
     }
 
     /// A sequence, an optional or a map.
     pub(crate) fn container(dtype: DType, items: Vec<Tensor>) -> Self {
         let offset = items.iter().map(Self::nesting).max().unwrap_or(0);
-        Self { dtype, shape: Shape::new(), len: 1, offset, storage: Storage::Items(items.into()) }
+        Self { dtype, shape: Shape::new(), len: 1, offset, storage: Storage::Items(Charged::new(items).into()) }
     }
 
     /// A bound on how many containers lie inside each other, this one included.
@@ -265,11 +271,24 @@ impl Tensor {
         }
     }
 
-    /// A container's items for changing: in place, unless the container is shared.
-    pub(crate) fn items_mut(&mut self) -> Result<&mut Vec<Tensor>> {
+    /// Changes a container's items: in place, unless the container is shared.
+    pub(crate) fn edit_items(&mut self, edit: impl FnOnce(&mut Vec<Tensor>) -> Result<()>) -> Result<()> {
         match &mut self.storage {
-            Storage::Items(items) => Ok(Arc::make_mut(items)),
+            Storage::Items(items) => {
+                let items = Arc::make_mut(items);
+                edit(items).map(|()| items.recount())
+            }
             _ => Err(Error::invalid(format_args!("expected a sequence, but found {}", self.dtype))),
+        }
+    }
+
+    /// Stops counting the memory towards a model's limit, unless something else shares it.
+    pub(crate) fn disown(&mut self) {
+        if let Storage::Owned(block) = &mut self.storage
+            && block.charge.is_counted()
+            && let Some(block) = Arc::get_mut(block)
+        {
+            block.charge = Charge::default();
         }
     }
 

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::Tensor;
 use crate::error::{Error, Result};
+use crate::limits::{Charge, Charged, Size};
 
 const CACHE_LINE: usize = 64;
 
@@ -13,16 +14,19 @@ const CACHE_LINE: usize = 64;
 pub(super) struct Block {
     words: Vec<u128>,
     start: usize,
+    pub(super) charge: Charge,
 }
 
 impl Block {
     pub(super) fn try_zeroed(bytes: usize) -> Result<Self> {
-        let words = bytemuck::try_zeroed_vec(Self::words_for(bytes));
-        words.map(Self::from_words).map_err(|()| Error::limit(format_args!("out of memory for {bytes} more bytes")))
+        let charge = Charge::request(bytes)?;
+        let words = defrost_kernels::fallibly(|| bytemuck::try_zeroed_vec(Self::words_for(bytes)));
+        let refused = |()| Error::limit(format_args!("out of memory: the system refused {}", Size(bytes)));
+        Ok(Self::from_words(words.map_err(refused)?, charge))
     }
 
     pub(super) fn copy_of(bytes: &[u8]) -> Self {
-        let mut block = Self::from_words(vec![0; Self::words_for(bytes.len())]);
+        let mut block = Self::from_words(vec![0; Self::words_for(bytes.len())], Charge::taken(bytes.len()));
         block.bytes_mut()[..bytes.len()].copy_from_slice(bytes);
         block
     }
@@ -32,10 +36,10 @@ impl Block {
         (bytes + slack).div_ceil(size_of::<u128>())
     }
 
-    fn from_words(words: Vec<u128>) -> Self {
+    fn from_words(words: Vec<u128>, charge: Charge) -> Self {
         let has_slack = size_of_val(words.as_slice()) > 2 * CACHE_LINE;
         let start = if has_slack { words.as_ptr().addr().wrapping_neg() % CACHE_LINE } else { 0 };
-        Self { words, start }
+        Self { words, start, charge }
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
@@ -72,6 +76,6 @@ impl Borrowed {
 pub(super) enum Storage {
     Owned(Arc<Block>),
     Borrowed(Arc<Borrowed>),
-    Strings(Arc<Vec<Bytes>>),
-    Items(Arc<Vec<Tensor>>),
+    Strings(Arc<Charged<Bytes>>),
+    Items(Arc<Charged<Tensor>>),
 }

@@ -3,4 +3,5 @@
 #[cfg(feature = "cli")]
 mod command;
 mod library;
+mod limits;
 mod models;

@@ -5,6 +5,8 @@ use prost::encoding::{self, WireType};
 /// TensorFlow's codes for element types.
 pub const FLOAT: i64 = 1;
 pub const INT32: i64 = 3;
+pub const UINT8: i64 = 4;
+pub const STRING: i64 = 7;
 
 #[derive(Clone, Default)]
 pub struct Message(Vec<u8>);
@@ -70,7 +72,7 @@ pub fn tensor_proto(dtype: i64, sizes: &[i64], content: Vec<u8>) -> Message {
     message().int(1, dtype).bytes(2, shape(sizes)).bytes(4, content)
 }
 
-fn shape(sizes: &[i64]) -> Message {
+pub fn shape(sizes: &[i64]) -> Message {
     message().repeated(2, sizes.iter().map(|&size| message().int(1, size)))
 }
 
@@ -82,5 +84,25 @@ pub fn running_sums() -> Message {
         node("sums", "Cumsum", &["x", "axis"]),
         constant("two", FLOAT, &[], packed(&[2f32])),
         node("twice", "Mul", &["sums", "two"]),
+    ])
+}
+
+/// Counts in twos until it is at `n`, which for an odd `n` is never. The count is `y`.
+pub fn counting_loop() -> Message {
+    let enter = |name, input| node(name, "Enter", &[input]).attr("frame_name", message().bytes(2, "loop"));
+    graph([
+        placeholder("n", INT32, &[]),
+        constant("zero", INT32, &[], packed(&[0])),
+        constant("two", INT32, &[], packed(&[2])),
+        enter("first", "zero"),
+        enter("end", "n").attr("is_constant", message().int(5, 1)),
+        enter("step", "two").attr("is_constant", message().int(5, 1)),
+        node("count", "Merge", &["first", "next"]),
+        node("differs", "NotEqual", &["count", "end"]),
+        node("test", "LoopCond", &["differs"]),
+        node("switch", "Switch", &["count", "test"]),
+        node("sum", "AddV2", &["switch:1", "step"]),
+        node("next", "NextIteration", &["sum"]),
+        node("y", "Exit", &["switch"]),
     ])
 }

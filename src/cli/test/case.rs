@@ -83,6 +83,7 @@ impl Runner<'_> {
             constants.iter().for_each(|(name, _)| tracing::debug!("feeding the constant `{name}`"));
             inputs.extend(constants);
         }
+        let _watchdog = self.test.running.watchdog()?;
         Ok(self.model.session(self.test.running.options().outputs(fetches)).run(inputs)?)
     }
 

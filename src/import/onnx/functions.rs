@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::body::{Nested, Step, domain};
 use super::proto::{AttributeProto, FunctionProto, GraphProto, OperatorSetIdProto, ValueInfoProto};
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
 use crate::limits;
 
 /// The operator set of each domain; the default one is "".
@@ -52,9 +52,7 @@ impl Functions {
     /// functions would never end, or would pass a limit.
     pub(super) fn reach<'m>(&'m self, steps: impl Iterator<Item = &'m Step>) -> Result<Vec<&'m Step>> {
         let mut survey = Survey { functions: self, sizes: HashMap::new(), found: Vec::new() };
-        if survey.size(&mut { steps }, 0)? > limits::NODES {
-            return Err(Error::limit(format_args!("with its functions inlined, it has over {} nodes", limits::NODES)));
-        }
+        limits::check_nodes(survey.size(&mut { steps }, 0)?)?;
         Ok(survey.found)
     }
 }
@@ -94,8 +92,5 @@ impl<'m> Survey<'m> {
 }
 
 pub(super) fn check_depth(depth: usize) -> Result<()> {
-    if depth > limits::NESTING {
-        return Err(Error::limit(format_args!("functions and graphs are nested over {} deep", limits::NESTING)));
-    }
-    Ok(())
+    limits::check_nesting(depth, "functions and graphs")
 }

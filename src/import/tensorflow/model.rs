@@ -141,7 +141,8 @@ impl TensorFlowModel {
     /// What sets up these variables and tables, and those that it needs in turn, which are added.
     fn setup(&self, startup: &Startup, needed: &mut BTreeSet<String>) -> Result<Option<Prepared<'_>>> {
         let mut writers = startup.writers(needed);
-        for _ in 0..limits::NESTING {
+        let deepest = limits::current().nesting;
+        for _ in 0..=deepest {
             if writers.is_empty() {
                 return Ok(None);
             }
@@ -153,7 +154,7 @@ impl TensorFlowModel {
             }
             writers = more;
         }
-        Err(Error::limit(format_args!("initialisers need each other over {} deep", limits::NESTING)))
+        Err(limits::over("--max-nesting", format_args!("initialisers need each other over {deepest} deep")))
     }
 }
 

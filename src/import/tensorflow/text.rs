@@ -6,7 +6,9 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::proto::DataType;
 use crate::error::{Error, Result, bail, ensure};
-use crate::limits;
+
+/// The depth of messages inside each other.
+const DEEPEST: usize = 64;
 
 enum Kind {
     Message(&'static str),
@@ -79,8 +81,8 @@ impl<'a> Parser<'a> {
 
     /// Reads a message's fields, up to the bracket that closes it.
     fn fields(&mut self, message: &str, close: Option<u8>, depth: usize, out: &mut Vec<u8>) -> Result<()> {
-        if depth > limits::NESTING {
-            return Err(Error::limit(format_args!("messages are nested over {} deep", limits::NESTING)));
+        if depth > DEEPEST {
+            return Err(Error::limit(format_args!("messages are nested over {DEEPEST} deep")));
         }
         loop {
             match close {

@@ -20,11 +20,10 @@ pub(super) fn damaged(cause: impl Display) -> Error {
 }
 
 pub(super) fn check_size(frames: usize, height: usize, width: usize) -> Result<()> {
-    if frames.saturating_mul(height).saturating_mul(width) > limits::IMAGE_PIXELS {
-        let limit = limits::IMAGE_PIXELS;
-        return Err(Error::limit(format_args!(
-            "{frames} frames of {width} × {height} are over the limit of {limit} pixels"
-        )));
+    let limit = limits::current().image_pixels;
+    if frames.saturating_mul(height).saturating_mul(width) > limit {
+        let message = format_args!("{frames} frames of {width} × {height} are over the limit of {limit} pixels");
+        return Err(limits::over("--max-pixels", message));
     }
     Ok(())
 }
@@ -73,7 +72,7 @@ fn stated_channels(format: Option<ImageFormat>, bytes: &[u8]) -> Option<usize> {
 
 fn allocation_limits() -> Limits {
     let mut limits = Limits::no_limits();
-    limits.max_alloc = Some(limits::TENSOR_BYTES as u64);
+    limits.max_alloc = Some(limits::current().tensor_bytes as u64);
     limits
 }
 

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::error::{Error, Result};
-use crate::limits;
+use crate::error::Result;
+use crate::limits::{self, Charged, Size};
 use crate::tensor::Tensor;
 
 #[derive(Default)]
@@ -35,13 +35,12 @@ impl Writer {
     /// Fails if that many more strings, with that many bytes in all, would pass the limit.
     pub(super) fn expect(&self, strings: usize, bytes: usize) -> Result<()> {
         let headers = self.ends.len().saturating_add(strings).saturating_mul(size_of::<Bytes>());
-        if headers.saturating_add(self.bytes.len()).saturating_add(bytes) > limits::TENSOR_BYTES {
-            return Err(Error::limit(format_args!(
-                "the strings are over the limit of {} GiB",
-                limits::TENSOR_BYTES >> 30
-            )));
+        let (total, most) =
+            (headers.saturating_add(self.bytes.len()).saturating_add(bytes), limits::current().tensor_bytes);
+        if total > most {
+            return Err(limits::over("--max-tensor", format_args!("the strings are over the limit of {}", Size(most))));
         }
-        Ok(())
+        limits::afford(total)
     }
 
     /// Ends the current string.
@@ -54,7 +53,7 @@ impl Writer {
     }
 
     pub(super) fn finish(self, shape: &[usize]) -> Result<Tensor> {
-        let mut rest = Bytes::from(self.bytes);
+        let mut rest = Bytes::from_owner(Charged::new(self.bytes));
         let total = rest.len();
         let strings = self.ends.into_iter().map(|end| rest.split_to(end - (total - rest.len())));
         Tensor::from_shared_strings(shape, strings.collect())

@@ -7,6 +7,7 @@ mod compare;
 mod docs;
 mod files;
 mod inputs;
+mod limits;
 mod reports;
 mod run;
 

@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes};
 
 use crate::error::{Error, Result, bail, ensure};
-use crate::limits;
+use crate::limits::{self, Size};
 
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
 const FOOTER: usize = 48;
@@ -33,7 +33,7 @@ pub(super) fn read(file: &Bytes) -> Result<Entries> {
     ensure!(file.len() >= FOOTER && file.ends_with(&MAGIC.to_le_bytes()), "it is truncated, or is no checkpoint index");
     let mut footer = file.slice(file.len() - FOOTER..);
     let _metadata = (varint(&mut footer)?, varint(&mut footer)?);
-    let mut table = Table { file, budget: limits::CHECKPOINT_INDEX_BYTES };
+    let mut table = Table { file, budget: limits::current().unpacked_bytes };
     let mut entries = Entries::new();
     for (_, mut handle) in table.block(&mut footer)? {
         entries.extend(table.block(&mut handle)?);
@@ -49,7 +49,8 @@ struct Table<'a> {
 
 impl Table<'_> {
     fn spend(&mut self, bytes: usize) -> Result<()> {
-        let over = || Error::limit(format_args!("it holds over {} MiB", limits::CHECKPOINT_INDEX_BYTES >> 20));
+        let over =
+            || limits::over("--max-unpacked", format_args!("it holds over {}", Size(limits::current().unpacked_bytes)));
         self.budget = self.budget.checked_sub(bytes).ok_or_else(over)?;
         Ok(())
     }

@@ -129,9 +129,7 @@ impl<'p> Calls<'p> {
         if chain().any(|call| std::ptr::eq(self.calls[call].body, body)) {
             return Err(Error::unsupported(format_args!("the function `{name}` calls itself, which is not supported")));
         }
-        if chain().count() > limits::NESTING {
-            return Err(Error::limit(format_args!("functions are nested over {} deep", limits::NESTING)));
-        }
+        limits::check_nesting(chain().count(), "functions")?;
         if body.has_lists {
             return Err(Error::unsupported(format_args!("the function `{name}` has a list as an argument or result")));
         }
@@ -232,7 +230,8 @@ impl Address {
                     || ["If", "While", "Case"].contains(&node.op.trim_start_matches("Stateless"))
             };
             let scopes = rest.rmatch_indices('/').filter_map(|(at, _)| Some((body.find(&rest[..at])?, at)));
-            let Some((node, at)) = scopes.into_iter().find(holds_functions).filter(|_| path.len() < limits::NESTING)
+            let Some((node, at)) =
+                scopes.into_iter().find(holds_functions).filter(|_| path.len() < limits::current().nesting)
             else {
                 let scope = &edge.node[..edge.node.len() - rest.len()];
                 let known: Vec<String> = body.nodes.iter().map(|node| format!("{scope}{}", node.name)).collect();

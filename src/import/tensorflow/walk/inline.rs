@@ -66,12 +66,7 @@ pub(crate) fn inline<'p>(program: &'p Program, feeds: &[Address], roots: &[Addre
     let outlets = roots.iter().map(root).collect::<Result<Vec<_>>>()?;
     let mut nodes = Vec::new();
     while let Some(&(call, index, piece)) = inliner.keys.get(nodes.len()) {
-        if inliner.keys.len() > limits::NODES {
-            return Err(Error::limit(format_args!(
-                "with its functions inlined, the graph has over {} nodes",
-                limits::NODES
-            )));
-        }
+        limits::check_nodes(inliner.keys.len())?;
         let def = inliner.calls.node(call, index);
         let defined = inliner.define(call, index, piece);
         let (kind, inputs, after) = defined.map_err(|error| error.at_node(inliner.calls.origin(call, def)))?;

@@ -93,9 +93,7 @@ impl Structure {
 
     fn open(&mut self, form: Form, parent: Place, opener: usize) -> Result<usize> {
         let depth = if form == Form::Top { 0 } else { self.depth(parent) + 1 };
-        if depth > limits::NESTING {
-            return Err(Error::limit(format_args!("branches and loops are nested over {} deep", limits::NESTING)));
-        }
+        limits::check_nesting(depth, "branches and loops")?;
         self.constructs.push(Construct { form, parent, depth, opener, results: vec![], test: None, carried: vec![] });
         self.leaders.push(self.leaders.len());
         Ok(self.leaders.len() - 1)

@@ -1,0 +1,163 @@
+//! What a model may take of the machine, and how a run is stopped.
+
+use std::time::Duration;
+
+use defrost::ndarray::arr0;
+use defrost::{Cancellation, ErrorKind, Limits, LoadOptions, Model, Options, Outputs, Result};
+
+use crate::models::*;
+
+const MIB: usize = 1 << 20;
+
+fn load(graph: &Message, limits: Limits) -> Model {
+    Model::from_bytes_with(graph.as_ref(), LoadOptions::default().limits(limits)).unwrap()
+}
+
+fn run(model: &Model, optimize: bool, n: i32) -> Result<Outputs> {
+    model.session(Options::default().outputs(["y"]).optimize(optimize)).run([("n", arr0(n))])
+}
+
+#[track_caller]
+fn assert_refused(model: &Model, n: i32, flag: &str) {
+    for optimize in [false, true] {
+        let error = run(model, optimize, n).unwrap_err();
+        assert!(error.kind() == ErrorKind::Limit && error.hint().is_some_and(|hint| hint.contains(flag)), "{error}");
+    }
+}
+
+fn ints(name: &str, values: &[i32]) -> Message {
+    constant(name, INT32, &[values.len() as i64], packed(values))
+}
+
+fn int(name: &str, value: i32) -> Message {
+    constant(name, INT32, &[], packed(&[value]))
+}
+
+/// A graph that may use the input `n`, its vector `size`, and the constants `0` and `1`.
+fn with_n(nodes: impl IntoIterator<Item = Message>) -> Message {
+    let given = [placeholder("n", INT32, &[]), node("size", "Pack", &["n"]), int("0", 0), int("1", 1)];
+    graph(given.into_iter().chain(nodes))
+}
+
+/// `y` is made of `count` different vectors, whose length is `size`, that are all alive at once.
+fn many_vectors(count: i32, size: &str) -> Vec<Message> {
+    let names: Vec<String> = (0..count).map(|number| format!("v{number}")).collect();
+    let vector = |(number, name): (i32, &String)| {
+        [int(&format!("{name}/value"), number), node(name, "Fill", &[size, &format!("{name}/value")])]
+    };
+    let joined = node("y", "Pack", &names.iter().map(String::as_str).collect::<Vec<_>>());
+    (0..).zip(&names).flat_map(vector).chain([joined]).collect()
+}
+
+#[test]
+fn a_tiny_graph_that_asks_for_a_terabyte_is_refused() {
+    let huge = || ints("huge", &[1 << 20, 1 << 20]);
+    let repeated = message().int(1, INT32).bytes(2, shape(&[1 << 20, 1 << 20])).int(7, 5);
+    let doubled = |step: i32| {
+        let (name, half) = (if step == 40 { "y".to_owned() } else { format!("d{step}") }, format!("d{}", step - 1));
+        node(&name, "ConcatV2", &[&half, &half, "0"])
+    };
+    let table = [
+        vec![node("y", "Const", &[]).attr("value", message().bytes(8, repeated))],
+        vec![huge(), node("y", "Fill", &["huge", "1"])],
+        vec![node("square", "Pack", &["n", "n"]), node("y", "Fill", &["square", "1"])],
+        vec![huge(), constant("x", INT32, &[1, 1], packed(&[1])), node("y", "Tile", &["x", "huge"])],
+        vec![int("end", i32::MAX), node("y", "Range", &["0", "end", "1"])],
+        [ints("d0", &[1])].into_iter().chain((1..=40).map(doubled)).collect(),
+    ];
+    for nodes in table {
+        assert_refused(&load(&with_n(nodes), Limits::default().memory(16 << 30)), 1 << 20, "--max-tensor");
+    }
+}
+
+#[test]
+fn memory_is_limited_in_total_and_comes_back() {
+    let model = load(&with_n(many_vectors(8, "size")), Limits::default().memory(10 * MIB));
+    assert_refused(&model, 1 << 18, "--max-memory");
+    let mut session = model.session(Options::default().outputs(["y"]));
+    let kept: Vec<Outputs> = (0..12).map(|step| session.run([("n", arr0((1 << 17) - step * 5000))]).unwrap()).collect();
+    assert_eq!(kept[0][0].shape(), [8, 1 << 17]);
+}
+
+#[test]
+fn known_sizes_are_summed_before_any_is_allocated() {
+    let nodes = [many_vectors(1000, "large"), vec![ints("large", &[1 << 28])]].concat();
+    assert_refused(&load(&with_n(nodes), Limits::default().memory(100 << 30)), 0, "--max-memory");
+}
+
+#[test]
+fn folded_constants_count_too() {
+    let layer = |step: i32| {
+        let (constant, sum) = (format!("c{step}"), if step == 99 { "y".to_owned() } else { format!("s{step}") });
+        let before = if step == 0 { "n".to_owned() } else { format!("s{}", step - 1) };
+        let value = format!("{constant}/value");
+        [int(&value, step), node(&constant, "Fill", &["row", &value]), node(&sum, "AddV2", &[&before, &constant])]
+    };
+    let graph = with_n((0..100).flat_map(layer).chain([ints("row", &[4096])]));
+    assert!(run(&load(&graph, Limits::default().memory(4 * MIB)), true, 0).is_ok());
+    assert_eq!(run(&load(&graph, Limits::default().memory(MIB)), true, 0).unwrap_err().kind(), ErrorKind::Limit);
+}
+
+#[test]
+fn strings_and_lists_count_too() {
+    let text = message().int(1, STRING).bytes(8, [b'x'; 1000]);
+    let strings = vec![
+        node("text", "Const", &[]).attr("value", message().bytes(8, text)),
+        node("texts", "Fill", &["size", "text"]),
+        node("y", "StringJoin", &["texts", "texts"]),
+    ];
+    let list = vec![
+        node("list", "TensorListReserve", &["size", "n"]).attr("element_dtype", message().int(6, INT32)),
+        node("length", "TensorListLength", &["list"]),
+        node("y", "AddV2", &["length", "n"]),
+    ];
+    for nodes in [strings, list] {
+        let model = load(&with_n(nodes), Limits::default().memory(MIB));
+        assert!(run(&model, true, 100).is_ok());
+        assert_refused(&model, 20_000, "--max-memory");
+    }
+}
+
+#[test]
+fn limits_can_be_lowered_and_raised() {
+    let many_axes = with_n([ints("ones", &[1; 40]), node("y", "Fill", &["ones", "n"])]);
+    let table = [
+        (many_axes, Limits::default(), Limits::default().rank(40), "--max-rank"),
+        (
+            with_n(many_vectors(1, "size")),
+            Limits::default().tensor_bytes(39),
+            Limits::default().tensor_bytes(40),
+            "--max-tensor",
+        ),
+        (with_n(many_vectors(50, "size")), Limits::default().nodes(60), Limits::default().nodes(600), "--max-nodes"),
+        (counting_loop(), Limits::default().nesting(0), Limits::default().nesting(1), "--max-nesting"),
+    ];
+    for (graph, low, high, flag) in table {
+        assert_refused(&load(&graph, low), 10, flag);
+        run(&load(&graph, high), true, 10).unwrap();
+    }
+}
+
+#[test]
+fn a_timeout_ends_an_endless_loop_and_starts_anew_for_each_run() {
+    let model = load(&counting_loop(), Limits::default());
+    let mut session = model.session(Options::default().timeout(Duration::from_millis(1)));
+    assert_eq!(session.run([("n", arr0(-1))]).unwrap_err().kind(), ErrorKind::TimedOut);
+    // A busy machine may let any one run be late.
+    assert!((0..10_000).any(|_| session.run([("n", arr0(2))]).is_ok()));
+}
+
+#[test]
+fn another_thread_can_cancel_a_run() {
+    let token = Cancellation::new();
+    let mut session = load(&counting_loop(), Limits::default()).session(Options::default().cancellation(token.clone()));
+    std::thread::scope(|scope| {
+        let endless = scope.spawn(|| session.run([("n", arr0(-1))]));
+        std::thread::sleep(Duration::from_millis(50));
+        token.cancel();
+        assert_eq!(endless.join().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+    });
+    assert_eq!(session.run([("n", arr0(4))]).unwrap_err().kind(), ErrorKind::Cancelled);
+    token.reset();
+    assert_eq!(session.run([("n", arr0(4))]).unwrap()[0].as_slice::<i32>().unwrap(), [4]);
+}
