@@ -10,7 +10,9 @@
 //! # Ok::<(), defrost::Error>(())
 //! ```
 //!
-//! A [`Session`] runs a model many times, and its [`Options`] choose the tensors to compute and the threads.
+//! A [`Session`] runs a model many times, and its [`Options`] choose the tensors to compute and the threads. A
+//! [`Graph`] builds a model by hand or extends one, [`eager`] has operators for arrays, and an [`Operator`] of your own
+//! stands in for one that defrost lacks.
 
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "parts serve only the command line"))]
 
@@ -20,6 +22,7 @@ mod builder;
 pub mod cli;
 #[cfg(feature = "cli")]
 mod compare;
+mod compose;
 mod error;
 mod exec;
 mod graph;
@@ -36,6 +39,7 @@ mod testing;
 
 pub use ndarray;
 
+pub use self::compose::{Axes, Expr, Graph, Operand, Padding, Scan, SequenceAxes, eager};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::graph::{Shape, Size, TensorType};
 pub use self::import::{Attributes, Operator, OperatorError};

@@ -4,7 +4,8 @@ use std::ops;
 
 use defrost_kernels::Activation;
 
-use super::{IntoValue, Value};
+use super::{Builder, IntoValue, Value};
+use crate::graph::common_dtype;
 use crate::ops::{Binary, Cast, Compare, Reduce, Reducer, Select, Unary};
 use crate::tensor::DType;
 
@@ -31,6 +32,14 @@ impl ops::Not for Value<'_> {
     type Output = Self;
     fn not(self) -> Self {
         self.apply(Unary::Not)
+    }
+}
+
+impl Builder {
+    /// The maximum of one or more tensors of one type.
+    pub(crate) fn merge_max<'b>(&'b self, parts: &[Value<'b>]) -> Value<'b> {
+        let dtype = common_dtype(&parts.iter().map(|part| part.fact()).collect::<Vec<_>>(), 0);
+        self.or_void(dtype.map(|_| parts[1..].iter().fold(parts[0], |so_far, &next| so_far.max(next))))
     }
 }
 

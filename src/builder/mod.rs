@@ -3,6 +3,7 @@
 //! Expressions don't return errors. The first one is kept in the builder, the values that follow from it are void, and
 //! [`Builder::check`] hands it over.
 
+mod across;
 mod activation;
 mod attention;
 mod complex;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub(crate) use self::across::Search;
 pub(crate) use self::attention::Attention;
 pub(crate) use self::image::BlockOrder;
 pub(crate) use self::quantized::Quantization;
@@ -163,6 +165,14 @@ impl Builder {
     pub(crate) fn mark(&self) -> Mark {
         let state = self.state.borrow();
         Mark { facts: state.facts.len(), nodes: state.nodes.len() }
+    }
+
+    /// Whether a node that was added since the mark, or one inside it, passes the test.
+    pub(crate) fn has_since(&self, mark: Mark, test: &dyn Fn(&Node) -> bool) -> bool {
+        fn any(nodes: &[Node], test: &dyn Fn(&Node) -> bool) -> bool {
+            nodes.iter().any(|node| test(node) || node.action.blocks().any(|block| any(&block.nodes, test)))
+        }
+        any(&self.state.borrow().nodes[mark.nodes..], test)
     }
 
     /// Takes back all that was added since the mark. Values from that time must not be used again.

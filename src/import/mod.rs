@@ -9,7 +9,7 @@ mod deferred;
 mod file;
 #[cfg(test)]
 mod ml_tests;
-mod names;
+pub(crate) mod names;
 #[cfg(test)]
 mod network_tests;
 mod node;

@@ -2,6 +2,9 @@
 
 #[cfg(feature = "cli")]
 mod command;
+mod core_operators;
+mod custom_operators;
+mod graphs;
 mod library;
 mod limits;
 mod models;

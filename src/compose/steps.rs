@@ -1,0 +1,200 @@
+//! The calls that made a graph, as the source of a model.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use crate::builder::{Builder, Value};
+use crate::error::{Error, Result};
+use crate::graph::{Dim, Fact, Origin};
+use crate::import::names::{check_fed, no_such_tensor};
+use crate::import::{Input, Outline, Rules, Source};
+
+/// Adds a step's operators to a builder.
+pub(super) trait Build:
+    for<'b> Fn(&'b Builder, &[Value<'b>]) -> Result<Vec<Value<'b>>> + Send + Sync + 'static
+{
+}
+
+impl<F: for<'b> Fn(&'b Builder, &[Value<'b>]) -> Result<Vec<Value<'b>>> + Send + Sync + 'static> Build for F {}
+
+/// Tensors are numbered in the order in which they were made.
+#[derive(Clone, Default)]
+pub(super) struct Steps {
+    placeholders: Vec<(Placeholder, usize)>,
+    steps: Vec<(Step, Range<usize>)>,
+    tensors: usize,
+    /// The placeholders and the outputs.
+    names: HashMap<String, usize>,
+    outputs: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Placeholder {
+    pub(super) name: String,
+    pub(super) fact: Fact,
+    /// Whether its sizes must equal the others of the same name.
+    pub(super) names_bind: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Step {
+    pub(super) origin: Origin,
+    pub(super) inputs: Vec<usize>,
+    pub(super) build: Arc<dyn Build>,
+}
+
+impl Step {
+    pub(super) fn take<'b>(&self, builder: &'b Builder, inputs: &[Value<'b>]) -> Result<Vec<Value<'b>>> {
+        let outer = builder.set_origin(self.origin.clone());
+        let outputs = (self.build)(builder, inputs);
+        builder.set_origin(outer);
+        builder.check(outputs).map_err(|error| match error.pending() {
+            Some(_) => Error::unsupported("it needs to know more of its input's shape")
+                .with_hint("reshape the input, which fixes its rank and any sizes that you give"),
+            None => error,
+        })
+    }
+}
+
+impl Steps {
+    pub(super) fn add_placeholder(&mut self, placeholder: Placeholder) -> Result<()> {
+        self.name(&placeholder.name, self.tensors)?;
+        self.placeholders.push((placeholder, self.tensors));
+        self.tensors += 1;
+        Ok(())
+    }
+
+    pub(super) fn add_step(&mut self, step: Step, outputs: usize) {
+        self.steps.push((step, self.tensors..self.tensors + outputs));
+        self.tensors += outputs;
+    }
+
+    pub(super) fn add_output(&mut self, name: String, tensor: usize) -> Result<()> {
+        self.name(&name, tensor)?;
+        self.outputs.push(name);
+        Ok(())
+    }
+
+    /// Forgets all but the first tensors.
+    pub(super) fn truncate(&mut self, tensors: usize) {
+        while let Some((placeholder, _)) = self.placeholders.pop_if(|(_, tensor)| *tensor >= tensors) {
+            self.names.remove(&placeholder.name);
+        }
+        self.steps.truncate(self.steps.partition_point(|(_, outputs)| outputs.start < tensors));
+        self.tensors = tensors;
+    }
+
+    fn name(&mut self, name: &str, tensor: usize) -> Result<()> {
+        let is_free = *self.names.entry(name.to_owned()).or_insert(tensor) == tensor;
+        is_free.then_some(()).ok_or_else(|| Error::input(format_args!("the graph already has a tensor `{name}`")))
+    }
+
+    fn find(&self, name: &str) -> Result<usize> {
+        self.names.get(name).copied().ok_or_else(|| no_such_tensor(name, self.names.keys().map(String::as_str)))
+    }
+
+    /// For each tensor, whether the fetches need it and it is not fed.
+    fn needed(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<bool>> {
+        let (mut is_fed, mut is_needed) = (vec![false; self.tensors], vec![false; self.tensors]);
+        for name in fed {
+            if std::mem::replace(&mut is_fed[self.find(name)?], true) {
+                return Err(Error::input(format_args!("the tensor `{name}` is given twice")));
+            }
+        }
+        for name in fetches {
+            let tensor = self.find(name)?;
+            is_needed[tensor] = !is_fed[tensor];
+        }
+        for (step, outputs) in self.steps.iter().rev() {
+            if is_needed[outputs.clone()].contains(&true) {
+                step.inputs.iter().for_each(|&input| is_needed[input] = !is_fed[input]);
+            }
+        }
+        Ok(is_needed)
+    }
+
+    fn unfed(&self, is_needed: &[bool]) -> impl Iterator<Item = &Placeholder> {
+        self.placeholders.iter().filter(|(_, tensor)| is_needed[*tensor]).map(|(placeholder, _)| placeholder)
+    }
+
+    /// Makes a run fail if sizes of one name differ.
+    fn bind_names<'b>(&self, builder: &'b Builder, values: &[Option<Value<'b>>]) {
+        let mut first = HashMap::<&Dim, (&str, Value, i64)>::new();
+        for (Placeholder { name, fact, names_bind }, tensor) in &self.placeholders {
+            let Some(value) = values[*tensor].filter(|_| *names_bind) else { continue };
+            for (axis, dim) in (0..).zip(fact.dims.iter().flatten()).filter(|(_, dim)| !dim.symbols().is_empty()) {
+                let (other, its_value, its_axis) = *first.entry(dim).or_insert((name, value, axis));
+                if (other, its_axis) != (name, axis) {
+                    let outer = builder.set_origin(Origin::new(name, "placeholder"));
+                    let message = format!("axis {axis} and axis {its_axis} of `{other}` differ, but both are `{dim}`");
+                    builder.require(value.size(axis).equal(its_value.size(its_axis)), &message);
+                    builder.set_origin(outer);
+                }
+            }
+        }
+    }
+}
+
+impl Source for Steps {
+    fn format(&self) -> String {
+        "a graph built in Rust".to_owned()
+    }
+
+    fn rules(&self) -> &Rules {
+        static NONE: LazyLock<Rules> = LazyLock::new(|| Rules::new(&[]));
+        &NONE
+    }
+
+    fn operator_counts(&self) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        self.steps.iter().for_each(|(step, _)| *counts.entry(step.origin.operator.to_string()).or_default() += 1);
+        counts
+    }
+
+    fn outputs(&self) -> Vec<String> {
+        self.outputs.clone()
+    }
+
+    fn declares_outputs(&self) -> bool {
+        true
+    }
+
+    fn inputs(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
+        let input = |own: &Placeholder| Input { name: own.name.clone(), fact: own.fact.clone(), has_default: false };
+        Ok(self.unfed(&self.needed(fed, fetches)?).map(input).collect())
+    }
+
+    fn declared(&self, name: &str) -> Result<Option<Fact>> {
+        let found = self.placeholders.binary_search_by_key(&self.find(name)?, |(_, tensor)| *tensor);
+        Ok(found.ok().map(|index| self.placeholders[index].0.fact.clone()))
+    }
+
+    fn outline(&self, _: &[&str], _: &[String]) -> Result<Outline> {
+        Err(Error::unsupported("a graph that was built in Rust has no file"))
+    }
+
+    fn import<'b>(
+        &self,
+        builder: &'b Builder,
+        feeds: &[(&str, Value<'b>)],
+        fetches: &[String],
+    ) -> Result<Vec<Value<'b>>> {
+        let is_needed = self.needed(&feeds.iter().map(|(name, _)| *name).collect::<Vec<_>>(), fetches)?;
+        check_fed(self.unfed(&is_needed).map(|input| (input.name.as_str(), input.fact.clone())))?;
+        let mut values = vec![None; self.tensors];
+        for &(name, value) in feeds {
+            values[self.find(name)?] = Some(value);
+        }
+        self.bind_names(builder, &values);
+        let made = |value: Option<Value<'b>>| value.expect("a tensor is made before it is needed");
+        for (step, outputs) in self.steps.iter().filter(|(_, outputs)| is_needed[outputs.clone()].contains(&true)) {
+            let inputs: Vec<Value> = step.inputs.iter().map(|&input| made(values[input])).collect();
+            let results = step.take(builder, &inputs).map_err(|error| error.at_node(&step.origin))?;
+            for (slot, result) in values[outputs.clone()].iter_mut().zip(results) {
+                slot.get_or_insert(result);
+            }
+        }
+        fetches.iter().map(|name| Ok(made(values[self.find(name)?]))).collect()
+    }
+}
