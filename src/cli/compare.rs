@@ -1,23 +1,38 @@
 //! `defrost compare`
 
-use anyhow::{Result, ensure};
-use clap::Args;
-use serde_json::json;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Args};
 
 use super::Verdict;
 use super::arguments::non_negative;
+use super::findings::print_findings;
 use super::job::Job;
-use super::terminal::{say, say_json};
-use crate::compare::{Comparison, Reference, Tolerance};
-use crate::graph::Fact;
+use super::terminal::say_json;
+use crate::compare::{Against, Findings, Other, Request, Runner, Tolerance};
 use crate::io::given;
+use crate::model::Model;
 
-/// Run a model, and check tensors against reference values
+/// Check a model's tensors against references or another model, and name the first node that diverges
 #[derive(Args)]
+#[command(group(ArgGroup::new("references").args(["expected", "against"]).required(true).multiple(true)))]
 pub(super) struct Compare {
     /// The references: an archive of named ones, or one each in any form that an input may have
-    #[arg(long, value_name = "[NAME=]FILE", required = true, num_args = 1..)]
+    #[arg(long, value_name = "[NAME=]FILE", num_args = 1..)]
     expected: Vec<String>,
+    /// Compute the references: with another model, `unoptimized` or `float64`. Inputs without a value are random
+    #[arg(long, value_name = "OTHER")]
+    against: Option<String>,
+    /// An input or a tensor that the other model has under another name
+    #[arg(long = "map", value_name = "OURS=THEIRS", value_parser = parse_names, requires = "against")]
+    names: Vec<(String, String)>,
+    /// A tensor that decides the comparison with --against [default: the model's own outputs]
+    #[arg(short = 'o', long = "output", value_name = "NAME", conflicts_with = "expected")]
+    outputs: Vec<String>,
+    /// Feed each node the references of its inputs, so that no error is handed on
+    #[arg(long)]
+    isolate: bool,
     /// A float may be off by ATOL + RTOL × |expected| [default: 1e-3; float64 1e-7; shorter floats 1e-2]
     #[arg(long, value_parser = non_negative)]
     rtol: Option<f64>,
@@ -31,48 +46,50 @@ pub(super) struct Compare {
     job: Job,
 }
 
-impl Compare {
-    pub(super) fn execute(&self) -> Result<Verdict> {
-        let comparisons = self.compare()?;
-        let passed = comparisons.iter().filter(|comparison| comparison.passed).count();
-        let failed = comparisons.len() - passed;
-        if self.json {
-            say_json(&json!({ "passed": passed, "failed": failed, "tensors": comparisons }))?;
-        } else {
-            comparisons.iter().try_for_each(print)?;
-            say(format_args!("{passed} passed, {failed} failed"))?;
-        }
-        Ok(Verdict::of(failed == 0))
-    }
-
-    fn compare(&self) -> Result<Vec<Comparison>> {
-        let model = self.job.load()?;
-        let expected = given::read_all(&self.expected, &model, || Ok(model.source().outputs()))?;
-        ensure!(!expected.is_empty(), "there is no tensor in {}", self.expected.join(", "));
-        let fetches: Vec<String> = expected.iter().map(|value| value.name.clone()).collect();
-        let (_, outputs) = self.job.start(&model, &self.job.feeds(&model, &fetches)?, &fetches)?;
-
-        let tolerance = Tolerance { rtol: self.rtol, atol: self.atol, is_onnx_test: false };
-        let mut comparisons = Vec::new();
-        for (value, (name, got)) in expected.iter().zip(outputs.iter()) {
-            let (tensor, is_from_numpy) = (value.decode(&Fact::form_of(got))?, value.is_from_numpy());
-            comparisons.extend(Reference { name: name.to_owned(), tensor, is_from_numpy }.compare(got, &tolerance)?);
-        }
-        Ok(comparisons)
-    }
+fn parse_names(text: &str) -> Result<(String, String)> {
+    let (ours, theirs) = text.split_once('=').context("write it as OURS=THEIRS")?;
+    Ok((ours.to_owned(), theirs.to_owned()))
 }
 
-fn print(comparison: &Comparison) -> Result<()> {
-    say(format_args!("{:4} {}: {comparison}", if comparison.passed { "ok" } else { "FAIL" }, comparison.name))?;
-    let Some(differences) = &comparison.differences else { return Ok(()) };
-    if let Some(place) = &differences.max_abs_error_at {
-        say(format_args!("       largest absolute error {:.2e} {place}", differences.max_abs_error))?;
+impl Compare {
+    pub(super) fn execute(&self) -> Result<Verdict> {
+        let model = self.job.load()?;
+        let findings = self.compare(&model)?;
+        if self.json { say_json(&findings) } else { print_findings(&findings) }?;
+        Ok(Verdict::of(findings.failed == 0))
     }
-    if let Some(place) = &differences.max_rel_error_at {
-        say(format_args!("       largest relative error {:.2e} {place}", differences.max_rel_error))?;
-    }
-    match differences.tolerance.filter(|_| !comparison.passed) {
-        Some(bounds) => say(format_args!("       allowed: {:e} + {:e} × |expected|", bounds.atol, bounds.rtol)),
-        None => Ok(()),
+
+    fn compare(&self, model: &Model) -> Result<Findings> {
+        let other;
+        let against = match self.against.as_deref() {
+            None => None,
+            Some("unoptimized" | "unoptimised") => Some(Against::Unoptimized),
+            Some("float64") => Some(Against::Float64),
+            Some(path) => {
+                other = self.job.loading.load(Path::new(path))?;
+                Some(Against::Model(Other { model: &other, names: &self.names }))
+            }
+        };
+        ensure!(self.names.is_empty() || matches!(against, Some(Against::Model(_))), "--map needs another model");
+        let expected = given::read_all(&self.expected, model, || Ok(model.source().outputs()))?;
+        ensure!(expected.is_empty() == self.expected.is_empty(), "there is no tensor in {}", self.expected.join(", "));
+        let mut fetches: Vec<String> = expected.iter().map(|value| value.name.clone()).collect();
+        if expected.is_empty() {
+            fetches = if self.outputs.is_empty() { model.source().outputs() } else { self.outputs.clone() };
+        }
+        let feeds = if expected.is_empty() {
+            self.job.feeds_or_random(model, &fetches)
+        } else {
+            self.job.feeds(model, &fetches)
+        }?;
+        let request = Request {
+            runner: Runner { model, feeds: &feeds, options: &self.job.running.options() },
+            expected: &expected,
+            against,
+            outputs: &fetches,
+            isolate: self.isolate,
+            tolerance: Tolerance { rtol: self.rtol, atol: self.atol, is_onnx_test: false },
+        };
+        self.job.attempt(model, &feeds, &fetches, || request.compare())
     }
 }

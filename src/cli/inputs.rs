@@ -79,7 +79,7 @@ impl Inputs {
         Ok(shaped)
     }
 
-    fn add_random(&self, model: &Model, feeds: &mut Feeds, fetches: &[String], seed: u64) -> Result<()> {
+    pub(super) fn add_random(&self, model: &Model, feeds: &mut Feeds, fetches: &[String], seed: u64) -> Result<()> {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut draw = |name: &str, fact: &Fact, shape: &[usize]| -> Result<(String, Tensor)> {
             let tensor = random::tensor(name, fact.dtype, shape, &mut rng);

@@ -7,15 +7,15 @@ use clap::Args;
 
 use super::arguments::{Loading, Running};
 use super::inputs::{self, Feeds, Inputs};
-use crate::error::ErrorKind;
+use crate::error::{Error, ErrorKind};
 use crate::model::{Model, Outputs, Session};
 
 #[derive(Args)]
 pub(super) struct Job {
     /// A TensorFlow graph, a SavedModel folder or an ONNX model
-    model: PathBuf,
+    pub(super) model: PathBuf,
     #[command(flatten)]
-    loading: Loading,
+    pub(super) loading: Loading,
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
@@ -31,17 +31,37 @@ impl Job {
         self.inputs.read(model, &self.model, fetches, self.running.seed)
     }
 
+    /// Like [`Self::feeds`], as if `--random-inputs` were given.
+    pub(super) fn feeds_or_random(&self, model: &Model, fetches: &[String]) -> Result<Feeds> {
+        let mut feeds = self.feeds(model, fetches)?;
+        self.inputs.add_random(model, &mut feeds, fetches, self.running.seed)?;
+        Ok(feeds)
+    }
+
     /// Starts a session, and runs it once.
     pub(super) fn start(&self, model: &Model, feeds: &Feeds, fetches: &[String]) -> Result<(Session, Outputs)> {
+        self.attempt(model, feeds, fetches, || {
+            let mut session = model.session(self.running.options().outputs(fetches));
+            let outputs = session.run(feeds.iter().map(|(name, tensor)| (name, tensor)))?;
+            Ok((session, outputs))
+        })
+    }
+
+    /// Does work that runs the model, within the time limit, and says how to give an input that it lacks.
+    pub(super) fn attempt<T>(
+        &self,
+        model: &Model,
+        feeds: &Feeds,
+        fetches: &[String],
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let _watchdog = self.running.watchdog()?;
-        let mut session = model.session(self.running.options().outputs(fetches));
         let lacks_input = || inputs::missing(model, feeds, fetches).is_ok_and(|missing| !missing.is_empty());
-        match session.run(feeds.iter().map(|(name, tensor)| (name, tensor))) {
-            Ok(outputs) => Ok((session, outputs)),
-            Err(error) if error.kind() == ErrorKind::Input && error.hint().is_none() && lacks_input() => {
-                Err(error.with_hint("use --inputs FILE.npz, -i NAME=FILE, -i NAME=LITERAL or --random-inputs").into())
+        work().map_err(|error| match error.downcast_ref::<Error>() {
+            Some(own) if own.kind() == ErrorKind::Input && own.hint().is_none() && lacks_input() => {
+                own.clone().with_hint("use --inputs FILE.npz, -i NAME=FILE, -i NAME=LITERAL or --random-inputs").into()
             }
-            Err(error) => Err(error.into()),
-        }
+            _ => error,
+        })
     }
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod compare;
+mod findings;
 mod inputs;
 mod inspect;
 mod job;

@@ -7,6 +7,7 @@ use clap::Args;
 
 use super::Verdict;
 use super::arguments::Fetching;
+use super::findings::check_numerics;
 use super::job::Job;
 use super::terminal::{note, say, say_json};
 use crate::io::json::{self, element_text};
@@ -27,6 +28,9 @@ pub(super) struct Run {
     /// Save the outputs to an .npz archive, a .json file or, if there is just one, an .npy file
     #[arg(long, value_name = "FILE.npz")]
     save: Option<PathBuf>,
+    /// Name the first node that yields NaN or an infinity, if one does, and exit with 1
+    #[arg(long)]
+    check_numerics: bool,
     /// Print every value, as JSON
     #[arg(long)]
     json: bool,
@@ -38,7 +42,11 @@ impl Run {
     pub(super) fn execute(&self) -> Result<Verdict> {
         let model = self.job.load()?;
         let fetches = self.fetching.announced(&model);
-        let (_, outputs) = self.job.start(&model, &self.job.feeds(&model, &fetches)?, &fetches)?;
+        let feeds = self.job.feeds(&model, &fetches)?;
+        if self.check_numerics && !check_numerics(&self.job, &model, &feeds, &fetches, self.json)? {
+            return Ok(Verdict::Mismatch);
+        }
+        let (_, outputs) = self.job.start(&model, &feeds, &fetches)?;
         if let Some(path) = &self.save {
             save(path, &outputs)?;
             note(format_args!("saved {}", path.display()));

@@ -25,6 +25,14 @@ pub(crate) struct Differences {
     /// Among the finite values whose reference is not 0.
     pub(crate) max_rel_error: f64,
     pub(crate) max_rel_error_at: Option<Place>,
+    /// The length of the difference over that of the reference, among the finite values. `None` for strings, and if the
+    /// reference is all 0 and the difference is not.
+    pub(crate) relative_error: Option<f64>,
+    /// For floats, if there are several and neither side is all 0.
+    pub(crate) cosine_similarity: Option<f64>,
+    /// The largest error over the largest value of the reference. NaN or an infinity on one side makes it infinite.
+    #[serde(skip)]
+    pub(super) peak_error: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -41,6 +49,18 @@ struct Tally {
     first_mismatch: Option<usize>,
     absolute: (f64, usize),
     relative: (f64, usize),
+    has_stray: bool,
+    peak: f64,
+    /// Sums of squares and of products.
+    errors: f64,
+    references: f64,
+    results: f64,
+    products: f64,
+}
+
+/// `hypot` is slow, and most numbers are real.
+fn magnitude(number: Complex64) -> f64 {
+    if number.im == 0.0 { number.re.abs() } else { number.norm() }
 }
 
 impl Tally {
@@ -50,6 +70,9 @@ impl Tally {
     }
 
     fn error(&mut self, position: usize, error: f64, reference: f64) {
+        self.errors += error * error;
+        self.references += reference * reference;
+        self.peak = self.peak.max(reference);
         if error > self.absolute.0 {
             self.absolute = (error, position);
         }
@@ -62,15 +85,16 @@ impl Tally {
         let (got, expected) = (got.cast(DType::C128)?, expected.cast(DType::C128)?);
         for (position, (got, expected)) in (start..).zip(got.values::<Complex64>().iter().zip(expected.values())) {
             let expected: &Complex64 = expected;
-            if got == expected || (got.is_nan() && expected.is_nan()) {
-                continue;
-            }
-            let (error, reference) = ((got - expected).norm(), expected.norm());
-            let is_finite = got.is_finite() && expected.is_finite();
-            if is_finite {
+            if got.is_finite() && expected.is_finite() {
+                let (error, reference) = (magnitude(got - expected), magnitude(*expected));
                 self.error(position, error, reference);
-            }
-            if !is_finite || error > bounds.atol + bounds.rtol * reference {
+                self.results += got.norm_sqr();
+                self.products += got.re * expected.re + got.im * expected.im;
+                if error > bounds.atol + bounds.rtol * reference {
+                    self.mismatch(position);
+                }
+            } else if got != expected && !(got.is_nan() && expected.is_nan()) {
+                self.has_stray = true;
                 self.mismatch(position);
             }
         }
@@ -79,8 +103,8 @@ impl Tally {
 
     fn integers(&mut self, start: usize, got: &Tensor, expected: &Tensor) -> Result<()> {
         for (position, (got, expected)) in (start..).zip(exact(got)?.into_iter().zip(exact(expected)?)) {
+            self.error(position, got.abs_diff(expected) as f64, expected.abs() as f64);
             if got != expected {
-                self.error(position, got.abs_diff(expected) as f64, expected.abs() as f64);
                 self.mismatch(position);
             }
         }
@@ -128,10 +152,16 @@ pub(super) fn differences(got: &Tensor, expected: &Tensor, bounds: Bounds) -> Re
         max_abs_error_at: place_of(tally.absolute)?,
         max_rel_error: tally.relative.0,
         max_rel_error_at: place_of(tally.relative)?,
+        relative_error: Some(if tally.errors == 0.0 { 0.0 } else { (tally.errors / tally.references).sqrt() })
+            .filter(|error| error.is_finite() && dtype != DType::String),
+        cosine_similarity: Some(tally.products / (tally.results.sqrt() * tally.references.sqrt()))
+            .filter(|cosine| cosine.is_finite() && got.len() > 1)
+            .map(|cosine| cosine.clamp(-1.0, 1.0)),
+        peak_error: if tally.has_stray { f64::INFINITY } else { tally.absolute.0 / tally.peak },
     })
 }
 
-fn unravel(mut position: usize, shape: &[usize]) -> Vec<usize> {
+pub(super) fn unravel(mut position: usize, shape: &[usize]) -> Vec<usize> {
     let mut index = vec![0; shape.len()];
     for (index, size) in index.iter_mut().zip(shape).rev() {
         (*index, position) = (position % size, position / size);

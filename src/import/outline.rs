@@ -7,6 +7,7 @@ use super::order::{cycle_error, needed_in_order};
 use crate::error::Result;
 use crate::graph::Origin;
 
+pub(super) const INITIALIZER: &str = "Initializer";
 /// How much of an attribute's value is spelt out.
 const MOST_ITEMS: usize = 12;
 const MOST_CHARACTERS: usize = 100;
@@ -26,6 +27,8 @@ pub(crate) struct FileNode {
     pub(crate) name: String,
     pub(crate) operator: String,
     pub(crate) role: Role,
+    /// Whether it is a loop or a branch.
+    pub(crate) has_body: bool,
     /// Each name with its value as text, which is abridged if long.
     pub(crate) attributes: Vec<(String, String)>,
     /// Names of tensors, with those that a loop or a branch captures.
@@ -47,7 +50,19 @@ impl FileNode {
     /// Stands for a tensor that no operator makes.
     pub(super) fn leaf(name: &str, operator: &str, role: Role) -> Self {
         let (name, operator) = (name.to_owned(), operator.to_owned());
-        Self { outputs: vec![name.clone()], name, operator, role, attributes: Vec::new(), inputs: Vec::new() }
+        Self {
+            outputs: vec![name.clone()],
+            name,
+            operator,
+            role,
+            has_body: false,
+            attributes: Vec::new(),
+            inputs: Vec::new(),
+        }
+    }
+
+    pub(crate) fn is_initializer(&self) -> bool {
+        self.role == Role::Stored && self.operator == INITIALIZER
     }
 
     pub(crate) fn origin(&self) -> Origin {

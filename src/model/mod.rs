@@ -169,17 +169,8 @@ impl Model {
         let prepared = match cache.iter().position(|prepared| prepared.request == request) {
             Some(index) => cache.remove(index),
             None => {
-                let graph = self.import(&request.feeds, &request.fetches)?;
-                let (graph, _packed_weights) =
-                    Scope::keeping(|| if request.optimize { optimize(graph, team) } else { Ok(graph) });
-                let graph = graph?;
-                // Rewrites give up quietly when they are told to stop, and such a graph must not be kept.
-                limits::check()?;
-                check_sizes(&graph)?;
-                tracing::trace!("the graph to run:\n{graph}");
-                self.0.file.iter().for_each(ModelFile::release_pages);
-                self.source().release_pages();
-                Arc::new(Prepared { request, plan: Plan::new(&graph), _packed_weights })
+                let is_optimized = request.optimize;
+                self.build(request, |graph| if is_optimized { optimize(graph, team) } else { Ok(graph) })?
             }
         };
         if cache.len() == PREPARED_GRAPHS {
@@ -187,6 +178,19 @@ impl Model {
         }
         cache.push(prepared.clone());
         Ok(prepared)
+    }
+
+    fn build(&self, request: Request, edit: impl FnOnce(Graph) -> Result<Graph>) -> Result<Arc<Prepared>> {
+        let graph = self.import(&request.feeds, &request.fetches)?;
+        let (graph, _packed_weights) = Scope::keeping(|| edit(graph));
+        let graph = graph?;
+        // Rewrites give up quietly when they are told to stop, and such a graph must not be kept.
+        limits::check()?;
+        check_sizes(&graph)?;
+        tracing::trace!("the graph to run:\n{graph}");
+        self.0.file.iter().for_each(ModelFile::release_pages);
+        self.source().release_pages();
+        Ok(Arc::new(Prepared { request, plan: Plan::new(&graph), _packed_weights }))
     }
 }
 

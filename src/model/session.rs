@@ -10,7 +10,7 @@ use super::feeds::{self, Feed, Symbols};
 use super::{Model, Options, Outputs, Prepared, Request};
 use crate::error::{Error, Result};
 use crate::exec::{Frame, Observer};
-use crate::graph::{Context, Fact, RunState};
+use crate::graph::{Context, Fact, Graph, RunState};
 use crate::limits::Watch;
 use crate::tensor::{DType, Shape, Tensor};
 
@@ -78,6 +78,27 @@ impl Session {
             Some(latest) if latest.is_for(names, tensors) => latest,
             earlier => self.bind(names, tensors, earlier).map_err(|error| self.model.locate(error))?,
         };
+        self.execute(binding, tensors, observer)
+    }
+
+    /// Runs what `edit` makes of the imported graph, in place of the optimiser, and gives that graph's results.
+    pub(crate) fn run_edited(
+        mut self,
+        names: &[&str],
+        tensors: &[Tensor],
+        edit: impl FnOnce(Graph, &Team) -> Result<Graph>,
+        observer: Option<Observer>,
+    ) -> Result<Vec<Tensor>> {
+        let _scope = self.model.scope().watched(&self.watch).enter();
+        let bind = || {
+            let (inputs, request) = self.request(names, tensors, None)?;
+            Ok(Binding { inputs, prepared: self.model.build(request, |graph| edit(graph, &self.team))? })
+        };
+        let binding = bind().map_err(|error| self.model.locate(error))?;
+        Ok(self.execute(binding, tensors, observer)?.tensors)
+    }
+
+    fn execute(&mut self, binding: Binding, tensors: &[Tensor], observer: Option<Observer>) -> Result<Outputs> {
         let mut cx = Context::new(&self.team, &mut self.state);
         let tensors =
             self.latest.insert(binding).prepared.plan.run(&mut cx, &mut self.frame, tensors.iter().cloned(), observer);
@@ -91,6 +112,11 @@ impl Session {
     }
 
     fn bind(&self, names: &[&str], tensors: &[Tensor], earlier: Option<Binding>) -> Result<Binding> {
+        let (inputs, request) = self.request(names, tensors, earlier)?;
+        Ok(Binding { inputs, prepared: self.model.prepare(request, &self.team)? })
+    }
+
+    fn request(&self, names: &[&str], tensors: &[Tensor], earlier: Option<Binding>) -> Result<(Vec<Bound>, Request)> {
         if self.fetches.is_empty() {
             return Err(Error::input("the model has no outputs").with_hint("name the tensors to compute"));
         }
@@ -109,8 +135,7 @@ impl Session {
             });
             inputs.push(Bound { name: name.to_owned(), expected, dtype: tensor.dtype(), shape: tensor.shape().into() });
         }
-        let request = Request { feeds, fetches: self.fetches.clone(), optimize: self.optimize };
-        Ok(Binding { inputs, prepared: self.model.prepare(request, &self.team)? })
+        Ok((inputs, Request { feeds, fetches: self.fetches.clone(), optimize: self.optimize }))
     }
 }
 

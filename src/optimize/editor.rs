@@ -6,6 +6,7 @@
 use defrost_kernels::Team;
 
 use super::duplicates::Duplicates;
+use super::lineage::Lineage;
 use super::prune::prune;
 use super::term::Term;
 use crate::builder::{Builder, Value};
@@ -31,6 +32,7 @@ pub(super) struct Editor<'a> {
     nodes: Vec<Option<Node>>,
     wires: Vec<WireState>,
     fuel: usize,
+    lineage: &'a mut Lineage,
 }
 
 #[derive(Clone, Default)]
@@ -41,10 +43,10 @@ struct WireState {
     replacement: Option<Wire>,
 }
 
-pub(super) fn rewrite(mut graph: Graph, team: &Team, rules: &[Rule]) -> Graph {
+pub(super) fn rewrite(mut graph: Graph, team: &Team, rules: &[Rule], lineage: &mut Lineage) -> Graph {
     let (body, wires) = (std::mem::take(&mut graph.body), vec![WireState::default(); graph.facts.len()]);
     let fuel = REWRITES_PER_NODE * wires.len();
-    let mut editor = Editor { builder: Builder::resume(graph), team, rules, nodes: Vec::new(), wires, fuel };
+    let mut editor = Editor { builder: Builder::resume(graph), team, rules, nodes: Vec::new(), wires, fuel, lineage };
     editor.count_uses(&body);
     let body = editor.block(body);
     debug_assert!(editor.fuel > 0, "rules undo each other");
@@ -88,6 +90,7 @@ impl Editor<'_> {
             let index = self.nodes.len();
             node.outputs.iter().for_each(|wire| self.wires[wire.0].producer = Some(index));
             let twin = duplicates.twin_of(&node, |wire| self.producer(wire));
+            self.lineage.note_node(&node);
             self.nodes.push(Some(node));
             placed.push(index);
             let replacements = twin.map(|wire| vec![wire]).or_else(|| self.apply_rules(index));
@@ -138,6 +141,7 @@ impl Editor<'_> {
         for (&old, &new) in self.nodes[index].iter().flat_map(|node| &node.outputs).zip(replacements) {
             self.wires[new.0].uses += std::mem::take(&mut self.wires[old.0].uses);
             self.wires[old.0].replacement = Some(new);
+            self.lineage.note_replacement(old, new);
             if new.0 >= first_new {
                 self.builder.adopt_sizes(new, old);
             }

@@ -10,6 +10,7 @@ mod fold;
 mod hoist;
 mod layers;
 mod layout;
+mod lineage;
 mod norms;
 mod pack;
 mod pointwise;
@@ -24,14 +25,20 @@ mod tests;
 use defrost_kernels::Team;
 
 use self::editor::{Rule, rewrite};
+pub(crate) use self::lineage::{Lineage, Tap};
 use crate::error::Result;
 use crate::exec::check_constant_sizes;
 use crate::graph::Graph;
 
-pub(crate) fn optimize(mut graph: Graph, team: &Team) -> Result<Graph> {
+pub(crate) fn optimize(graph: Graph, team: &Team) -> Result<Graph> {
+    optimize_with_lineage(graph, team, &mut Lineage::default())
+}
+
+/// A pass that is no sweep must leave each wire that it keeps with the value that it had.
+pub(crate) fn optimize_with_lineage(mut graph: Graph, team: &Team, lineage: &mut Lineage) -> Result<Graph> {
     let _span = tracing::info_span!("optimize").entered();
     // A rule decides by how many uses a value has, so each sweep starts from a graph that the one before has settled.
-    let sweep = |graph, families: &[&[Rule]]| rewrite(graph, team, &families.concat());
+    let mut sweep = |graph, families: &[&[Rule]]| rewrite(graph, team, &families.concat(), lineage);
     prune::prune(&mut graph);
     check_constant_sizes(&graph)?;
     if quantized::may_have_tables(&graph) {

@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use super::attribute::attribute;
 use super::body::{Body, Definition, Needs, Step};
 use super::external::ExternalFiles;
-use crate::import::outline::{FileNode, Role, text};
+use crate::import::outline::{FileNode, INITIALIZER, Role, text};
 
 /// The needed nodes in the file's order, after the inputs and the initializers.
 pub(super) fn file_nodes(body: &Body, needs: &Needs, fed: &[&str], files: &ExternalFiles) -> Vec<FileNode> {
     let inputs = fed.iter().map(|name| FileNode::leaf(name, "Input", Role::Input));
     let leaves = needs.leaves.iter().filter_map(|name| match body.definitions.get(name)? {
         Definition::Input => Some(FileNode::leaf(name, "Input", Role::Input)),
-        _ => Some(FileNode::leaf(name, "Initializer", Role::Stored)),
+        _ => Some(FileNode::leaf(name, INITIALIZER, Role::Stored)),
     });
     let (mut steps, fed) = (needs.steps.clone(), fed.iter().copied().collect());
     steps.sort_unstable();
@@ -28,6 +28,7 @@ fn describe(step: &Step, fed: &HashSet<&str>, files: &ExternalFiles) -> FileNode
         name: step.label().to_owned(),
         role: if operator == "Constant" { Role::Stored } else { Role::Operator },
         operator,
+        has_body: !step.graphs.is_empty(),
         attributes: plain.chain(graphs).collect(),
         inputs: step.reads().cloned().collect(),
         outputs: step.node.output.iter().filter(|name| !name.is_empty() && !fed.contains(&***name)).cloned().collect(),

@@ -21,7 +21,7 @@ fn the_readme_s_first_command_reads_the_ten_digits() {
 
 #[test]
 fn every_option_is_in_the_manual() {
-    let manual = page("docs/command-line.md");
+    let manual = page("docs/command-line.md") + &page("docs/compare.md");
     for command in ["inspect", "run", "compare", "test", "bench", "ops"] {
         let help = Folder::repository().defrost(&format!("{command} --help")).stdout;
         for option in help.split([' ', '.', ',', '\n']).filter(|word| word.starts_with("--")) {

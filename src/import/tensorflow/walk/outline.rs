@@ -92,6 +92,7 @@ impl Describer<'_> {
         let captured: BTreeSet<Outlet> = read.filter(|input| self.construct_of(input.0) != Some(number)).collect();
         let size = members.iter().filter(|&&member| self.flat.nodes[member].kind == Kind::Op).count();
         FileNode {
+            has_body: true,
             attributes: vec![("body".to_owned(), format!("a graph of {size} nodes"))],
             inputs: captured.into_iter().map(|input| self.tensor(input)).collect(),
             ..FileNode::leaf(&origin.name, operator, Role::Operator)

@@ -1,0 +1,175 @@
+//! What a comparison finds, as data.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::Comparison;
+use super::cause::Cause;
+use super::node::NodeReport;
+use super::ranking::TopK;
+use crate::import::Outline;
+
+#[derive(Serialize)]
+pub(crate) struct Findings {
+    pub(crate) passed: usize,
+    pub(crate) failed: usize,
+    /// The inner tensors that differ and make no output fail. They count as neither of the above.
+    pub(crate) harmless: usize,
+    /// In graph order.
+    pub(crate) tensors: Vec<Check>,
+    pub(crate) first_divergence: Option<Divergence>,
+    /// Sentences about how the comparison went.
+    pub(crate) notes: Vec<String>,
+    #[serde(skip)]
+    pub(crate) outline: Outline,
+}
+
+/// The verdict on one tensor, and where it stands in the graph.
+#[derive(Serialize)]
+pub(crate) struct Check {
+    #[serde(flatten)]
+    pub(crate) comparison: Comparison,
+    pub(crate) node: String,
+    pub(crate) operator: String,
+    /// Whether it is an output, or was named by the caller. Others are compared only to find where these go wrong.
+    pub(crate) requested: bool,
+    pub(crate) harmless: bool,
+    /// How the other model's tensor was brought into this one's layout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) aligned_by: Option<Cause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cause: Option<Cause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) top_k: Option<TopK>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) float64: Option<Truth>,
+    /// The index of its node in the outline.
+    #[serde(skip)]
+    pub(crate) position: usize,
+    /// The relative error that rounding alone may give a tensor of its type.
+    #[serde(skip)]
+    pub(super) noise: f64,
+}
+
+/// How far each side lies from the result in double precision, as relative errors.
+#[derive(Serialize)]
+pub(crate) struct Truth {
+    pub(crate) defrost_error: f64,
+    pub(crate) reference_error: f64,
+    pub(crate) nearer: Side,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Side {
+    Defrost,
+    Reference,
+    Neither,
+}
+
+/// The node at which the numbers part.
+#[derive(Serialize)]
+pub(crate) struct Divergence {
+    #[serde(flatten)]
+    pub(crate) node: NodeReport,
+    /// The tensor that differs: the node's output, or a weight that it reads.
+    pub(crate) tensor: String,
+    /// For a constant, the first node that applies it to data.
+    pub(crate) read_by: Option<NodeName>,
+    /// How many nodes without a reference lie between it and the last tensors that match.
+    pub(crate) unchecked_before: usize,
+    /// An earlier node that passes, but at which the error leaps.
+    pub(crate) suspect: Option<NodeName>,
+    pub(crate) input_cause: Option<InputCause>,
+    #[serde(skip)]
+    pub(crate) position: usize,
+    /// The index of the tensor's check.
+    #[serde(skip)]
+    pub(crate) check: usize,
+}
+
+#[derive(Serialize)]
+pub(crate) struct NodeName {
+    pub(super) node: String,
+    pub(super) operator: String,
+}
+
+/// A change to an input after which the tensor matches.
+#[derive(Serialize)]
+pub(crate) struct InputCause {
+    pub(super) input: String,
+    #[serde(flatten)]
+    pub(super) cause: Cause,
+}
+
+impl Findings {
+    pub(crate) fn tally(&self) -> String {
+        let harmless = if self.harmless > 0 { format!(", {} harmless", self.harmless) } else { String::new() };
+        format!("{} passed, {} failed{harmless}", self.passed, self.failed)
+    }
+}
+
+impl Check {
+    pub(crate) fn mark(&self) -> &'static str {
+        match (self.comparison.passed, self.harmless) {
+            (true, _) => "ok",
+            (_, true) => "diff",
+            _ => "FAIL",
+        }
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        !self.comparison.passed && !self.harmless
+    }
+
+    /// `None` if the tensors can't be subtracted.
+    pub(crate) fn relative_error(&self) -> Option<f64> {
+        self.comparison.differences.as_ref()?.relative_error
+    }
+
+    /// What was recognised, in phrases.
+    pub(crate) fn remarks(&self) -> Vec<String> {
+        let cause = self.cause.iter().map(|cause| format!("equal to the reference after {cause}"));
+        let aligned = self.aligned_by.iter().map(|change| format!("the reference is taken after {change}"));
+        let measures = self.top_k.iter().map(TopK::to_string).chain(self.float64.iter().map(Truth::to_string));
+        cause.chain(aligned).chain(measures).collect()
+    }
+}
+
+impl Divergence {
+    /// What else is known of the fault, in sentences.
+    pub(crate) fn remarks(&self) -> Vec<String> {
+        let read_by = self.read_by.iter().map(|node| format!("it is a constant, which {node} applies"));
+        let input_cause = self
+            .input_cause
+            .iter()
+            .map(|InputCause { input, cause }| format!("it matches if the input `{input}` is fed after {cause}"));
+        let suspect = self.suspect.iter().map(|node| format!("the error first leaps at {node}, within the tolerance"));
+        let unchecked = match self.unchecked_before {
+            _ if self.input_cause.is_some() => None,
+            0 => None,
+            1 => Some("1 node before it has no reference, and may be at fault instead".to_owned()),
+            count => Some(format!("{count} nodes before it have no reference, and may be at fault instead")),
+        };
+        read_by.chain(input_cause).chain(suspect).chain(unchecked).collect()
+    }
+}
+
+impl fmt::Display for NodeName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "`{}` ({})", self.node, self.operator)
+    }
+}
+
+impl fmt::Display for Truth {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let nearer = match self.nearer {
+            Side::Defrost => "defrost is nearer",
+            Side::Reference => "the reference is nearer",
+            Side::Neither => "both are as near",
+        };
+        let (ours, theirs) = (self.defrost_error, self.reference_error);
+        write!(f, "{nearer} to float64: defrost is off by {ours:.2e}, the reference by {theirs:.2e}")
+    }
+}

@@ -1,0 +1,56 @@
+//! Whether two sets of scores pick the same classes.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::tensor::Tensor;
+
+const MOST_RANKS: usize = 5;
+
+#[derive(Debug, PartialEq, Serialize)]
+pub(crate) struct TopK {
+    rows: usize,
+    /// The number of rows whose best class is the same.
+    same_best: usize,
+    k: usize,
+    /// The share of the reference's `k` best classes that are among ours.
+    overlap: f64,
+}
+
+impl TopK {
+    /// `None` unless the tensors look like rows of scores: floats with at most two axes of a size above 1.
+    pub(super) fn of(got: &Tensor, expected: &Tensor) -> Option<Self> {
+        let sizes: Vec<usize> = got.shape().iter().copied().filter(|&size| size != 1).collect();
+        let (&([classes] | [_, classes]), true) = (&sizes[..], got.shape() == expected.shape()) else { return None };
+        // A column has one score a row.
+        let is_column = got.rank() == 2 && got.shape()[1] == 1;
+        if is_column || got.is_empty() || !got.dtype().is_float() {
+            return None;
+        }
+        let (got, expected, k) = (got.floats().ok()?, expected.floats().ok()?, MOST_RANKS.min(classes / 2));
+        let (rows, mut same_best, mut shared) = (got.len() / classes, 0, 0);
+        for (got, expected) in got.chunks(classes).zip(expected.chunks(classes)) {
+            let (ours, theirs) = (best(got, k), best(expected, k));
+            same_best += usize::from(ours[0] == theirs[0]);
+            shared += ours.iter().filter(|class| theirs.contains(class)).count();
+        }
+        Some(Self { rows, same_best, k, overlap: shared as f64 / (rows * k) as f64 })
+    }
+}
+
+fn best(scores: &[f64], k: usize) -> Vec<usize> {
+    let mut classes: Vec<usize> = (0..scores.len()).collect();
+    let by_score = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
+    classes.select_nth_unstable_by(k, by_score);
+    classes.truncate(k);
+    classes.sort_by(by_score);
+    classes
+}
+
+impl fmt::Display for TopK {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "top-1 agrees in {} of {} rows", self.same_best, self.rows)?;
+        if self.k > 1 { write!(f, ", top-{} by {:.1}%", self.k, 100.0 * self.overlap) } else { Ok(()) }
+    }
+}
