@@ -23,8 +23,10 @@ pub mod cli;
 #[cfg(feature = "cli")]
 mod compare;
 mod compose;
+mod deferred;
 mod error;
 mod exec;
+mod grad;
 mod graph;
 mod import;
 #[cfg(feature = "cli")]

@@ -69,11 +69,18 @@ impl Builder {
     /// Adds the one arm that can work, behind a check that it is the one to take.
     fn inline<'b>(&'b self, arm: Block, is_taken: Value<'b>, otherwise: &Error) -> Values<'b> {
         self.require(is_taken, &otherwise.to_string());
-        self.state.borrow_mut().nodes.extend(arm.nodes);
+        self.push_nodes(arm.nodes);
         arm.results.into_iter().map(|wire| self.value(wire)).collect()
     }
 
-    fn block<'b>(&'b self, build: &mut dyn FnMut() -> Result<Values<'b>>) -> Result<Block> {
+    /// Builds in a block of its own, whose nodes then join the current one.
+    pub(crate) fn apart<'b>(&'b self, build: &mut dyn FnMut() -> Result<Values<'b>>) -> Result<Values<'b>> {
+        let block = self.block(build)?;
+        self.push_nodes(block.nodes);
+        Ok(block.results.into_iter().map(|wire| self.value(wire)).collect())
+    }
+
+    pub(crate) fn block<'b>(&'b self, build: &mut dyn FnMut() -> Result<Values<'b>>) -> Result<Block> {
         let (outer, origin) = {
             let mut state = self.state.borrow_mut();
             limits::check_nesting(state.depth + 1, "branches and loops")?;
@@ -88,7 +95,7 @@ impl Builder {
         Ok(Block { nodes, results: results?.iter().map(|value| value.wire()).collect() })
     }
 
-    fn add_construct<'b>(&'b self, action: Action, operands: &[Value<'b>], facts: Vec<Fact>) -> Values<'b> {
+    pub(crate) fn add_construct<'b>(&'b self, action: Action, operands: &[Value<'b>], facts: Vec<Fact>) -> Values<'b> {
         let inputs: Wires = operands.iter().map(|value| value.wire()).chain(action.captures()).collect();
         self.add_node(action, inputs, facts)
     }

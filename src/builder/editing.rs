@@ -1,4 +1,4 @@
-//! What the optimiser needs in order to add nodes to a finished graph.
+//! What the optimiser and gradients need in order to add nodes to a finished graph.
 
 use super::{Builder, Value};
 use crate::graph::{Block, Content, Graph, Node, Wire};
@@ -22,6 +22,15 @@ impl Builder {
     /// Hands over the nodes that were added since the last call.
     pub(crate) fn take_nodes(&self) -> Vec<Node> {
         std::mem::take(&mut self.state.borrow_mut().nodes)
+    }
+
+    pub(crate) fn push_nodes(&self, nodes: Vec<Node>) {
+        self.state.borrow_mut().nodes.extend(nodes);
+    }
+
+    /// Whether a node of the block under construction passes the test.
+    pub(crate) fn any_node(&self, test: fn(&Node) -> bool) -> bool {
+        self.state.borrow().nodes.iter().any(test)
     }
 
     pub(crate) fn wire_count(&self) -> usize {

@@ -21,6 +21,7 @@ mod segment;
 mod sequence;
 mod shaping;
 mod signal;
+mod steering;
 mod text;
 mod value;
 
@@ -145,6 +146,10 @@ impl Builder {
         std::mem::replace(&mut self.state.borrow_mut().origin, origin)
     }
 
+    pub(crate) fn origin(&self) -> Origin {
+        self.state.borrow().origin.clone()
+    }
+
     /// Hands over the first error of the expressions since the last check, and else `result`.
     pub(crate) fn check<T>(&self, result: Result<T>) -> Result<T> {
         self.state.borrow_mut().error.take().map_or(result, Err)
@@ -209,7 +214,7 @@ impl Builder {
     }
 
     /// Gives each unknown size a symbol of its own, so that what is derived from it can be told to be equal.
-    fn add_wire(&self, mut fact: Fact) -> Wire {
+    pub(crate) fn add_wire(&self, mut fact: Fact) -> Wire {
         let mut state = self.state.borrow_mut();
         for dim in fact.dims.iter_mut().flatten().filter(|dim| **dim == Dim::Unknown) {
             *dim = Dim::symbol(Symbol::Inner(state.symbols));

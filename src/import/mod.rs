@@ -5,7 +5,6 @@ mod common;
 #[cfg(test)]
 mod core_tests;
 mod custom;
-mod deferred;
 mod file;
 #[cfg(test)]
 mod ml_tests;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::custom::Registration;
-use super::deferred::Deferred;
 use super::node::{Foreign, Node, Reading};
 use crate::builder::{Builder, Value};
+use crate::deferred::Deferred;
 use crate::error::{Error, Pending, Result, ensure};
 use crate::graph::{Fact, Origin, Wire};
 use crate::limits;
@@ -62,8 +62,12 @@ impl Rule {
             (Err(error), mut declared) if error.pending().is_some() => {
                 builder.rewind(mark);
                 declared.resize(foreign.output_count.min(limits::NODE_OUTPUTS), Fact::any(DType::Unknown));
-                let deferred =
-                    Deferred::new(self.clone(), foreign, inputs.iter().map(Option::is_some).collect(), declared);
+                let (rule, given) = (self.clone(), inputs.iter().map(Option::is_some).collect::<Vec<_>>());
+                let deferred = Deferred::new(origin.clone(), declared, move |builder, values| {
+                    let mut next = values.iter().copied();
+                    let inputs: Vec<_> = given.iter().map(|&is_given| is_given.then(|| next.next()).flatten()).collect();
+                    rule.apply(builder, &foreign, &inputs).0
+                });
                 builder.emit(deferred, &inputs.iter().copied().flatten().collect::<Vec<_>>())
             }
             (outputs, _) => outputs,
@@ -73,7 +77,7 @@ impl Rule {
     }
 
     /// Gives the node's outputs, and the facts that the rule declared for them.
-    pub(super) fn apply<'b>(
+    fn apply<'b>(
         &self,
         builder: &'b Builder,
         foreign: &Foreign,

@@ -192,7 +192,7 @@ fn hinted(item: &Fact, hint: &Fact) -> Result<Fact> {
     Ok(Fact { dims: Some(dims.ok_or_else(misfit)?), ..item.form() })
 }
 
-fn check_len(len: usize) -> Result<usize> {
+pub(super) fn check_len(len: usize) -> Result<usize> {
     match len <= limits::LIST_ITEMS {
         true => Ok(len),
         false => Err(Error::limit(format_args!("a list of {len} items is over the limit of {}", limits::LIST_ITEMS))),

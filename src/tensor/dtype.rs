@@ -128,6 +128,11 @@ impl DType {
         self.is_real() || self.is_complex()
     }
 
+    /// Whether a gradient may flow through values of this type.
+    pub(crate) fn has_gradient(self) -> bool {
+        self.is_float() || self.is_complex() || self.is_container() || self == Self::Unknown
+    }
+
     /// A value that holds other tensors.
     pub(crate) fn is_container(self) -> bool {
         matches!(self, Self::Sequence | Self::Optional | Self::Map)

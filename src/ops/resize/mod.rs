@@ -2,12 +2,14 @@
 
 mod planes;
 mod taps;
+mod transposed;
 
 use smallvec::SmallVec;
 
 use self::planes::Planes;
 use self::taps::Taps;
 pub(crate) use self::taps::{Interpolation, Rounding};
+pub(crate) use self::transposed::ResizeBack;
 use super::strided::around;
 use crate::error::{Result, bail, ensure};
 use crate::graph::{Context, Dim, Dims, Fact, Facts, Handling, Op, Tensors, mark_axes, one, resolve_axis};

@@ -1,36 +1,44 @@
-//! Imports a node during the run, for rules that need a shape or a value that depends on the data.
+//! Builds a node during the run, for rules that need a shape or a value that depends on the data.
 //!
 //! This is why a rule can simply ask for an axis or a rank, and still be right when the graph computes it.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::node::Foreign;
-use super::rule::Rule;
 use crate::builder::{Builder, Value};
 use crate::error::{Pending, Result, ensure};
 use crate::exec::{Frame, Plan};
-use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors};
+use crate::graph::{Context, Fact, Facts, Handling, Op, Origin, Tensors};
 use crate::tensor::Tensor;
 
-pub(super) struct Deferred {
-    rule: Rule,
-    foreign: Foreign,
-    /// For each input of the foreign node, whether it is given.
-    given: Vec<bool>,
+/// Builds a node's outputs from its inputs.
+pub(crate) type Recipe = Arc<dyn for<'b> Fn(&'b Builder, &[Value<'b>]) -> Result<Vec<Value<'b>>> + Send + Sync>;
+
+pub(crate) struct Deferred {
+    recipe: Recipe,
+    origin: Origin,
     declared: Vec<Fact>,
     latest: Mutex<Option<Arc<Instance>>>,
 }
 
-/// The node as imported for inputs with these facts.
+/// The node as built for inputs with these facts.
 struct Instance {
     inputs: Vec<Fact>,
     plan: Plan,
 }
 
 impl Deferred {
-    pub(super) fn new(rule: Rule, foreign: Foreign, given: Vec<bool>, declared: Vec<Fact>) -> Self {
-        Self { rule, foreign, given, declared, latest: Mutex::default() }
+    /// The recipe's results fit `declared`.
+    pub(crate) fn new(
+        origin: Origin,
+        declared: Vec<Fact>,
+        recipe: impl for<'b> Fn(&'b Builder, &[Value<'b>]) -> Result<Vec<Value<'b>>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { recipe: Arc::new(recipe), origin, declared, latest: Mutex::default() }
+    }
+
+    pub(crate) fn recipe(&self) -> Recipe {
+        self.recipe.clone()
     }
 
     /// Shows the rule the inputs' shapes, and as few of their values as it turns out to need.
@@ -39,11 +47,9 @@ impl Deferred {
         let mut builder = Builder::new();
         let mut has_shown_all = false;
         loop {
-            builder.set_origin(self.foreign.origin.clone());
+            builder.set_origin(self.origin.clone());
             let values: Vec<Value> = facts.iter().map(|fact| builder.input(fact.clone())).collect();
-            let mut next = values.iter().copied();
-            let operands: Vec<_> = self.given.iter().map(|&is_given| is_given.then(|| next.next()).flatten()).collect();
-            let error = match self.rule.apply(&builder, &self.foreign, &operands).0 {
+            let error = match builder.check((self.recipe)(&builder, &values)) {
                 Ok(outputs) => {
                     let plan = Plan::new(&builder.finish(&outputs[..self.declared.len()])?);
                     return Ok(Instance { inputs: facts, plan });
@@ -106,6 +112,6 @@ impl Op for Deferred {
 
 impl fmt::Debug for Deferred {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Deferred({})", self.foreign.origin.operator)
+        write!(f, "Deferred({})", self.origin.operator)
     }
 }

@@ -1,0 +1,106 @@
+//! Lists, whose gradients are ledgers.
+
+use super::{Backward, Rule, Step, rule};
+use crate::builder::Value;
+use crate::error::Result;
+use crate::grad::late::known_type;
+use crate::grad::sums::{empty_ledger, gradient_fact};
+use crate::ops::List;
+use crate::ops::gradient::Ledger;
+use crate::tensor::DType;
+
+pub(super) const RULES: &[Rule] = &[rule::<List>, rule::<Ledger>];
+
+impl Backward for List {
+    fn backward(&self, step: &Step) -> Result<()> {
+        let (builder, [list, y, dy], inputs) = (step.builder, step.main(), &step.inputs);
+        let apply = |op: Ledger, operand| builder.apply(op, &[dy, operand]);
+        match self {
+            Self::Make(..) => give_row(step, 0, builder.int(0))?,
+            Self::Get { wraps, .. } => {
+                let index = if *wraps { from_start(inputs[1], list) } else { inputs[1] };
+                step.update(0, |sum| builder.apply(Ledger::Deposit, &[sum, index, dy]));
+            }
+            Self::Pick => step.update(0, |sum| builder.apply(Ledger::Add, &[sum, inputs[1], dy])),
+            Self::Set { .. } => {
+                give_row(step, 2, inputs[1])?;
+                step.give(0, || apply(Ledger::Clear, inputs[1]));
+            }
+            Self::Scatter { .. } => {
+                step.give(2, || apply(Ledger::Pick, inputs[1]));
+                step.give(0, || apply(Ledger::Clear, inputs[1]));
+            }
+            Self::Insert => {
+                let index = inputs.get(2).map_or_else(|| list.list_len(), |&index| from_start(index, list));
+                give_items(step, 1..2, index)?;
+                step.give(0, || apply(Ledger::Close, index));
+            }
+            Self::Erase => step.give(0, || apply(Ledger::Open, from_start(inputs[1], list))),
+            Self::Resize => step.give(0, || apply(Ledger::Pick, builder.iota(list.list_len().min(y.list_len())))),
+            Self::Extend => {
+                step.give(0, || apply(Ledger::Pick, builder.iota(list.list_len())));
+                step.give(1, || apply(Ledger::Pick, builder.iota(inputs[1].list_len()) + list.list_len()));
+            }
+            &Self::Join { axis, new_axis: true, .. } => step.give(0, || dy.to_list(axis)),
+            &Self::Join { axis, .. } => {
+                step.give(0, || builder.apply(Self::Cut { axis }, &[dy, list.apply(Ledger::Sizes(axis))]));
+            }
+            &Self::Unstack { axis } => {
+                let moved = if axis == 0 { list } else { list.move_axis(axis, 0) };
+                let stacked = apply(Ledger::Stack(known_type(list)?), moved.shape());
+                step.give(0, || if axis == 0 { stacked } else { stacked.move_axis(0, axis) });
+            }
+            &Self::Cut { axis } => step.give(0, || apply(Ledger::Fill, y).list_concat(axis).reshape(list.shape())),
+            Self::Len | Self::Lengths => {}
+        }
+        Ok(())
+    }
+}
+
+fn from_start<'b>(index: Value<'b>, list: Value<'b>) -> Value<'b> {
+    let index = index.cast(DType::I64);
+    index.less(0).select(index + list.list_len(), index)
+}
+
+/// Gives the inputs from `first` on their items of one row of the gradient.
+fn give_row<'b>(step: &Step<'b>, first: usize, row: Value<'b>) -> Result<()> {
+    give_items(step, first..step.inputs.len(), row)
+}
+
+fn give_items<'b>(step: &Step<'b>, places: std::ops::Range<usize>, row: Value<'b>) -> Result<()> {
+    let items = &step.inputs[places.clone()];
+    let facts = items.iter().map(|item| gradient_fact(&item.fact())).collect();
+    let operands: Vec<Value> = [step.gradient(0), row].into_iter().chain(items.iter().map(|item| item.shape())).collect();
+    places.zip(step.builder.emit(Ledger::Read(facts), &operands)?).for_each(|(at, item)| step.give(at, || item));
+    Ok(())
+}
+
+impl Backward for Ledger {
+    fn backward(&self, step: &Step) -> Result<()> {
+        let (builder, inputs) = (step.builder, &step.inputs);
+        let apply = |op: Self| builder.apply(op, &[step.gradient(0), inputs[1]]);
+        match self {
+            Self::Deposit => {
+                give_row(step, 2, inputs[1])?;
+                step.give(0, || step.gradient(0));
+            }
+            Self::Read(_) => step.update(0, |sum| {
+                let zero = empty_ledger(builder);
+                let items = step.gradients.iter().map(|gradient| gradient.unwrap_or(zero));
+                builder.apply(Self::Deposit, &[sum, inputs[1]].into_iter().chain(items).collect::<Vec<_>>())
+            }),
+            Self::Add => {
+                step.give(2, || apply(Self::Pick));
+                step.give(0, || step.gradient(0));
+            }
+            Self::Pick => step.update(0, |sum| builder.apply(Self::Add, &[sum, inputs[1], step.gradient(0)])),
+            Self::Clear => step.give(0, || apply(Self::Clear)),
+            Self::Open => step.give(0, || apply(Self::Close)),
+            Self::Close => step.give(0, || apply(Self::Open)),
+            Self::Stack(_) => step.give(0, || step.gradient(0).to_list(0)),
+            Self::Fill => step.give(0, || step.gradient(0)),
+            Self::Sizes(_) => {}
+        }
+        Ok(())
+    }
+}
