@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod compare;
 mod findings;
+mod grad;
 mod inputs;
 mod inspect;
 mod job;
@@ -36,6 +37,7 @@ enum Command {
     Compare(compare::Compare),
     Test(test::Test),
     Bench(bench::Bench),
+    Grad(grad::Grad),
     Ops(ops::Ops),
 }
 
@@ -61,6 +63,7 @@ pub fn main() -> ExitCode {
         Command::Compare(compare) => compare.execute(),
         Command::Test(test) => test.execute(),
         Command::Bench(bench) => bench.execute(),
+        Command::Grad(grad) => grad.execute(),
         Command::Ops(ops) => ops.execute(),
     };
     match verdict {

@@ -12,6 +12,7 @@ use super::job::Job;
 use super::terminal::{note, say, say_json};
 use crate::io::json::{self, element_text};
 use crate::io::save::save;
+use crate::model::Outputs;
 use crate::tensor::{DType, Tensor};
 
 /// A tensor of up to this many values, in up to this many rows, is printed whole.
@@ -25,17 +26,24 @@ const ENDS: usize = 4;
 pub(super) struct Run {
     #[command(flatten)]
     fetching: Fetching,
-    /// Save the outputs to an .npz archive, a .json file or, if there is just one, an .npy file
-    #[arg(long, value_name = "FILE.npz")]
-    save: Option<PathBuf>,
+    #[command(flatten)]
+    report: Report,
     /// Name the first node that yields NaN or an infinity, if one does, and exit with 1
     #[arg(long)]
     check_numerics: bool,
+    #[command(flatten)]
+    job: Job,
+}
+
+/// What becomes of the results.
+#[derive(Args)]
+pub(super) struct Report {
+    /// Save the outputs to an .npz archive, a .json file or, if there is just one, an .npy file
+    #[arg(long, value_name = "FILE.npz")]
+    save: Option<PathBuf>,
     /// Print every value, as JSON
     #[arg(long)]
     json: bool,
-    #[command(flatten)]
-    job: Job,
 }
 
 impl Run {
@@ -43,20 +51,26 @@ impl Run {
         let model = self.job.load()?;
         let fetches = self.fetching.announced(&model);
         let feeds = self.job.feeds(&model, &fetches)?;
-        if self.check_numerics && !check_numerics(&self.job, &model, &feeds, &fetches, self.json)? {
+        if self.check_numerics && !check_numerics(&self.job, &model, &feeds, &fetches, self.report.json)? {
             return Ok(Verdict::Mismatch);
         }
-        let (_, outputs) = self.job.start(&model, &feeds, &fetches)?;
+        self.report.give(&self.job.start(&model, &feeds, &fetches)?.1)?;
+        Ok(Verdict::Success)
+    }
+}
+
+impl Report {
+    pub(super) fn give(&self, outputs: &Outputs) -> Result<()> {
         if let Some(path) = &self.save {
-            save(path, &outputs)?;
+            save(path, outputs)?;
             note(format_args!("saved {}", path.display()));
         }
         if self.json {
-            say_json(&json::Named(&outputs))?;
+            say_json(&json::Named(outputs))?;
         } else {
             outputs.iter().try_for_each(|(name, tensor)| self.print(name, tensor))?;
         }
-        Ok(Verdict::Success)
+        Ok(())
     }
 
     fn print(&self, name: &str, tensor: &Tensor) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The calls that made a graph, as the source of a model.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
@@ -174,25 +174,30 @@ impl Source for Steps {
         Err(Error::unsupported("a graph that was built in Rust has no file"))
     }
 
-    fn import<'b>(
+    fn import_watching<'b>(
         &self,
         builder: &'b Builder,
         feeds: &[(&str, Value<'b>)],
         fetches: &[String],
+        watched: &[String],
     ) -> Result<Vec<Value<'b>>> {
+        let fetches = &[fetches, watched].concat();
+        let watched: HashSet<usize> = watched.iter().map(|name| self.find(name)).collect::<Result<_>>()?;
+        let watch = |tensor: usize, value: Value<'b>| if watched.contains(&tensor) { value.watched() } else { value };
         let is_needed = self.needed(&feeds.iter().map(|(name, _)| *name).collect::<Vec<_>>(), fetches)?;
         check_fed(self.unfed(&is_needed).map(|input| (input.name.as_str(), input.fact.clone())))?;
         let mut values = vec![None; self.tensors];
         for &(name, value) in feeds {
-            values[self.find(name)?] = Some(value);
+            let tensor = self.find(name)?;
+            values[tensor] = Some(watch(tensor, value));
         }
         self.bind_names(builder, &values);
         let made = |value: Option<Value<'b>>| value.expect("a tensor is made before it is needed");
         for (step, outputs) in self.steps.iter().filter(|(_, outputs)| is_needed[outputs.clone()].contains(&true)) {
             let inputs: Vec<Value> = step.inputs.iter().map(|&input| made(values[input])).collect();
             let results = step.take(builder, &inputs).map_err(|error| error.at_node(&step.origin))?;
-            for (slot, result) in values[outputs.clone()].iter_mut().zip(results) {
-                slot.get_or_insert(result);
+            for (tensor, result) in outputs.clone().zip(results) {
+                values[tensor].get_or_insert_with(|| watch(tensor, result));
             }
         }
         fetches.iter().map(|name| Ok(made(values[self.find(name)?]))).collect()

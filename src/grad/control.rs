@@ -16,7 +16,7 @@ impl<'b> Pass<'b> {
     pub(super) fn through_branch(&self, node: &mut Node, sums: &mut Sums<'b>) -> Result<()> {
         let (builder, captured) = (self.builder, self.captured(node));
         let tape = builder.value(builder.add_wire(Fact::scalar(DType::Sequence)));
-        let mut reverse = |forward: &mut Block| -> Result<Block> {
+        let reverse = |forward: &mut Block| -> Result<Block> {
             let mut backward = builder.block(&mut || {
                 let mut inner = Sums::default();
                 captured.iter().for_each(|x| sums.get(x.wire()).into_iter().for_each(|sum| inner.set(x.wire(), sum)));
@@ -26,7 +26,8 @@ impl<'b> Pass<'b> {
                 self.sweep(&mut forward.nodes, &mut inner)?;
                 captured.iter().map(|&x| inner.total(x)).collect()
             })?;
-            let recorded = Recall { builder, state: None, tape, row: builder.int(0) }.connect(forward, &mut backward)?;
+            let recorded =
+                Recall { builder, state: None, tape, row: builder.int(0) }.connect(forward, &mut backward)?;
             self.append(forward, || vec![self.record(empty_ledger(builder), builder.int(0), &recorded)])?;
             Ok(backward)
         };
@@ -60,7 +61,8 @@ impl<'b> Pass<'b> {
         let state: Values = facts.iter().map(|fact| builder.value(builder.add_wire(fact.clone()))).collect();
         let test = builder.block(&mut || Ok(vec![state[0].greater(-1)]))?;
         let mut body = builder.block(&mut || self.round_back(forward, &carried, &captured, &state))?;
-        let recorded = Recall { builder, state: Some(&forward.state), tape, row: state[0] }.connect(&mut forward.body, &mut body)?;
+        let recorded = Recall { builder, state: Some(&forward.state), tape, row: state[0] }
+            .connect(&mut forward.body, &mut body)?;
 
         let backward = Loop { state: state.iter().map(|x| x.wire()).collect(), test, body };
         let last = builder.add_construct(Action::Loop(backward.into()), &first, facts);
@@ -70,10 +72,19 @@ impl<'b> Pass<'b> {
         self.keep_tape(node, &recorded)
     }
 
-    fn round_back(&self, forward: &mut Loop, carried: &[usize], captured: &[Value<'b>], state: &[Value<'b>]) -> Result<Values<'b>> {
+    fn round_back(
+        &self,
+        forward: &mut Loop,
+        carried: &[usize],
+        captured: &[Value<'b>],
+        state: &[Value<'b>],
+    ) -> Result<Values<'b>> {
         let (mut sums, (gradients, totals)) = (Sums::default(), state[1..].split_at(carried.len()));
         captured.iter().zip(totals).for_each(|(x, &total)| sums.set(x.wire(), total));
-        carried.iter().zip(gradients).try_for_each(|(&at, &gradient)| self.add(&mut sums, forward.body.results[at], gradient))?;
+        carried
+            .iter()
+            .zip(gradients)
+            .try_for_each(|(&at, &gradient)| self.add(&mut sums, forward.body.results[at], gradient))?;
         self.sweep(&mut forward.body.nodes, &mut sums)?;
         let inputs = carried.iter().map(|&at| self.builder.value(forward.state[at])).chain(captured.iter().copied());
         [Ok(state[0] - 1)].into_iter().chain(inputs.map(|x| sums.total(x))).collect()

@@ -61,7 +61,8 @@ impl Backward for Deferred {
 }
 
 fn changes_state(node: &Node) -> bool {
-    let is_harmless = node.op::<Require>().is_some() || node.op::<Assert>().is_some() || node.op::<Deferred>().is_some();
+    let is_harmless =
+        node.op::<Require>().is_some() || node.op::<Assert>().is_some() || node.op::<Deferred>().is_some();
     match &node.action {
         Action::Op(op) => op.has_effects() && !is_harmless,
         action => action.blocks().flat_map(|block| &block.nodes).any(changes_state),

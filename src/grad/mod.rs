@@ -74,7 +74,8 @@ fn complete<'b>(gradient: Value<'b>, x: Value<'b>) -> Result<Value<'b>> {
 fn differentiate<'b>(builder: &'b Builder, seeds: &[(Value<'b>, Value<'b>)], wrt: &[Value<'b>]) -> Result<Values<'b>> {
     builder.check(Ok(()))?;
     let original = builder.take_nodes();
-    let relevant = Relevance::find(builder, &original, wrt.iter().map(|x| x.wire()), seeds.iter().map(|seed| seed.0.wire()));
+    let relevant =
+        Relevance::find(builder, &original, wrt.iter().map(|x| x.wire()), seeds.iter().map(|seed| seed.0.wire()));
     let (pass, mut forward) = (Pass { builder, relevant }, original.clone());
     let backward = builder.block(&mut || {
         let mut sums = Sums::default();

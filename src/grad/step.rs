@@ -45,7 +45,13 @@ impl<'b> Step<'b> {
         step
     }
 
-    fn of(op: Arc<dyn Op>, inputs: Values<'b>, outputs: Values<'b>, gradients: Vec<Option<Value<'b>>>, wanted: Vec<bool>) -> Self {
+    fn of(
+        op: Arc<dyn Op>,
+        inputs: Values<'b>,
+        outputs: Values<'b>,
+        gradients: Vec<Option<Value<'b>>>,
+        wanted: Vec<bool>,
+    ) -> Self {
         let given = vec![Cell::new(false); inputs.len()];
         Self { builder: inputs[0].builder(), op, inputs, outputs, gradients, wanted, given, sums: RefCell::default() }
     }
@@ -71,17 +77,25 @@ impl<'b> Step<'b> {
 
     fn apply_rule(&self) -> Result<()> {
         rules::apply(self)?;
-        let is_left_out = |&at: &usize| self.wants(at) && !self.given[at].get() && self.inputs[at].dtype() != DType::Unknown;
+        let is_left_out =
+            |&at: &usize| self.wants(at) && !self.given[at].get() && self.inputs[at].dtype() != DType::Unknown;
         match (0..self.inputs.len()).find(is_left_out) {
-            Some(at) => Err(Error::unsupported(format_args!("the gradient by input {at} of {:?} is not implemented", self.op))),
+            Some(at) => {
+                Err(Error::unsupported(format_args!("the gradient by input {at} of {:?} is not implemented", self.op)))
+            }
             None => Ok(()),
         }
     }
 
     /// Leaves the step to a rule that is applied during the run.
-    pub(super) fn defer(&self, needs_outputs: bool, rule: impl Fn(&Step) -> Result<()> + Send + Sync + 'static) -> Result<()> {
+    pub(super) fn defer(
+        &self,
+        needs_outputs: bool,
+        rule: impl Fn(&Step) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
         let (wanted, outputs) = (self.wanted.clone(), if needs_outputs { &self.outputs[..] } else { &[] });
-        let (output_count, has_gradient): (_, Vec<bool>) = (outputs.len(), self.gradients.iter().map(Option::is_some).collect());
+        let (output_count, has_gradient): (_, Vec<bool>) =
+            (outputs.len(), self.gradients.iter().map(Option::is_some).collect());
         let places: Vec<usize> = (0..wanted.len()).filter(|&at| wanted[at]).collect();
         let declared = places.iter().map(|&at| gradient_fact(&self.inputs[at].fact())).collect();
         let op = self.op.clone();
@@ -97,8 +111,12 @@ impl<'b> Step<'b> {
             let sums = step.sums.into_inner();
             inputs.iter().zip(&wanted).filter(|pair| *pair.1).map(|(&x, _)| sums.total(x)).collect()
         });
-        let operands: Values = self.inputs.iter().chain(outputs).chain(self.gradients.iter().flatten()).copied().collect();
-        places.into_iter().zip(self.builder.emit(deferred, &operands)?).for_each(|(at, gradient)| self.give(at, || gradient));
+        let operands: Values =
+            self.inputs.iter().chain(outputs).chain(self.gradients.iter().flatten()).copied().collect();
+        places
+            .into_iter()
+            .zip(self.builder.emit(deferred, &operands)?)
+            .for_each(|(at, gradient)| self.give(at, || gradient));
         Ok(())
     }
 

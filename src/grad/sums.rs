@@ -35,10 +35,14 @@ impl<'b> Sums<'b> {
         let (builder, fact) = (x.builder(), gradient_fact(&x.fact()));
         let is_tensor = |dtype: DType| dtype.width().is_some();
         let knows_less = fact.dims.is_some() && fact.dims != gradient.fact().dims;
-        let mut sum =
-            if knows_less && is_tensor(fact.dtype) && is_tensor(gradient.dtype()) { gradient.reshape(x.shape()) } else { gradient };
+        let mut sum = if knows_less && is_tensor(fact.dtype) && is_tensor(gradient.dtype()) {
+            gradient.reshape(x.shape())
+        } else {
+            gradient
+        };
         if let Some(earlier) = self.get(x.wire()) {
-            sum = now_or_later(builder, &[earlier, sum], vec![fact], |_, terms| Ok(vec![plus(terms[0], terms[1])?]))?[0];
+            sum =
+                now_or_later(builder, &[earlier, sum], vec![fact], |_, terms| Ok(vec![plus(terms[0], terms[1])?]))?[0];
         }
         self.set(x.wire(), sum);
         Ok(())

@@ -48,8 +48,9 @@ impl<'b> Recall<'_, 'b> {
         let inner = defined_by(&forward.nodes, self.state.unwrap_or_default());
         let (mut invariant, mut nodes) = (HashSet::new(), Vec::new());
         for node in &forward.nodes {
-            let is_outer_constant =
-                |wire: &Wire| !inner.contains(wire) && (self.state.is_some() || self.builder.value(*wire).fact().value().is_some());
+            let is_outer_constant = |wire: &Wire| {
+                !inner.contains(wire) && (self.state.is_some() || self.builder.value(*wire).fact().value().is_some())
+            };
             let has_fixed_inputs = node.inputs.iter().all(|wire| invariant.contains(wire) || is_outer_constant(wire));
             let is_plain = node.action.blocks().next().is_none() && !node.action.has_effects();
             if is_plain && (has_fixed_inputs || known_integers(self.builder, node).is_some()) {
@@ -93,7 +94,8 @@ pub(super) fn tidy(builder: &Builder, block: &mut Block) {
 pub(super) fn measure_early(forward: &mut Vec<Node>, state: &[Wire], backward: &mut Block) {
     let mut measures = HashMap::new();
     extract_measures(backward, &defined_by(forward, state), &mut measures);
-    let mut after = |wires: &[Wire]| wires.iter().filter_map(|wire| measures.remove(wire)).flatten().collect::<Vec<Node>>();
+    let mut after =
+        |wires: &[Wire]| wires.iter().filter_map(|wire| measures.remove(wire)).flatten().collect::<Vec<Node>>();
     for node in std::mem::replace(forward, after(state)) {
         let measures = after(&node.outputs);
         forward.push(node);

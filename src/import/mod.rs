@@ -88,6 +88,17 @@ pub(crate) trait Source: Send + Sync {
         builder: &'b Builder,
         feeds: &[(&str, Value<'b>)],
         fetches: &[String],
+    ) -> Result<Vec<Value<'b>>> {
+        self.import_watching(builder, feeds, fetches, &[])
+    }
+
+    /// Like [`Self::import`], followed by the [watched](Value::watched) values of tensors to take gradients by.
+    fn import_watching<'b>(
+        &self,
+        builder: &'b Builder,
+        feeds: &[(&str, Value<'b>)],
+        fetches: &[String],
+        watched: &[String],
     ) -> Result<Vec<Value<'b>>>;
 
     /// Takes the pages of the files that it has mapped itself out of the process's memory.

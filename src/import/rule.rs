@@ -65,7 +65,8 @@ impl Rule {
                 let (rule, given) = (self.clone(), inputs.iter().map(Option::is_some).collect::<Vec<_>>());
                 let deferred = Deferred::new(origin.clone(), declared, move |builder, values| {
                     let mut next = values.iter().copied();
-                    let inputs: Vec<_> = given.iter().map(|&is_given| is_given.then(|| next.next()).flatten()).collect();
+                    let inputs: Vec<_> =
+                        given.iter().map(|&is_given| is_given.then(|| next.next()).flatten()).collect();
                     rule.apply(builder, &foreign, &inputs).0
                 });
                 builder.emit(deferred, &inputs.iter().copied().flatten().collect::<Vec<_>>())

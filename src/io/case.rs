@@ -9,6 +9,7 @@ use serde::Deserialize;
 const MODELS: [&str; 4] = ["model.pb", "model.onnx", "model.pbtxt", "saved_model"];
 const DATA_SET: &str = "test_data_set_";
 pub(crate) const INPUTS: &str = "inputs.npz";
+pub(crate) const UPSTREAM: &str = "upstream.npy";
 pub(crate) const EXPECTED: &str = "expected.npz";
 
 /// What `case.json` or ONNX's `data.json` says.
@@ -16,7 +17,7 @@ pub(crate) const EXPECTED: &str = "expected.npz";
 pub(crate) struct Settings {
     pub(crate) rtol: Option<f64>,
     pub(crate) atol: Option<f64>,
-    pub(crate) gradient_of: Option<serde_json::Value>,
+    pub(crate) gradient_of: Option<String>,
 }
 
 /// The folders under the roots, at any depth, that hold a model or expected tensors.

@@ -1,6 +1,7 @@
 //! The library's public face: a loaded model, and sessions that run it.
 
 mod feeds;
+mod gradient;
 mod load_options;
 mod options;
 mod outputs;

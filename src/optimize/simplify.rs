@@ -7,8 +7,14 @@ use crate::graph::Dim;
 use crate::ops::gradient::Steer;
 use crate::ops::{Binary, Broadcast, Concat, Pad, Reshape, Select, Slice, Tile, Unary};
 
-pub(super) const RULES: &[Rule] =
-    &[Rule::One(mark), Rule::One(same_shape), Rule::One(neutral), Rule::One(power), Rule::One(constant_shape), Rule::One(view_of_view)];
+pub(super) const RULES: &[Rule] = &[
+    Rule::One(mark),
+    Rule::One(same_shape),
+    Rule::One(neutral),
+    Rule::One(power),
+    Rule::One(constant_shape),
+    Rule::One(view_of_view),
+];
 
 fn mark(term: Term) -> Option<Value> {
     term.op::<Steer>().map(|_| term.input(0).value())

@@ -15,13 +15,12 @@ use crate::tensor::Tensor;
 /// Fails with the reason why the case does.
 pub(super) fn check(test: &Test, folder: &Path) -> Result<()> {
     let settings = case::settings(folder)?;
-    ensure!(settings.gradient_of.is_none(), "it checks gradients, which are not supported");
     let model = test.loading.load(&case::model(folder)?)?;
     let is_onnx_test = !folder.join(case::EXPECTED).exists();
     let tolerance = Tolerance { rtol: settings.rtol, atol: settings.atol, is_onnx_test };
     let runner = Runner { test, model, tolerance };
     if !is_onnx_test {
-        return runner.check_archives(folder);
+        return runner.check_archives(folder, settings.gradient_of.as_deref());
     }
     match &case::data_sets(folder)?[..] {
         [] => bail!("it has neither {} nor test_data_set_N folders", case::EXPECTED),
@@ -37,7 +36,7 @@ struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    fn check_archives(&self, folder: &Path) -> Result<()> {
+    fn check_archives(&self, folder: &Path, gradient_of: Option<&str>) -> Result<()> {
         let read = |name| io::read(&folder.join(name), |bytes| npz::read(&bytes, &self.model));
         let mut inputs = if folder.join(case::INPUTS).exists() { read(case::INPUTS)? } else { Vec::new() };
         for (name, tensor) in &mut inputs {
@@ -47,7 +46,17 @@ impl Runner<'_> {
         let expected = read(case::EXPECTED)?.into_iter();
         let references: Vec<_> =
             expected.map(|(name, tensor)| Reference { name, tensor, is_from_numpy: true }).collect();
-        let outputs = self.run(inputs, references.iter().map(|reference| reference.name.clone()).collect())?;
+        let fetches: Vec<String> = references.iter().map(|reference| reference.name.clone()).collect();
+        let model = gradient_of.map_or_else(|| Ok(self.model.clone()), |of| self.model.gradient(of, &fetches))?;
+        if gradient_of.is_some() && folder.join(case::UPSTREAM).exists() {
+            let (name, upstream) = (
+                self.model.upstream_name(),
+                io::read(&folder.join(case::UPSTREAM), |bytes| npy::read(&bytes[..], bytes.len() as u64))?,
+            );
+            let upstream = conform(&upstream, &model.expected(&name)?, |from, to| from == npy::stored_dtype(to))?;
+            inputs.push((name, upstream));
+        }
+        let outputs = self.run(&model, inputs, fetches)?;
         self.check_outputs(&outputs, &references)
     }
 
@@ -66,7 +75,7 @@ impl Runner<'_> {
             let (_, tensor) = read(file, &self.model.expected(&name)?)?;
             inputs.push((name, tensor));
         }
-        let outputs = self.run(inputs, fetches)?;
+        let outputs = self.run(&self.model, inputs, fetches)?;
         let mut references = Vec::new();
         for (file, (name, got)) in output_files.iter().zip(outputs.iter()) {
             let (_, tensor) = read(file, &Fact::form_of(got))?;
@@ -75,16 +84,16 @@ impl Runner<'_> {
         self.check_outputs(&outputs, &references)
     }
 
-    fn run(&self, mut inputs: Vec<(String, Tensor)>, fetches: Vec<String>) -> Result<Outputs> {
+    fn run(&self, model: &Model, mut inputs: Vec<(String, Tensor)>, fetches: Vec<String>) -> Result<Outputs> {
         ensure!(!fetches.is_empty(), "it expects no tensor");
         if self.test.constants_as_inputs {
             let fed: Vec<&str> = inputs.iter().map(|(name, _)| name.as_str()).collect();
-            let constants = self.model.source().float_constants(&fed, &fetches)?;
+            let constants = model.source().float_constants(&fed, &fetches)?;
             constants.iter().for_each(|(name, _)| tracing::debug!("feeding the constant `{name}`"));
             inputs.extend(constants);
         }
         let _watchdog = self.test.running.watchdog()?;
-        Ok(self.model.session(self.test.running.options().outputs(fetches)).run(inputs)?)
+        Ok(model.session(self.test.running.options().outputs(fetches)).run(inputs)?)
     }
 
     fn check_outputs(&self, outputs: &Outputs, references: &[Reference]) -> Result<()> {

@@ -33,27 +33,30 @@ impl Backward for Unary {
 fn slope<'b>(function: Unary, x: Value<'b>, y: Value<'b>, dy: Value<'b>) -> Value<'b> {
     use Unary::*;
     match function {
-            Reciprocal => -away_from_pole(y, dy).square(),
-            Sqrt => y.alike(0.5) / away_from_pole(y, dy),
-            Rsqrt => away_from_pole(y, dy).square() * away_from_pole(y, dy) * -0.5,
-            Expm1 => x.exp(),
-            Log => x.apply(Reciprocal),
-            Log1p => (x + 1.0).apply(Reciprocal),
-            Softplus => x.sigmoid(),
-            Sin => x.apply(Cos),
-            Cos => -x.apply(Sin),
-            Tan => y.square() + 1.0,
-            Asin => one_minus(x.square()).apply(Rsqrt),
-            Acos => -one_minus(x.square()).apply(Rsqrt),
-            Atan => (x.square() + 1.0).apply(Reciprocal),
-            Sinh => x.apply(Cosh),
-            Cosh => x.apply(Sinh),
-            Asinh => y.apply(Cosh).apply(Reciprocal),
-            Acosh => y.apply(Sinh).apply(Reciprocal),
-            Atanh => one_minus(x.square()).apply(Reciprocal),
-            Erfc => (-x.square()).exp() * -FRAC_2_SQRT_PI,
-Neg | Abs | Activate(_) | Sign | Floor | Ceil | Round | IsNan | IsInf | Not => unreachable!("the caller has seen to these"),
-}}
+        Reciprocal => -away_from_pole(y, dy).square(),
+        Sqrt => y.alike(0.5) / away_from_pole(y, dy),
+        Rsqrt => away_from_pole(y, dy).square() * away_from_pole(y, dy) * -0.5,
+        Expm1 => x.exp(),
+        Log => x.apply(Reciprocal),
+        Log1p => (x + 1.0).apply(Reciprocal),
+        Softplus => x.sigmoid(),
+        Sin => x.apply(Cos),
+        Cos => -x.apply(Sin),
+        Tan => y.square() + 1.0,
+        Asin => one_minus(x.square()).apply(Rsqrt),
+        Acos => -one_minus(x.square()).apply(Rsqrt),
+        Atan => (x.square() + 1.0).apply(Reciprocal),
+        Sinh => x.apply(Cosh),
+        Cosh => x.apply(Sinh),
+        Asinh => y.apply(Cosh).apply(Reciprocal),
+        Acosh => y.apply(Sinh).apply(Reciprocal),
+        Atanh => one_minus(x.square()).apply(Reciprocal),
+        Erfc => (-x.square()).exp() * -FRAC_2_SQRT_PI,
+        Neg | Abs | Activate(_) | Sign | Floor | Ceil | Round | IsNan | IsInf | Not => {
+            unreachable!("the caller has seen to these")
+        }
+    }
+}
 
 /// `y`, but 1 where it is 0 or infinite and no gradient arrives. As in TensorFlow, the result there is 0 and not NaN.
 fn away_from_pole<'b>(y: Value<'b>, dy: Value<'b>) -> Value<'b> {

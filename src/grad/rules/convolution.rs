@@ -5,9 +5,7 @@ use super::network::rows;
 use super::{Backward, Rule, Step, rule};
 use crate::builder::Value;
 use crate::error::Result;
-use crate::ops::{
-    Conv, ConvTranspose, Indexing, Padding, Patches, Pool, PoolArgmax, Pooling, Scatter, Update, Window,
-};
+use crate::ops::{Conv, ConvTranspose, Indexing, Padding, Patches, Pool, PoolArgmax, Pooling, Scatter, Update, Window};
 
 pub(super) const RULES: &[Rule] = &[rule::<Conv>, rule::<ConvTranspose>, rule::<Pool>];
 
@@ -28,7 +26,8 @@ fn swap_channels(filter: Value) -> Value {
 /// The gradient by the filter of a convolution that makes results like `dy` from `x`.
 fn by_filter<'b>(conv: &Conv, x: Value<'b>, dy: Value<'b>, filter_shape: Value<'b>, taps: Vec<usize>) -> Value<'b> {
     let (builder, axes, groups) = (x.builder(), taps.len() as i64, x.builder().int(conv.groups as i64));
-    let patches = builder.apply(Patches { size: taps, window: conv.window.clone() }, &[x.conjugate(), builder.zero(x.dtype())]);
+    let patches =
+        builder.apply(Patches { size: taps, window: conv.window.clone() }, &[x.conjugate(), builder.zero(x.dtype())]);
     let (patches, dy) = (patches.merge_axes(0, axes + 1), rows(dy));
     if conv.groups == 1 {
         return patches.merge_axes(1, 3).matmul_transposed(dy, true, false).reshape(filter_shape);
@@ -59,7 +58,8 @@ impl Backward for ConvTranspose {
         let ([x, _, dy], filter, axes) = (step.main(), step.inputs[1], self.window.axes());
         // The gradient is padded to the result as it was before it was cropped.
         let amounts = |axis: usize| {
-            let (at, stride, dilation) = (axis as i64 + 1, self.window.strides[axis] as i64, self.window.dilations[axis] as i64);
+            let (at, stride, dilation) =
+                (axis as i64 + 1, self.window.strides[axis] as i64, self.window.dilations[axis] as i64);
             let cropped = (x.size(at) - 1) * stride + (filter.size(at - 1) - 1) * dilation + 1 - dy.size(at);
             let shared = (cropped + self.output_padding[axis] as i64).max(0);
             let before = match &self.window.padding {
@@ -98,7 +98,9 @@ fn to_maxima<'b>(pool: &Pool, x: Value<'b>, dy: Value<'b>) -> Value<'b> {
         dy = places.greater(-1).select(dy, 0.0);
     }
     let zeros = builder.zeros(x.dtype(), x.merge_axes(1, end).shape());
-    builder.apply(Scatter { indexing: Indexing::Elements(1), update: Update::Add }, &[zeros, places, dy]).reshape(x.shape())
+    builder
+        .apply(Scatter { indexing: Indexing::Elements(1), update: Update::Add }, &[zeros, places, dy])
+        .reshape(x.shape())
 }
 
 fn to_windows<'b>(pool: &Pool, x: Value<'b>, dy: Value<'b>) -> Result<Value<'b>> {

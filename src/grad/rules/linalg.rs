@@ -32,15 +32,19 @@ impl Backward for Linalg {
             Self::Svd { full } => through_svd(step, full)?,
             Self::HermitianEigen => {
                 let vectors = step.outputs[1];
-                let turn = step.gradients[1].map(|dv| inverse_gaps(y.real()).cast(a.dtype()) * adjoint(vectors).matmul(dv));
-                let whole = vectors.matmul(turn.into_iter().fold(diagonal(dy), |sum, turn| sum + turn)).matmul(adjoint(vectors));
+                let turn =
+                    step.gradients[1].map(|dv| inverse_gaps(y.real()).cast(a.dtype()) * adjoint(vectors).matmul(dv));
+                let whole = vectors
+                    .matmul(turn.into_iter().fold(diagonal(dy), |sum, turn| sum + turn))
+                    .matmul(adjoint(vectors));
                 halved_lower(whole + adjoint(whole))
             }
             Self::Eigen => through_eigen(step).cast(a.dtype()),
             // The function of [[A', G], [0, A']] has the gradient in its corner.
             Self::SquareRoot | Self::Logarithm => {
                 let (builder, size) = (step.builder, a.size(-1));
-                let rows = [[adjoint(a), dy], [builder.zeros(a.dtype(), a.shape()), adjoint(a)]].map(|row| builder.concat(&row, -1));
+                let rows = [[adjoint(a), dy], [builder.zeros(a.dtype(), a.shape()), adjoint(a)]]
+                    .map(|row| builder.concat(&row, -1));
                 builder.concat(&rows, -2).apply(*self).slice(-2, 0, size).slice(-1, size, i64::MAX)
             }
         };
@@ -117,7 +121,8 @@ fn through_solver(solver: Linalg, step: &Step) -> Result<()> {
 }
 
 fn through_lu<'b>(factors: Value<'b>, order: Value<'b>, dy: Value<'b>) -> Value<'b> {
-    let (lower, upper) = (offsets(factors).equal(0).select(factors.alike(1.0), band(factors, i64::MIN, -1)), band(factors, 0, i64::MAX));
+    let (lower, upper) =
+        (offsets(factors).equal(0).select(factors.alike(1.0), band(factors, i64::MIN, -1)), band(factors, 0, i64::MAX));
     let inner = band(adjoint(lower).matmul(band(dy, i64::MIN, -1)), i64::MIN, -1)
         + band(band(dy, 0, i64::MAX).matmul(adjoint(upper)), 0, i64::MAX);
     let permuted = over_adjoint(solve_triangular(adjoint(lower), inner, false), upper);

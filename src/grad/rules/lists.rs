@@ -70,7 +70,8 @@ fn give_row<'b>(step: &Step<'b>, first: usize, row: Value<'b>) -> Result<()> {
 fn give_items<'b>(step: &Step<'b>, places: std::ops::Range<usize>, row: Value<'b>) -> Result<()> {
     let items = &step.inputs[places.clone()];
     let facts = items.iter().map(|item| gradient_fact(&item.fact())).collect();
-    let operands: Vec<Value> = [step.gradient(0), row].into_iter().chain(items.iter().map(|item| item.shape())).collect();
+    let operands: Vec<Value> =
+        [step.gradient(0), row].into_iter().chain(items.iter().map(|item| item.shape())).collect();
     places.zip(step.builder.emit(Ledger::Read(facts), &operands)?).for_each(|(at, item)| step.give(at, || item));
     Ok(())
 }

@@ -55,7 +55,10 @@ pub(super) fn passes(op: &dyn Op, input: usize) -> bool {
         || matches!((op.downcast(), input), (Some(Range), 1))
         || matches!((op.downcast(), input), (Some(Ledger::Fill), 1))
         || matches!((op.downcast(), input), (Some(ResizeBack(_)), 1))
-        || matches!(op.downcast(), Some(Sample { distribution: Distribution::Poisson | Distribution::Categorical, .. }))
+        || matches!(
+            op.downcast(),
+            Some(Sample { distribution: Distribution::Poisson | Distribution::Categorical, .. })
+        )
         || op.downcast::<Forest>().is_some();
     !is_zero
 }

@@ -18,7 +18,11 @@ impl Backward for MatMul {
             // For weights that a batch shares, one tall product also sums over the batch.
             let is_shared = !transpose_a && b.fact().rank() == Some(2);
             let [a, dy] = [a.conjugate(), dy].map(|x| if is_shared { rows(x) } else { x });
-            if transpose_b { dy.matmul_transposed(a, true, transpose_a) } else { a.matmul_transposed(dy, !transpose_a, false) }
+            if transpose_b {
+                dy.matmul_transposed(a, true, transpose_a)
+            } else {
+                a.matmul_transposed(dy, !transpose_a, false)
+            }
         });
         Ok(())
     }

@@ -44,7 +44,8 @@ fn product_of_others<'b>(x: Value<'b>, is_reduced: &[bool]) -> Value<'b> {
     order.sort_by_key(|&axis| is_reduced[axis]);
     let (moved, kept) = (x.transpose(&order), is_reduced.iter().filter(|&&is_reduced| !is_reduced).count());
     let rows = moved.merge_axes(kept as i64, order.len() as i64);
-    let [before, after] = [false, true].map(|reverse| rows.apply(Scan { kind: Running::Product, axis: -1, exclusive: true, reverse }));
+    let [before, after] =
+        [false, true].map(|reverse| rows.apply(Scan { kind: Running::Product, axis: -1, exclusive: true, reverse }));
     (before * after).reshape(moved.shape()).transpose(&super::movement::inverse(&order))
 }
 

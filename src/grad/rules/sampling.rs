@@ -4,7 +4,9 @@ use super::arithmetic::one_minus;
 use super::{Backward, Rule, Step, rule};
 use crate::builder::Value;
 use crate::error::{Error, Result};
-use crate::ops::{Binary, Border, Coordinates, Interpolate, Interpolation, Reducer, Resize, ResizeBack, Rounding, Unary};
+use crate::ops::{
+    Binary, Border, Coordinates, Interpolate, Interpolation, Reducer, Resize, ResizeBack, Rounding, Unary,
+};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[rule::<Resize>, rule::<ResizeBack>, rule::<Interpolate>];
@@ -37,14 +39,17 @@ impl Backward for Interpolate {
             let points = inputs[1].cast(x.dtype());
             // For each point, along a last axis: its pixels, their weights, and whether they lie inside.
             let mut pixels = inputs[2].cast(DType::I64).flatten().with_rank(rank);
-            let (mut weights, mut inside) = (x.alike(1.0).with_rank(rank), builder.scalar(DType::Bool, 1.0).with_rank(rank));
+            let (mut weights, mut inside) =
+                (x.alike(1.0).with_rank(rank), builder.scalar(DType::Bool, 1.0).with_rank(rank));
             for axis in 0..axes {
                 let (at, size) = (points.slice(-1, axis, axis + 1), x.size(axis + 1));
                 let is_number = at.equal(at);
                 let (taps, own_weights) = taps(self.interpolation, is_number.select(at, 0.0).clamp(-2e9, 2e9))?;
                 let (own_pixels, own_inside) = resolve(self.border, taps, size);
                 let joined = |earlier, op, own| {
-                    Value::unsqueeze(earlier, &[-1]).binary(op, Value::unsqueeze(own, &[-2])).merge_axes(rank as i64 - 1, i64::MAX)
+                    Value::unsqueeze(earlier, &[-1])
+                        .binary(op, Value::unsqueeze(own, &[-2]))
+                        .merge_axes(rank as i64 - 1, i64::MAX)
                 };
                 pixels = joined(pixels * size, Binary::Add, own_pixels);
                 weights = joined(weights, Binary::Mul, own_weights);

@@ -5,6 +5,7 @@ mod body;
 mod data;
 mod external;
 mod functions;
+mod gradient;
 mod model;
 mod outline;
 mod rules;

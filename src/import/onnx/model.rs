@@ -162,12 +162,14 @@ impl Source for OnnxModel {
         Outline::new(nodes, fetches.to_vec())
     }
 
-    fn import<'b>(
+    fn import_watching<'b>(
         &self,
         builder: &'b Builder,
         feeds: &[(&str, Value<'b>)],
         fetches: &[String],
+        watched: &[String],
     ) -> Result<Vec<Value<'b>>> {
+        let fetches = &[fetches, watched].concat();
         let needs = self.needs(feeds.iter().map(|(name, _)| name), fetches)?;
         let steps = self.library.functions.reach(needs.steps.iter().map(|&index| &self.graph.steps[index]))?;
         self.rules().check_supported(steps.iter().map(|step| (step.label(), step.operator())))?;
@@ -177,7 +179,13 @@ impl Source for OnnxModel {
         )?;
         let mut scope: Scope = feeds.iter().map(|&(name, value)| (name, Some(value))).collect();
         self.wrap_optionals(builder, &mut scope);
-        Place::top(self.library.clone(), self.versions.clone()).import(builder, &self.graph, &needs, &mut scope)?;
+        Place::top(self.library.clone(), self.versions.clone()).import(
+            builder,
+            &self.graph,
+            &needs,
+            &mut scope,
+            watched,
+        )?;
         let fetch = |name: &String| scope.get(name.as_str()).copied().flatten().ok_or_else(|| no_such_tensor(name, []));
         fetches.iter().map(fetch).collect()
     }

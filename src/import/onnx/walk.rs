@@ -1,6 +1,6 @@
 //! Imports the nodes of a body in order: by their rules, or by inlining the functions that they call.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use super::attribute::attribute;
 use super::body::{Body, Definition, Needs, Nested, Step, domain};
 use super::external::ExternalFiles;
 use super::functions::{Function, Functions, Versions, check_depth};
+use super::gradient;
 use super::tensor::{sparse_tensor, tensor};
 use super::types::fact;
 use crate::builder::{Builder, Value};
@@ -33,7 +34,7 @@ pub(super) struct Place {
     arguments: Arc<HashMap<String, Attribute>>,
     /// The names of the calls that lead here, each with a slash.
     prefix: Arc<str>,
-    depth: usize,
+    pub(super) depth: usize,
 }
 
 /// The values of a body's tensors. An input that a function's caller left out has none.
@@ -56,7 +57,13 @@ impl Place {
         body: &'n Body,
         needs: &'n Needs,
         scope: &mut Scope<'n, 'b>,
+        watched: &[String],
     ) -> Result<()> {
+        let watched: BTreeSet<&str> = watched.iter().map(String::as_str).collect();
+        let watch = |name: &str, value: Value<'b>| if watched.contains(name) { value.watched() } else { value };
+        for &name in &watched {
+            scope.get_mut(name).into_iter().flatten().for_each(|value| *value = value.watched());
+        }
         for name in &needs.leaves {
             let decoded = match body.definitions.get(name) {
                 _ if scope.contains_key(name.as_str()) => continue,
@@ -65,13 +72,13 @@ impl Place {
                 _ => continue,
             };
             let decoded = decoded.map_err(|error| error.at(format_args!("initializer `{name}`")))?;
-            scope.insert(name, Some(builder.constant(decoded)));
+            scope.insert(name, Some(watch(name, builder.constant(decoded))));
         }
         for step in needs.steps.iter().map(|&index| &body.steps[index]) {
             let origin = Origin::new(&format!("{}{}", self.prefix, step.label()), &step.operator());
-            let outputs = self.step(builder, step, &origin, scope).map_err(|error| error.at_node(&origin))?;
+            let outputs = self.step(builder, body, step, &origin, scope).map_err(|error| error.at_node(&origin))?;
             for (name, value) in step.node.output.iter().zip(outputs).filter(|(name, _)| !name.is_empty()) {
-                scope.entry(name).or_insert(Some(value));
+                scope.entry(name).or_insert_with(|| Some(watch(name, value)));
             }
         }
         Ok(())
@@ -80,6 +87,7 @@ impl Place {
     fn step<'b>(
         &self,
         builder: &'b Builder,
+        body: &Body,
         step: &Step,
         origin: &Origin,
         scope: &Scope<'_, 'b>,
@@ -99,13 +107,21 @@ impl Place {
             ensure!(output_count <= results.len(), "the function has only {} outputs", results.len());
             return Ok(results);
         }
+        if *origin.operator == *gradient::OPERATOR {
+            builder.set_origin(origin.clone());
+            return self.gradient(builder, body, step, &inputs);
+        }
         let version = self.versions.get(domain(&step.node.domain)).copied().unwrap_or(1);
         let is_harmless = |name: &str| name == "consumed_inputs" || name.starts_with("__");
         let foreign = Foreign { origin: origin.clone(), version, attributes, is_harmless, output_count };
         self.library.rules.get(origin)?.import(builder, foreign, &inputs)
     }
 
-    fn attributes(&self, step: &Step) -> Vec<(String, Attribute)> {
+    pub(super) fn deeper(&self) -> Self {
+        Self { depth: self.depth + 1, ..self.clone() }
+    }
+
+    pub(super) fn attributes(&self, step: &Step) -> Vec<(String, Attribute)> {
         let plain = step.node.attribute.iter().filter_map(|proto| {
             let value = match proto.ref_attr_name.as_str() {
                 "" => attribute(proto, &self.library.files),
@@ -114,8 +130,8 @@ impl Place {
             Some((proto.name.clone(), value))
         });
         let graphs = step.graphs.iter().map(|(name, nested)| {
-            let place = Self { depth: self.depth + 1, ..self.clone() };
-            let graph = Subgraph { place, nested: nested.clone(), captures: step.captures.as_slice().into() };
+            let graph =
+                Subgraph { place: self.deeper(), nested: nested.clone(), captures: step.captures.as_slice().into() };
             (name.clone(), Attribute::Graph(graph))
         });
         plain.chain(graphs).collect()
@@ -144,7 +160,7 @@ impl Place {
         check_depth(self.depth)?;
         builder.count_nodes(1 + nested.needs.steps.len())?;
         scope.extend(nested.body.inputs.iter().map(|input| input.name.as_str()).zip(arguments.iter().copied()));
-        self.import(builder, &nested.body, &nested.needs, &mut scope)?;
+        self.import(builder, &nested.body, &nested.needs, &mut scope, &[])?;
         let result = |name: &str| {
             look_up(&scope, name)?.ok_or_else(|| Error::invalid(format_args!("the output `{name}` has no value")))
         };

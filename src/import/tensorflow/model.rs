@@ -253,12 +253,14 @@ impl Source for TensorFlowModel {
         outline(&self.prune(&fed, fetches)?.0, &fed, keys.collect())
     }
 
-    fn import<'b>(
+    fn import_watching<'b>(
         &self,
         builder: &'b Builder,
         feeds: &[(&str, Value<'b>)],
         fetches: &[String],
+        watched: &[String],
     ) -> Result<Vec<Value<'b>>> {
+        let fetches = &[fetches, watched].concat();
         let (names, mut values): (Vec<&str>, Vec<Value>) = feeds.iter().copied().unzip();
         let (flat, inputs) = self.prune(&names, fetches)?;
         let graph = Prepared::new(flat)?;
@@ -286,7 +288,8 @@ impl Source for TensorFlowModel {
                     Emitter::new(builder, setup, &variables, &values[feeds.len()..], for_setup).run()
                 })?;
             }
-            let emitter = Emitter::new(builder, &graph, &variables, &values, &for_setup[1..]);
+            let emitter = Emitter::new(builder, &graph, &variables, &values, &for_setup[1..])
+                .watching(&graph.flat.roots[fetches.len() - watched.len()..]);
             emitter.run().and_then(|()| emitter.fetched())
         })
     }

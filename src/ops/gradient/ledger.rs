@@ -5,8 +5,9 @@
 
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, one, resolve_axis};
+use crate::limits;
 use crate::ops::Binary;
-use crate::ops::sequence::{check_len, check_nesting};
+use crate::ops::sequence::check_len;
 use crate::tensor::{DType, Shape, Tensor};
 
 /// Indices never count from the end. A row is as many items in a row as the operator takes or gives.
@@ -47,7 +48,7 @@ impl Op for Ledger {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (ledger, operands) = (inputs[0].take(), &mut inputs[1..]);
+        let (mut ledger, operands) = (inputs[0].take(), &mut inputs[1..]);
         one(match self {
             Self::Read(facts) => return read(ledger.items()?, facts, operands),
             Self::Pick => {
@@ -61,7 +62,14 @@ impl Op for Ledger {
                 let size = |item: &Tensor| Ok(item.shape()[resolve_axis(*axis, item.rank())?] as i64);
                 Tensor::vector(&ledger.items()?.iter().map(size).collect::<Result<Vec<_>>>()?)
             }
-            _ => self.edit(cx, ledger, operands)?,
+            _ => {
+                // `Add` takes the items of its last input, where `Deposit` puts in the inputs themselves.
+                let deepest = operands.iter().map(Tensor::nesting).max().unwrap_or(0);
+                ledger.deepen(deepest.saturating_sub(usize::from(*self == Self::Add)).max(1));
+                limits::check_nesting(ledger.nesting(), "lists")?;
+                ledger.edit_items(|items| self.edit(cx, items, operands))?;
+                ledger
+            }
         })
     }
 
@@ -75,31 +83,29 @@ impl Op for Ledger {
 }
 
 impl Ledger {
-    fn edit(&self, cx: &mut Context, mut ledger: Tensor, operands: &mut [Tensor]) -> Result<Tensor> {
+    fn edit(&self, cx: &mut Context, items: &mut Vec<Tensor>, operands: &mut [Tensor]) -> Result<()> {
         match (self, operands) {
-            (Self::Deposit, [row, items @ ..]) => {
-                let first = index(row)? * items.len();
-                for (at, item) in (first..).zip(items) {
-                    deposit(cx, &mut ledger, at, item.take())?;
-                }
+            (Self::Deposit, [row, given @ ..]) => {
+                let first = index(row)? * given.len();
+                (first..).zip(given).try_for_each(|(at, item)| deposit(cx, items, at, item.take()))?;
             }
             (Self::Add, [places, other]) => {
-                for (at, item) in indices(places)?.into_iter().zip(other.items()?) {
-                    deposit(cx, &mut ledger, at, item.clone())?;
-                }
+                let mut pairs = indices(places)?.into_iter().zip(other.items()?);
+                pairs.try_for_each(|(at, item)| deposit(cx, items, at, item.clone()))?;
             }
             (Self::Clear, [places]) => {
-                let items = ledger.items_mut()?;
-                indices(places)?.into_iter().for_each(|at| items.get_mut(at).into_iter().for_each(|item| *item = zero()));
+                for at in indices(places)? {
+                    items.get_mut(at).into_iter().for_each(|item| *item = zero());
+                }
             }
-            (Self::Open | Self::Close, [at]) => match (index(at)?, ledger.items_mut()?) {
-                (at, items) if at >= items.len() => {}
-                (at, items) if *self == Self::Open => items.insert(at, zero()),
-                (at, items) => drop(items.remove(at)),
+            (Self::Open | Self::Close, [at]) => match index(at)? {
+                at if at >= items.len() => {}
+                at if *self == Self::Open => items.insert(at, zero()),
+                at => drop(items.remove(at)),
             },
             _ => bail!("{self:?} has the wrong number of inputs"),
         }
-        Ok(ledger)
+        Ok(())
     }
 }
 
@@ -124,19 +130,16 @@ fn indices(tensor: &Tensor) -> Result<Vec<usize>> {
     tensor.ints()?.into_iter().map(position).collect()
 }
 
-fn deposit(cx: &mut Context, ledger: &mut Tensor, at: usize, item: Tensor) -> Result<()> {
-    ledger.deepen(item.nesting().max(1));
-    check_nesting(ledger.nesting())?;
-    let items = ledger.items_mut()?;
+fn deposit(cx: &mut Context, items: &mut Vec<Tensor>, at: usize, item: Tensor) -> Result<()> {
     if at >= items.len() {
         items.resize_with(check_len(at)?, zero);
         items.push(item);
     } else if is_zero(&items[at]) {
         items[at] = item;
     } else if item.dtype() == DType::Sequence {
-        for (inner, part) in item.items()?.iter().enumerate() {
-            deposit(cx, &mut items[at], inner, part.clone())?;
-        }
+        let mut parts = item.items()?.iter().cloned().enumerate();
+        items[at].deepen(item.nesting() - 1);
+        items[at].edit_items(|inner| parts.try_for_each(|(at, part)| deposit(cx, inner, at, part)))?;
     } else if item.dtype().has_gradient() {
         items[at] = cx.apply(&Binary::Add, [items[at].take(), item])?;
     }
@@ -162,7 +165,10 @@ fn stack(items: &[Tensor], dtype: DType, shape: &Tensor) -> Result<Tensor> {
     let shape = shape_in(shape)?;
     let mut out = Tensor::zeros(dtype, &shape)?;
     for (number, item) in items.iter().take(shape[0]).enumerate().filter(|(_, item)| !is_zero(item)) {
-        ensure!(item.dtype() == dtype && *item.shape() == shape[1..], "item {number} is {item:?}, which is no slice of {out:?}");
+        ensure!(
+            item.dtype() == dtype && *item.shape() == shape[1..],
+            "item {number} is {item:?}, which is no slice of {out:?}"
+        );
         let len = item.bytes().len();
         out.bytes_mut()[number * len..][..len].copy_from_slice(item.bytes());
     }

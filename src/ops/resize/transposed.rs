@@ -15,7 +15,11 @@ pub(crate) struct ResizeBack(pub(crate) Resize);
 impl Op for ResizeBack {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let resized = &self.0.infer(&inputs[1..])?[0];
-        ensure!(resized.dtype.is_float() && resized.admits(&inputs[0]), "expected floats like {resized}, but found {}", inputs[0]);
+        ensure!(
+            resized.dtype.is_float() && resized.admits(&inputs[0]),
+            "expected floats like {resized}, but found {}",
+            inputs[0]
+        );
         one(inputs[1].form())
     }
 

@@ -3,13 +3,15 @@
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::import::node::Node;
-use crate::import::rule::{Rule, Values, rule, rule_many};
+use crate::import::onnx::gradient;
+use crate::import::rule::{Rule, Values, rule, rule_many, structural};
 use crate::ops::Reducer;
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
     rule(&["NegativeLogLikelihoodLoss"], |node| likelihood_loss(node, node.input(0)?.widened())),
     rule_many(&["SoftmaxCrossEntropyLoss"], cross_entropy_loss),
+    structural(&[gradient::OPERATOR]),
     rule_many(&["ai.onnx.preview.training.Momentum"], momentum),
     rule_many(&["ai.onnx.preview.training.Adagrad"], adagrad),
     rule_many(&["ai.onnx.preview.training.Adam"], adam),

@@ -23,7 +23,7 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["Atan2"], |node| node.emit(Binary::Atan2)),
     rule(&["SquaredDifference"], squared_difference),
     rule(&["DivNoNan"], |node| zero_where_zero(node, 1, |x, y| x / y)),
-    rule(&["MulNoNan"], |node| zero_where_zero(node, 1, |x, y| x * y)),
+    rule(&["MulNoNan"], |node| Ok(zero_where_zero(node, 1, |x, y| x * y)?.with_gradient_of(node.emit(Binary::Mul)?))),
     rule(&["Xdivy"], |node| zero_where_zero(node, 0, |x, y| x / y)),
     rule(&["Xlogy"], |node| zero_where_zero(node, 0, |x, y| x * y.log())),
     rule(&["Xlog1py"], |node| zero_where_zero(node, 0, |x, y| x * y.apply(Unary::Log1p))),
@@ -83,7 +83,9 @@ fn zero_where_zero<'a>(
     formula: fn(Value<'a>, Value<'a>) -> Value<'a>,
 ) -> Result<Value<'a>> {
     let [x, y] = node.inputs()?;
-    Ok(node.input(input)?.equal(0.0).select(x.alike(0.0), formula(x, y)))
+    let is_zero = node.input(input)?.equal(0.0);
+    // The gradient of zero that goes back through the formula there must not meet an infinity.
+    Ok(is_zero.select(x.alike(0.0), formula(x, is_zero.select(y.alike(1.0), y))))
 }
 
 fn cast(node: Node) -> Result<Value> {
@@ -101,7 +103,7 @@ fn cast(node: Node) -> Result<Value> {
 
 fn without_low_bits(x: Value, bits: u32) -> Value {
     let pattern = x.apply(Bitcast(if x.dtype() == DType::F64 { DType::I64 } else { DType::I32 }));
-    x.apply(Unary::IsNan).select(x, (pattern & (-1i64 << bits)).apply(Bitcast(x.dtype())))
+    x.apply(Unary::IsNan).select(x, (pattern & (-1i64 << bits)).apply(Bitcast(x.dtype()))).with_gradient_of(x)
 }
 
 fn angle(node: Node) -> Result<Value> {

@@ -74,7 +74,11 @@ fn local_response_norm(node: Node) -> Result<Value> {
 fn cross_entropy(node: Node) -> Result<Values> {
     let [given, labels] = node.inputs()?;
     let (logits, labels) = (given.widened().broadcast(labels.shape()), labels.widened());
-    let loss = (labels * -logits.log_softmax(-1)).reduce(Reducer::Sum, &[-1], false);
+    let log_chances = logits.log_softmax(-1);
+    let loss = (labels * -log_chances).reduce(Reducer::Sum, &[-1], false);
+    // TensorFlow's gradient by the logits is the second output, even if the labels don't add up to 1.
+    let excess = labels.stop_gradient().broadcast(logits.shape()).reduce(Reducer::Sum, &[-1], false) - 1.0;
+    let loss = loss.with_gradient_of(loss - excess * (logits - log_chances).reduce(Reducer::Mean, &[-1], false));
     Ok([loss, logits.softmax(-1) - labels].map(|output| output.cast(given.dtype())).into())
 }
 

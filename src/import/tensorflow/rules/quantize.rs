@@ -134,10 +134,10 @@ fn fake_quant_by_attributes(node: Node) -> Result<Value> {
 
 /// A range of 0 to 0, which a graph has before its first step of training, gives zeros.
 fn fake_quant_by_inputs(node: Node) -> Result<Value> {
-    let [_, low, high] = node.inputs()?;
+    let [x, low, high] = node.inputs()?;
     let (rounded, is_set) = (fake_quant(node, low, high)?, !(low.equal(0.0) & high.equal(0.0)));
     let is_always_set = is_set.fact().value().is_some_and(|known| !known.bytes().contains(&0));
-    Ok(if is_always_set { rounded } else { is_set.select(rounded, 0.0) })
+    Ok(if is_always_set { rounded } else { is_set.select(rounded, 0.0).with_gradient_of(is_set.select(rounded, x)) })
 }
 
 /// Rounds to evenly spaced levels, in a range that is shifted so that 0 is one of them.
@@ -147,12 +147,23 @@ fn fake_quant<'a>(node: Node<'a>, low: Value<'a>, high: Value<'a>) -> Result<Val
     let (least, most) = (f64::from(node.attr_or("narrow_range", false)?), f64::from((1 << bits) - 1));
     let (step, factor) = ((high - low) / (most - least), low.alike(most - least) / (high - low));
     let zero = round_half_away((-low / step + least).clamp(least, most));
+    let (x, given) = (node.input(0)?, [low, high]);
     let (low, high) = ((-zero + least) * step, (-zero + most) * step);
     let levels_below_zero = (-low * factor + 0.5).apply(Unary::Floor);
-    let shifted = node.input(0)?.clamp(low, high) - low;
+    let shifted = x.clamp(low, high) - low;
     // The two ways differ at ties, and TensorFlow's operators don't all take the same.
     let levels = if node.operator() == "FakeQuantWithMinMaxVars" { shifted / step } else { shifted * factor };
-    Ok((levels - levels_below_zero + 0.5).apply(Unary::Floor) * step)
+    Ok(straight_through((levels - levels_below_zero + 0.5).apply(Unary::Floor) * step, x, [low, high], given))
+}
+
+/// The gradient passes the rounding by. It goes to `x` within the range, and beyond it to the limit that was given.
+fn straight_through<'a>(
+    rounded: Value<'a>,
+    x: Value<'a>,
+    [low, high]: [Value<'a>; 2],
+    given: [Value<'a>; 2],
+) -> Value<'a> {
+    rounded.with_gradient_of(x.less(low).select(given[0], x.greater(high).select(given[1], x)))
 }
 
 fn quantize_and_dequantize(node: Node) -> Result<Value> {
@@ -179,7 +190,9 @@ fn quantize_and_dequantize(node: Node) -> Result<Value> {
     let step = by_low.select(low / least, high / most);
     let clamped =
         if is_given { x.clamp(by_low.select(low, step * least), by_low.select(step * most, high)) } else { x };
-    Ok(round(clamped * from_low.min(from_high)) * step)
+    let rounded = round(clamped * from_low.min(from_high)) * step;
+    let stops_outside = is_given && node.operator() == "QuantizeAndDequantizeV4";
+    Ok(if stops_outside { straight_through(rounded, x, [low, high], [low, high]) } else { rounded.with_gradient_of(x) })
 }
 
 fn measured_range(node: Node<'_>) -> Result<[Value<'_>; 2]> {

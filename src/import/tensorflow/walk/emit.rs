@@ -1,6 +1,7 @@
 //! Builds our graph from the scheduled steps.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -84,6 +85,8 @@ pub(crate) struct Emitter<'a, 'b> {
     feeds: &'a [Value<'b>],
     /// Operators without a rule that this graph may use all the same.
     excused: &'a [&'a str],
+    /// The tensors that gradients are taken by.
+    pub(super) watched: HashSet<Outlet>,
     slots: RefCell<Vec<Slots<'b>>>,
 }
 
@@ -96,7 +99,11 @@ impl<'a, 'b> Emitter<'a, 'b> {
         excused: &'a [&'a str],
     ) -> Self {
         let slots = vec![Slots::new(); prepared.flat.nodes.len()].into();
-        Self { builder, flat: &prepared.flat, variables, prepared, feeds, excused, slots }
+        Self { builder, flat: &prepared.flat, variables, prepared, feeds, excused, watched: HashSet::new(), slots }
+    }
+
+    pub(crate) fn watching(self, tensors: &[Outlet]) -> Self {
+        Self { watched: tensors.iter().copied().collect(), ..self }
     }
 
     pub(crate) fn run(&self) -> Result<()> {
@@ -126,15 +133,20 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     pub(super) fn value(&self, outlet: Outlet) -> Result<Value<'b>> {
-        match self.slot(outlet)? {
+        self.value_of(self.slot(outlet)?, outlet.0)
+    }
+
+    pub(super) fn value_of(&self, slot: Slot<'b>, node: usize) -> Result<Value<'b>> {
+        match slot {
             Slot::Value(value) => Ok(value),
             Slot::Reference(handle) => self.variables.read(handle),
             Slot::Saved(saved) => Ok(self.builder.constant(self.variables.restore(&saved)?)),
-            Slot::Pivot => bail!("{} has no value", self.flat.origin(outlet.0)),
+            Slot::Pivot => bail!("{} has no value", self.flat.origin(node)),
         }
     }
 
-    fn set(&self, node: usize, slots: Slots<'b>) {
+    fn set(&self, node: usize, mut slots: Slots<'b>) {
+        self.watch(node, &mut slots);
         self.slots.borrow_mut()[node] = slots;
     }
 
@@ -212,7 +224,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
                 {
                     registration.check_outputs_are_named(outputs.len())?;
                 }
-                outputs
+                self.with_own_gradient(index, outputs)?
             }
         };
         Ok(outputs.into_iter().map(Slot::Value).collect())

@@ -10,6 +10,7 @@ mod arrays;
 mod calls;
 mod emit;
 mod flat;
+mod gradients;
 mod inline;
 mod outline;
 mod schedule;

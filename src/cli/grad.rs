@@ -1,0 +1,51 @@
+//! `defrost grad`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::Verdict;
+use super::job::Job;
+use super::run::Report;
+use super::terminal::note;
+use crate::io::convert::{conform, is_same_kind};
+use crate::io::{self, npy};
+
+/// Compute the gradients of a tensor with respect to inputs, inner tensors or weights
+#[derive(Args)]
+pub(super) struct Grad {
+    /// The tensor to differentiate
+    #[arg(long, value_name = "NAME")]
+    of: String,
+    /// A tensor to differentiate with respect to; its gradient goes by the same name
+    #[arg(long, value_name = "NAME", required = true)]
+    wrt: Vec<String>,
+    /// The weight of each element of --of, in its shape [default: all ones]
+    #[arg(long, value_name = "FILE.npy")]
+    upstream: Option<PathBuf>,
+    #[command(flatten)]
+    report: Report,
+    #[command(flatten)]
+    job: Job,
+}
+
+impl Grad {
+    pub(super) fn execute(&self) -> Result<Verdict> {
+        let original = self.job.load()?;
+        let model = original.gradient(&self.of, &self.wrt)?;
+        let fetches = model.source().outputs();
+        let mut feeds = self.job.feeds(&model, &fetches)?;
+        if let Some(path) = &self.upstream {
+            let (name, given) =
+                (original.upstream_name(), io::read(path, |bytes| npy::read(&bytes[..], bytes.len() as u64))?);
+            let upstream = conform(&given, &model.expected(&name)?, is_same_kind)?;
+            if npy::stored_dtype(upstream.dtype()) != given.dtype() {
+                note(format_args!("{} holds {}; converted to {}", path.display(), given.dtype(), upstream.dtype()));
+            }
+            feeds.push((name, upstream));
+        }
+        self.report.give(&self.job.start(&model, &feeds, &fetches)?.1)?;
+        Ok(Verdict::Success)
+    }
+}
