@@ -71,7 +71,8 @@ impl Compare {
             }
         };
         ensure!(self.names.is_empty() || matches!(against, Some(Against::Model(_))), "--map needs another model");
-        let expected = given::read_all(&self.expected, model, || Ok(model.source().outputs()))?;
+        let formats = self.job.inputs.formats().of_outputs();
+        let expected = given::read_all(&self.expected, model, &formats, || Ok(model.source().outputs()))?;
         ensure!(expected.is_empty() == self.expected.is_empty(), "there is no tensor in {}", self.expected.join(", "));
         let mut fetches: Vec<String> = expected.iter().map(|value| value.name.clone()).collect();
         if expected.is_empty() {

@@ -9,7 +9,7 @@ use super::Verdict;
 use super::job::Job;
 use super::run::Report;
 use super::terminal::note;
-use crate::io::convert::{conform, is_same_kind};
+use crate::io::convert::{conform, is_convertible};
 use crate::io::{self, npy};
 
 /// Compute the gradients of a tensor with respect to inputs, inner tensors or weights
@@ -39,13 +39,13 @@ impl Grad {
         if let Some(path) = &self.upstream {
             let (name, given) =
                 (original.upstream_name(), io::read(path, |bytes| npy::read(&bytes[..], bytes.len() as u64))?);
-            let upstream = conform(&given, &model.expected(&name)?, is_same_kind)?;
+            let upstream = conform(&given, &model.expected(&name)?, is_convertible)?;
             if npy::stored_dtype(upstream.dtype()) != given.dtype() {
                 note(format_args!("{} holds {}; converted to {}", path.display(), given.dtype(), upstream.dtype()));
             }
             feeds.push((name, upstream));
         }
-        self.report.give(&self.job.start(&model, &feeds, &fetches)?.1)?;
+        self.report.give(&self.job, &self.job.start(&model, &feeds, &fetches)?.1)?;
         Ok(Verdict::Success)
     }
 }

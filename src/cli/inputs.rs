@@ -10,10 +10,8 @@ use super::terminal::note;
 use crate::error::Error;
 use crate::graph::{Dim, Fact};
 use crate::import::Input;
-use crate::io::convert::{conform, is_same_kind};
-use crate::io::given::{self, Given};
-use crate::io::{npy, random};
-use crate::model::{Model, check_feed};
+use crate::io::{Formats, given, random};
+use crate::model::Model;
 use crate::tensor::{Tensor, checked_len};
 
 pub(super) type Feeds = Vec<(String, Tensor)>;
@@ -21,18 +19,20 @@ pub(super) type Feeds = Vec<(String, Tensor)>;
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
 pub(super) struct Inputs {
-    /// An archive of named tensors to feed
-    #[arg(long = "inputs", value_name = "FILE.npz")]
+    /// A file of named tensors to feed: .npz, .safetensors, a JSON object, or a table whose header names them
+    #[arg(long = "inputs", value_name = "FILE")]
     archives: Vec<String>,
-    /// One tensor to feed: NAME=FILE (.npy, TensorProto, .json), NAME=LITERAL (JSON) or NAME=@FILE (raw bytes)
+    /// One tensor to feed: NAME=FILE (.npy, picture, WAV, CSV, JSON), NAME=LITERAL (JSON) or NAME=@FILE (raw bytes)
     #[arg(short = 'i', long = "input", value_name = "NAME=VALUE")]
     values: Vec<String>,
     /// Give seeded random values to the inputs that have none
     #[arg(long)]
     random_inputs: bool,
-    /// The shape of a random or raw input, such as image=1,224,224,3
+    /// The shape of a random, raw or picture input, such as image=1,224,224,3
     #[arg(long = "shape", value_name = "NAME=SIZES", value_parser = parse_shape)]
     shapes: Vec<(String, Vec<usize>)>,
+    #[command(flatten)]
+    formats: Formats,
 }
 
 fn parse_shape(text: &str) -> Result<(String, Vec<usize>)> {
@@ -43,21 +43,29 @@ fn parse_shape(text: &str) -> Result<(String, Vec<usize>)> {
 
 /// The inputs without a default that the fetches need and that are not fed.
 pub(super) fn missing(model: &Model, feeds: &Feeds, fetches: &[String]) -> Result<Vec<Input>> {
-    let fed: Vec<&str> = feeds.iter().map(|(name, _)| name.as_str()).collect();
-    let inputs = model.source().inputs(&fed, fetches).map_err(|error| model.locate(error))?;
+    missing_beside(model, &feeds.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>(), fetches)
+}
+
+pub(super) fn missing_beside(model: &Model, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
+    let inputs = model.source().inputs(fed, fetches).map_err(|error| model.locate(error))?;
     Ok(inputs.into_iter().filter(|input| !input.has_default).collect())
 }
 
 impl Inputs {
+    pub(super) fn formats(&self) -> Formats {
+        self.formats.telling(|line| note(line))
+    }
+
     pub(super) fn read(&self, model: &Model, path: &Path, fetches: &[String], seed: u64) -> Result<Feeds> {
         let ports = || Ok(missing(model, &Vec::new(), fetches)?.into_iter().map(|input| input.name).collect());
-        let mut values = given::read_all(&self.archives, model, ports)?;
-        let single = given::read_all(&self.values, model, ports)?;
+        let formats = self.formats();
+        let mut values = given::read_all(&self.archives, model, &formats, ports)?;
+        let single = given::read_all(&self.values, model, &formats, ports)?;
         values.retain(|archived| single.iter().all(|value| value.name != archived.name));
         let mut feeds = Feeds::new();
         for value in values.into_iter().chain(single) {
             let wanted = self.wanted(model, &value.name).with_context(|| value.origin.clone())?;
-            let tensor = fit(&value, &wanted, path)?;
+            let tensor = value.fit(&wanted, path)?;
             feeds.push((value.name, tensor));
         }
         for (name, _) in &self.shapes {
@@ -70,7 +78,7 @@ impl Inputs {
     }
 
     /// What the model takes for a tensor, narrowed by `--shape`.
-    fn wanted(&self, model: &Model, name: &str) -> Result<Fact> {
+    pub(super) fn wanted(&self, model: &Model, name: &str) -> Result<Fact> {
         let declared = model.expected(name).map_err(|error| model.locate(error))?;
         let Some((_, shape)) = self.shapes.iter().rfind(|(own, _)| own == name) else { return Ok(declared) };
         checked_len(declared.dtype, shape)?;
@@ -115,24 +123,4 @@ fn named_sizes(model: &Model, feeds: &Feeds) -> Result<HashMap<Dim, usize>> {
         sizes.extend(dims.into_iter().zip(tensor.shape().iter().copied()).filter(|(dim, _)| *dim != Dim::Unknown));
     }
     Ok(sizes)
-}
-
-/// Decodes a value, converts it within its kind of number, and checks it.
-fn fit(value: &Given, wanted: &Fact, model: &Path) -> Result<Tensor> {
-    let (Given { name, origin, .. }, held) = (value, value.decode(wanted)?);
-    let misfit =
-        || format!("input `{name}` of {} wants {wanted}, but {origin} holds {}", model.display(), Fact::form_of(&held));
-    let tensor = conform(&held, wanted, is_same_kind).with_context(misfit)?;
-    if let Err(error) = check_feed(name, wanted, &tensor) {
-        bail!(error.hint().into_iter().fold(Error::input(misfit()), Error::with_hint));
-    }
-    let [from, to] = [&held, &tensor].map(|tensor| innermost(tensor).dtype());
-    if from != npy::stored_dtype(to) && from != to {
-        note(format_args!("{origin} holds {from} for input `{name}`; converted to {to}"));
-    }
-    Ok(tensor)
-}
-
-fn innermost(tensor: &Tensor) -> &Tensor {
-    tensor.items().ok().and_then(<[Tensor]>::first).map_or(tensor, innermost)
 }

@@ -1,14 +1,17 @@
 //! What `run`, `compare` and `bench` share: one model, its inputs, and a run of it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 
 use super::arguments::{Loading, Running};
 use super::inputs::{self, Feeds, Inputs};
+use super::terminal::note;
 use crate::error::{Error, ErrorKind};
+use crate::io::save::save;
 use crate::model::{Model, Outputs, Session};
+use crate::tensor::Tensor;
 
 #[derive(Args)]
 pub(super) struct Job {
@@ -17,7 +20,7 @@ pub(super) struct Job {
     #[command(flatten)]
     pub(super) loading: Loading,
     #[command(flatten)]
-    inputs: Inputs,
+    pub(super) inputs: Inputs,
     #[command(flatten)]
     pub(super) running: Running,
 }
@@ -36,6 +39,13 @@ impl Job {
         let mut feeds = self.feeds(model, fetches)?;
         self.inputs.add_random(model, &mut feeds, fetches, self.running.seed)?;
         Ok(feeds)
+    }
+
+    /// Saves tensors in the format that the name's ending chooses.
+    pub(super) fn save(&self, path: &Path, tensors: &[(&str, &Tensor)]) -> Result<()> {
+        save(path, tensors, &self.inputs.formats())?;
+        note(format_args!("saved {}", path.display()));
+        Ok(())
     }
 
     /// Starts a session, and runs it once.

@@ -1,8 +1,11 @@
 //! The command line.
 
 mod arguments;
+mod batch;
 mod bench;
+mod classes;
 mod compare;
+mod completions;
 mod findings;
 mod grad;
 mod inputs;
@@ -34,11 +37,13 @@ struct CommandLine {
 enum Command {
     Inspect(inspect::Inspect),
     Run(run::Run),
+    Batch(batch::Batch),
     Compare(compare::Compare),
     Test(test::Test),
     Bench(bench::Bench),
     Grad(grad::Grad),
     Ops(ops::Ops),
+    Completions(completions::Completions),
 }
 
 /// How a command ended that met no error.
@@ -60,11 +65,13 @@ pub fn main() -> ExitCode {
     let verdict = match command {
         Command::Inspect(inspect) => inspect.execute(),
         Command::Run(run) => run.execute(),
+        Command::Batch(batch) => batch.execute(),
         Command::Compare(compare) => compare.execute(),
         Command::Test(test) => test.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Grad(grad) => grad.execute(),
         Command::Ops(ops) => ops.execute(),
+        Command::Completions(completions) => completions.execute(),
     };
     match verdict {
         Ok(Verdict::Success) => ExitCode::SUCCESS,

@@ -7,11 +7,11 @@ use clap::Args;
 
 use super::Verdict;
 use super::arguments::Fetching;
+use super::classes::{self, Classes};
 use super::findings::check_numerics;
 use super::job::Job;
-use super::terminal::{note, say, say_json};
+use super::terminal::{say, say_json};
 use crate::io::json::{self, element_text};
-use crate::io::save::save;
 use crate::model::Outputs;
 use crate::tensor::{DType, Tensor};
 
@@ -38,12 +38,14 @@ pub(super) struct Run {
 /// What becomes of the results.
 #[derive(Args)]
 pub(super) struct Report {
-    /// Save the outputs to an .npz archive, a .json file or, if there is just one, an .npy file
-    #[arg(long, value_name = "FILE.npz")]
+    /// Save the outputs as .npz, .safetensors, .json, .csv or .tsv or, if there is just one, as .npy or .png
+    #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
     /// Print every value, as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    classes: Classes,
 }
 
 impl Run {
@@ -54,21 +56,26 @@ impl Run {
         if self.check_numerics && !check_numerics(&self.job, &model, &feeds, &fetches, self.report.json)? {
             return Ok(Verdict::Mismatch);
         }
-        self.report.give(&self.job.start(&model, &feeds, &fetches)?.1)?;
+        self.report.give(&self.job, &self.job.start(&model, &feeds, &fetches)?.1)?;
         Ok(Verdict::Success)
     }
 }
 
 impl Report {
-    pub(super) fn give(&self, outputs: &Outputs) -> Result<()> {
-        if let Some(path) = &self.save {
-            save(path, outputs)?;
-            note(format_args!("saved {}", path.display()));
-        }
-        if self.json {
-            say_json(&json::Named(outputs))?;
-        } else {
-            outputs.iter().try_for_each(|(name, tensor)| self.print(name, tensor))?;
+    pub(super) fn give(&self, job: &Job, outputs: &Outputs) -> Result<()> {
+        let top = self.classes.top()?;
+        let outputs: Vec<_> = outputs.iter().collect();
+        let ranked = top.as_ref().map(|top| top.apply(&outputs)).transpose()?;
+        let results = ranked.as_deref().map_or_else(|| outputs.clone(), classes::borrowed);
+        self.save.iter().try_for_each(|path| job.save(path, &results))?;
+        match top {
+            _ if self.json => say_json(&json::Named(&results))?,
+            Some(top) => {
+                for (&(name, tensor), ranking) in outputs.iter().zip(top.rank(&outputs)?) {
+                    ranking.map_or_else(|| self.print(name, tensor), |best| classes::print(name, tensor, &best))?;
+                }
+            }
+            None => outputs.iter().try_for_each(|(name, tensor)| self.print(name, tensor))?,
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::fmt::{Display, Write as _};
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
+use clap::builder::styling::AnsiColor;
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::fmt::format::FmtSpan;
@@ -12,9 +13,19 @@ use crate::error::Error;
 
 /// Prints one line of results. A reader that has left is no error, so the exit status still tells the outcome.
 pub(super) fn say(line: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{}", escaped(&line.to_string())) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("standard output"),
+    say_while_read(line).map(drop)
+}
+
+/// Like [`say`], and tells whether the reader is still there.
+pub(super) fn say_while_read(line: impl Display) -> Result<bool> {
+    write_out(&format!("{}\n", escaped(&line.to_string())))
+}
+
+/// Prints text as it is, so none of it may come from a file.
+pub(super) fn write_out(text: &str) -> Result<bool> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("standard output"),
     }
 }
 
@@ -37,14 +48,20 @@ pub(super) fn say_list(items: Vec<impl Display>) -> Result<()> {
 }
 
 pub(super) fn note(line: impl Display) {
-    tell(format_args!("note: {line}"));
+    tell_as(AnsiColor::Cyan, "note:", line);
 }
 
 pub(super) fn report(error: &anyhow::Error) {
-    tell(format_args!("error: {error:#}"));
+    tell_as(AnsiColor::Red, "error:", format_args!("{error:#}"));
     if let Some(hint) = error.downcast_ref::<Error>().and_then(Error::hint) {
-        tell(format_args!("  hint: {hint}"));
+        tell_as(AnsiColor::Green, "  hint:", hint);
     }
+}
+
+/// The label has its colour only on a terminal, and not if `NO_COLOR` is set.
+fn tell_as(colour: AnsiColor, label: &str, line: impl Display) {
+    let style = colour.on_default().bold();
+    let _ = writeln!(anstream::stderr(), "{style}{label}{style:#} {}", escaped(&line.to_string()));
 }
 
 fn tell(line: impl Display) {

@@ -11,7 +11,7 @@ use super::runner::Runner;
 use crate::error::Error;
 use crate::graph::Fact;
 use crate::import::{Input, Role};
-use crate::io::convert::{conform, is_same_kind};
+use crate::io::convert::{conform, is_convertible};
 use crate::model::Model;
 use crate::tensor::Tensor;
 
@@ -118,7 +118,7 @@ impl Other<'_> {
         for (name, (ours, tensor)) in partners.into_iter().zip(feeds).filter_map(|(name, feed)| Some((name?, feed))) {
             let wanted = self.model.expected(&name).map_err(|error| self.model.locate(error))?;
             let tensor =
-                conform(tensor, &wanted, is_same_kind).with_context(|| format!("input `{ours}`, as `{name}`"))?;
+                conform(tensor, &wanted, is_convertible).with_context(|| format!("input `{ours}`, as `{name}`"))?;
             let moved = channels_moved(&tensor, &wanted);
             notes.extend(
                 moved.iter().map(|axes| format!("the other model is fed `{ours}` transposed to the axes {axes:?}")),

@@ -20,23 +20,32 @@ pub(crate) fn conform(tensor: &Tensor, wanted: &Fact, allows: fn(DType, DType) -
     }
 }
 
-/// Whether both are integers, floats or complex numbers.
-pub(crate) fn is_same_kind(a: DType, b: DType) -> bool {
-    [DType::is_integer, DType::is_float, DType::is_complex]
-        .iter()
-        .any(|is_kind| is_kind(a.unpacked()) && is_kind(b.unpacked()))
+/// Whether both are real, with `bool` as 0 and 1, or both are complex. Bytes for floats are likely to be pixels that are
+/// yet to be normalised.
+pub(crate) fn is_convertible(from: DType, to: DType) -> bool {
+    let is_real = |dtype: DType| dtype.unpacked().is_real() || dtype == DType::Bool;
+    let are_pixels = from == DType::U8 && to.is_float();
+    (is_real(from) && is_real(to) && !are_pixels) || (from.is_complex() && to.is_complex())
 }
 
-/// Casts within one kind of number. Fails if an integer would wrap or a float overflow.
+/// Casts between real or between complex types. Only floats may be rounded, and to floats: any other change of a value
+/// is an error.
 pub(super) fn checked_cast(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
+    /// Beyond this, an `f64` no longer holds every integer.
+    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    if tensor.dtype() == dtype {
+        return Ok(tensor.clone());
+    }
     let converted = tensor.cast(dtype)?;
     let parts = |tensor: &Tensor| match tensor.dtype() {
         dtype if dtype.is_complex() => tensor.reinterpreted(dtype.real_part(), &[2 * tensor.len()])?.floats(),
         _ => tensor.floats(),
     };
-    // A wrapped integer is off by far more than the rounding of an `f64`.
-    let is_lost = |(from, to): (&f64, &f64)| {
-        if dtype.unpacked().is_integer() { from != to } else { from.is_finite() && !to.is_finite() }
+    let is_lost = |(from, to): (&f64, &f64)| match [tensor.dtype(), dtype].map(|dtype| dtype.real_part().is_float()) {
+        [true, true] => from.is_finite() && !to.is_finite(),
+        // A wrapped integer is off by far more than the rounding of an `f64`.
+        [false, false] => from != to,
+        _ => from != to || from.abs() >= EXACT,
     };
     if let Some(part) = parts(tensor)?.iter().zip(&parts(&converted)?).position(is_lost) {
         let position = if dtype.is_complex() { part / 2 } else { part };

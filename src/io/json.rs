@@ -6,15 +6,14 @@ use anyhow::Result;
 use serde::ser::{Error as _, Serialize, SerializeSeq, Serializer};
 use serde_json::{Value, json};
 
-use crate::model::Outputs;
 use crate::tensor::{DType, Tensor};
 
-/// An object of a run's outputs.
-pub(crate) struct Named<'a>(pub(crate) &'a Outputs);
+/// An object of tensors.
+pub(crate) struct Named<'a>(pub(crate) &'a [(&'a str, &'a Tensor)]);
 
 impl Serialize for Named<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, tensor)| (name, Nested(tensor))))
+        serializer.collect_map(self.0.iter().map(|&(name, tensor)| (name, Nested(tensor))))
     }
 }
 

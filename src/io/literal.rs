@@ -49,14 +49,14 @@ fn array(value: &Value, dtype: DType) -> Result<Tensor> {
     Ok(elements(&level, dtype)?.reshaped(&shape)?)
 }
 
-fn elements(values: &[&Value], dtype: DType) -> Result<Tensor> {
+pub(super) fn elements(values: &[&Value], dtype: DType) -> Result<Tensor> {
     match dtype {
         DType::String => Ok(Tensor::from_strings(&[values.len()], each(values, "a string", Value::as_str)?)?),
         DType::Bool => Ok(Tensor::vector(&each(values, "true or false", Value::as_bool)?)),
-        DType::U64 => Ok(Tensor::vector(&each(values, "a uint64", Value::as_u64)?)),
-        _ if dtype.unpacked().is_integer() => {
-            checked_cast(&Tensor::vector(&each(values, "an integer", Value::as_i64)?), dtype)
-        }
+        DType::U64 => Ok(Tensor::vector(&each(values, "a uint64", |value| {
+            value.as_u64().or(whole(value).and_then(|whole| whole.try_into().ok()))
+        })?)),
+        _ if dtype.unpacked().is_integer() => checked_cast(&Tensor::vector(&each(values, "an integer", whole)?), dtype),
         _ => {
             ensure!(dtype.is_float(), "{dtype} has no literals");
             checked_cast(&Tensor::vector(&each(values, "a number", float)?), dtype)
@@ -66,6 +66,12 @@ fn elements(values: &[&Value], dtype: DType) -> Result<Tensor> {
 
 fn each<'a, T>(values: &[&'a Value], kind: &str, read: impl Fn(&'a Value) -> Option<T>) -> Result<Vec<T>> {
     values.iter().map(|value| read(value).with_context(|| format!("{:.40} is not {kind}", value.to_string()))).collect()
+}
+
+/// An integer, which may be written as `2.0` or `1e3`.
+fn whole(value: &Value) -> Option<i64> {
+    let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() < 1e15;
+    value.as_i64().or_else(|| value.as_f64().filter(is_exact).map(|number| number as i64))
 }
 
 fn float(value: &Value) -> Option<f64> {

@@ -1,24 +1,48 @@
 //! Tensors from and to files.
 
+mod archive;
+pub(crate) mod axes;
 pub(crate) mod case;
 pub(crate) mod convert;
+mod formats;
 pub(crate) mod given;
 pub(crate) mod json;
 mod literal;
 pub(crate) mod npy;
 pub(crate) mod npz;
+pub(crate) mod picture;
 pub(crate) mod proto;
 pub(crate) mod random;
 mod raw;
+mod safetensors;
 pub(crate) mod save;
+mod sound;
+pub(crate) mod table;
+pub(crate) mod text;
+pub(crate) mod top;
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use defrost_kernels::Team;
+
+pub(crate) use self::formats::Formats;
+use crate::graph::{self, Op, RunState, Tensors};
+use crate::tensor::Tensor;
 
 /// Reads a whole file and decodes it. Errors name the file.
 pub(crate) fn read<T>(path: &Path, decode: impl FnOnce(Bytes) -> Result<T>) -> Result<T> {
     let contents = std::fs::read(path).map_err(anyhow::Error::from);
     contents.and_then(|contents| decode(contents.into())).with_context(|| path.display().to_string())
+}
+
+/// What follows the last dot of a file's name, in lower case.
+pub(crate) fn ending(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Applies one of the engine's operators outside any model.
+fn evaluate(op: &dyn Op, inputs: &mut [Tensor]) -> Result<Tensors> {
+    Ok(graph::Context::new(&Team::new(1), &mut RunState::seeded(0)).evaluate(op, inputs)?)
 }

@@ -20,7 +20,7 @@ pub(super) fn decode(bytes: Bytes, expected: &Fact) -> Result<(String, Tensor)> 
         Err(as_tensorflow) => {
             tracing::info!("not ONNX's message ({as_onnx}), nor TensorFlow's ({as_tensorflow})");
             bail!(
-                Error::input("it is not an .npy file, an .npz archive or a valid TensorProto")
+                Error::input("it is no array, archive, picture, WAV file or TensorProto, and its name does not end in .csv or .json")
                     .with_hint("NAME=@FILE takes a file's bytes as they are")
             )
         }

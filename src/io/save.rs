@@ -4,21 +4,29 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{json, npy, npz};
-use crate::model::Outputs;
+use super::{Formats, json, npy, npz, picture, safetensors, table};
+use crate::tensor::Tensor;
 
-/// The name's ending chooses JSON or one array; any other means an archive.
-pub(crate) fn save(path: &Path, outputs: &Outputs) -> Result<()> {
-    let write = |file: &mut BufWriter<File>| match path.extension().and_then(|ending| ending.to_str()) {
-        Some("json") => Ok(serde_json::to_writer(file, &json::Named(outputs))?),
-        Some("npy") => {
-            let is_one_array = outputs.iter().len() == 1 && !outputs[0].dtype().is_container();
-            ensure!(is_one_array, "an .npy file holds just one array: save to an .npz file");
-            npy::write(file, &outputs[0])
+/// The name's ending chooses the format; one that means nothing gives an `.npz` archive.
+pub(crate) fn save(path: &Path, tensors: &[(&str, &Tensor)], formats: &Formats) -> Result<()> {
+    let ending = super::ending(path);
+    let only = || match tensors {
+        [(_, tensor)] if !tensor.dtype().is_container() => Ok(tensor),
+        _ => bail!("the file holds just one array: pick it with --output, or save to an .npz file"),
+    };
+    let write = |file: &mut BufWriter<File>| match ending.as_str() {
+        "json" => Ok(serde_json::to_writer(file, &json::Named(tensors))?),
+        "npy" => npy::write(file, only()?),
+        "png" => picture::write(file, only()?, &formats.of_outputs()),
+        "csv" => table::write::write(file, b',', tensors),
+        "tsv" => table::write::write(file, b'\t', tensors),
+        "safetensors" => safetensors::write(file, tensors.iter().copied()),
+        "jpg" | "jpeg" | "wav" | "xlsx" | "txt" => {
+            bail!("the formats for saving are .npz, .npy, .json, .csv, .tsv, .safetensors and .png")
         }
-        _ => npz::write(file, outputs.iter()),
+        _ => npz::write(file, tensors.iter().copied()),
     };
     replace(path, write).with_context(|| format!("can't save {}", path.display()))
 }

@@ -5,6 +5,7 @@ use std::io::Cursor;
 
 use image::codecs::gif::GifDecoder;
 use image::codecs::webp::WebPDecoder;
+use image::metadata::Orientation;
 use image::{AnimationDecoder, ImageDecoder, ImageFormat, ImageReader, Limits};
 
 pub(super) use super::jpeg::jpeg_shape;
@@ -31,6 +32,29 @@ pub(super) fn check_size(frames: usize, height: usize, width: usize) -> Result<(
 /// Gives `[frames, height, width, channels]`, and whether the format can hold animations.
 pub(super) fn decode(request: &DecodeImage, bytes: &[u8]) -> Result<(Tensor, bool)> {
     let format = image::guess_format(bytes).ok();
+    let pixels = with_depth(frames(request, format, bytes)?, request.dtype, format == Some(ImageFormat::Png))?;
+    Ok((pixels, matches!(format, Some(ImageFormat::Gif | ImageFormat::WebP))))
+}
+
+/// The first frame as Pillow gives it: `[height, width, channels]` of `uint8` or, for a deep file, of `uint16`.
+pub(crate) fn stored_pixels(bytes: &[u8], channels: usize) -> Result<Tensor> {
+    let (channels, manner) = (Some(channels), Manner::Pillow);
+    let request = DecodeImage { channels, dtype: DType::U8, frames: Frames::First, manner };
+    let frames = frames(&request, image::guess_format(bytes).ok(), bytes)?;
+    frames.window(0, &frames.shape()[1..])
+}
+
+/// How the file's EXIF data says to turn it.
+pub(crate) fn orientation(bytes: &[u8]) -> Orientation {
+    let stated = image::guess_format(bytes).ok().and_then(|format| match format {
+        ImageFormat::Jpeg => Orientation::from_exif(libjpeg_turbo_rs::Decoder::new(bytes).ok()?.exif_orientation()?),
+        _ => ImageReader::with_format(Cursor::new(bytes), format).into_decoder().ok()?.orientation().ok(),
+    });
+    stated.unwrap_or(Orientation::NoTransforms)
+}
+
+/// The frames, with the channels that are asked for, in the file's own depth.
+fn frames(request: &DecodeImage, format: Option<ImageFormat>, bytes: &[u8]) -> Result<Tensor> {
     let most_frames = if request.frames == Frames::First { 1 } else { usize::MAX };
     let pixels = match format {
         Some(ImageFormat::Jpeg) => jpeg::decode(request, bytes)?,
@@ -54,9 +78,7 @@ pub(super) fn decode(request: &DecodeImage, bytes: &[u8]) -> Result<(Tensor, boo
         None => bail!("the bytes are no JPEG, PNG, GIF, BMP, WebP, TIFF, PNM or JPEG 2000 file"),
     };
     let channels = request.channels.or(stated_channels(format, bytes)).unwrap_or(pixels.shape()[3]);
-    let is_png = format == Some(ImageFormat::Png);
-    let pixels = with_depth(with_channels(pixels, channels, request.manner)?, request.dtype, is_png)?;
-    Ok((pixels, matches!(format, Some(ImageFormat::Gif | ImageFormat::WebP))))
+    with_channels(pixels, channels, request.manner)
 }
 
 /// TensorFlow counts channels by the header, where the codecs expand grey palettes and transparent colours.

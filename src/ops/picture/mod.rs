@@ -6,6 +6,8 @@ mod codecs;
 mod jpeg;
 
 use self::codecs::{decode, jpeg_shape};
+#[cfg(feature = "cli")]
+pub(crate) use self::codecs::{orientation, stored_pixels};
 use crate::error::{ErrorKind, Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly, one};
 use crate::tensor::{DType, Tensor};

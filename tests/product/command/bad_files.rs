@@ -49,9 +49,9 @@ fn a_bad_archive_is_refused() {
 #[test]
 fn other_files_are_refused_with_the_way_to_feed_them() {
     let folder = Folder::new();
-    folder.write("x.txt", "1,2,3,4");
-    folder.defrost("run sums.pb -i x=x.txt").refuses(&["x.txt", "hint: NAME=@FILE"]);
-    folder.defrost("run sums.pb -i x=@x.txt").refuses(&["x.txt", "7 bytes are not a multiple of 12"]);
+    folder.write("x.dat", "1,2,3,4");
+    folder.defrost("run sums.pb -i x=x.dat").refuses(&["x.dat", "hint: NAME=@FILE"]);
+    folder.defrost("run sums.pb -i x=@x.dat").refuses(&["x.dat", "7 bytes are not a multiple of 12"]);
     folder.defrost("run sums.pb -i x=@missing.bin").refuses(&["missing.bin"]);
     folder.defrost("run sums.pb --inputs missing.npz").refuses(&["missing.npz"]);
 }

@@ -2,9 +2,11 @@
 
 use std::io::{Cursor, Write};
 
+use image::codecs::png::PngEncoder;
+use image::{ExtendedColorType, ImageEncoder};
 use zip::write::SimpleFileOptions;
 
-use crate::models::{Message, graph, message, node, packed};
+use crate::models::{Message, graph, message, node, packed, placeholder};
 
 /// ONNX's code for `float32`.
 const FLOAT: i64 = 1;
@@ -34,6 +36,17 @@ pub fn npz(arrays: &[(&str, Vec<u8>)]) -> Vec<u8> {
 /// A TensorFlow graph whose `y` is its `x`, of any shape.
 pub fn identity(dtype: i64) -> Message {
     graph([node("x", "Placeholder", &[]).attr("dtype", message().int(6, dtype)), node("y", "Identity", &["x"])])
+}
+
+/// Like [`identity`], with a stated shape.
+pub fn passing(dtype: i64, sizes: &[i64]) -> Message {
+    graph([placeholder("x", dtype, sizes), node("y", "Identity", &["x"])])
+}
+
+pub fn png(width: u32, height: u32, rgb: &[u8]) -> Vec<u8> {
+    let mut file = Vec::new();
+    PngEncoder::new(&mut file).write_image(rgb, width, height, ExtendedColorType::Rgb8).unwrap();
+    file
 }
 
 pub fn onnx_node(operator: &str, inputs: &[&str], output: &str) -> Message {

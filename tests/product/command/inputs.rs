@@ -101,7 +101,14 @@ fn wider_numbers_are_converted_with_a_note_unless_they_would_change() {
     run(INT32, npy("<i8", "", &packed(&[1i64 << 32]))).refuses(&["x.npy", "4294967296 does not fit int32"]);
     run(INT64, npy("<u8", "", &packed(&[u64::MAX]))).refuses(&["does not fit int64"]);
     run(FLOAT, npy("<f8", "", &packed(&[1e300]))).refuses(&["does not fit float32"]);
-    run(INT32, floats("", &[1.5])).refuses(&["wants int32", "x.npy holds float32"]);
+    run(INT32, floats("", &[1.5])).refuses(&["wants int32", "x.npy holds float32", "1.5 does not fit int32"]);
+    run(INT32, npy("<f8", "", &packed(&[-7.0]))).prints(&["int32", "-7"]).tells(&["converted to int32"]);
+    run(INT32, floats("", &[f32::NAN])).refuses(&["NaN does not fit int32"]);
+    run(INT64, floats("", &[2f32.powi(63)])).refuses(&["does not fit int64"]);
+    run(FLOAT, npy("<i8", "", &packed(&[3i64]))).prints(&["3.0"]).tells(&["converted to float32"]);
+    run(FLOAT, npy("<i8", "", &packed(&[(1i64 << 24) + 1]))).refuses(&["16777217 does not fit float32"]);
+    run(BOOL, npy("<i8", "", &packed(&[2i64]))).refuses(&["2 does not fit bool"]);
+    run(FLOAT, npy("<c8", "", &packed(&[1f32, 2.]))).refuses(&["holds complex64"]);
 }
 
 #[test]

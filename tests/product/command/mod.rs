@@ -2,6 +2,7 @@
 
 mod bad_files;
 mod bad_models;
+mod batch;
 mod cases;
 mod compare;
 mod divergence;
@@ -10,8 +11,10 @@ mod faults;
 mod files;
 mod inputs;
 mod limits;
+mod pictures;
 mod reports;
 mod run;
+mod tables;
 
 use std::fs;
 use std::path::PathBuf;
@@ -48,6 +51,10 @@ impl Folder {
 
     fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.0.join(name)).unwrap()
+    }
+
+    fn text(&self, name: &str) -> String {
+        String::from_utf8(self.read(name)).unwrap()
     }
 
     fn command(&self, arguments: &str) -> Command {

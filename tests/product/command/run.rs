@@ -108,8 +108,12 @@ fn names_from_files_reach_the_terminal_without_control_characters() {
 #[test]
 fn a_closed_pipe_does_not_change_the_exit_status() {
     let folder = Folder::new();
-    for (arguments, status) in [("ops", 0), ("compare sums.pb -i x=[[1,2,3]] --expected twice=1", 1), ("run no.pb", 2)]
-    {
+    for (arguments, status) in [
+        ("ops", 0),
+        ("completions bash", 0),
+        ("compare sums.pb -i x=[[1,2,3]] --expected twice=1", 1),
+        ("run no.pb", 2),
+    ] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut command = folder.command(arguments);
@@ -123,4 +127,11 @@ fn the_highest_verbosity_lists_the_graph() {
     let folder = Folder::new();
     folder.defrost("run sums.pb -i x=[[1,2,3]] -vvv").exits(0).tells(&["the graph to run", "# sums"]);
     assert!(!folder.defrost("-v run sums.pb -i x=[[1,2,3]]").tells(&["import"]).stderr.contains("the graph to run"));
+}
+
+#[test]
+fn completions_know_the_commands_and_their_options() {
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        Folder::new().defrost(&format!("completions {shell}")).exits(0).prints(&["batch", "resume"]);
+    }
 }

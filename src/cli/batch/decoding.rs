@@ -1,0 +1,104 @@
+//! From an item to the model's inputs.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::items::{Content, Item};
+use crate::cli::inputs::Feeds;
+use crate::error::Error;
+use crate::graph::Fact;
+use crate::io::Formats;
+use crate::io::given::{Given, Reader};
+use crate::io::table::{self, Head, Row, Rows};
+use crate::model::Model;
+
+pub(super) struct Decoder<'a> {
+    model: &'a Model,
+    model_path: &'a Path,
+    /// The tensors that each item gives a value.
+    ports: Vec<(String, Fact)>,
+    telling: Formats,
+    silent: Formats,
+}
+
+/// Where a table's rows have what.
+pub(super) struct Sheet {
+    head: Arc<Head>,
+    /// The columns of each port.
+    columns: Vec<Vec<usize>>,
+    kept: Vec<usize>,
+}
+
+impl Sheet {
+    pub(super) fn kept<'a>(&self, row: &'a Row) -> Vec<(String, &'a str)> {
+        let cell = |column: usize| row.cells.get(column).map_or("", String::as_str);
+        self.kept.iter().map(|&column| (self.head.label(column), cell(column))).collect()
+    }
+}
+
+impl<'a> Decoder<'a> {
+    pub(super) fn new(model: &'a Model, model_path: &'a Path, ports: Vec<(String, Fact)>, formats: Formats) -> Self {
+        Self { model, model_path, ports, silent: formats.telling(|_| ()), telling: formats }
+    }
+
+    pub(super) fn open_table(&self, path: &Path, keep: &[String], with_notes: bool) -> Result<(Arc<Sheet>, Rows)> {
+        let formats = if with_notes { &self.telling } else { &self.silent };
+        let rows = Rows::open(File::open(path)?, &path.display().to_string(), &self.ports, keep, formats)?;
+        let (head, mut columns) = (rows.head().clone(), Vec::new());
+        let kept = head.find(keep)?;
+        for (name, wanted) in &self.ports {
+            ensure!(
+                self.ports.len() == 1 || head.assigns(name, &formats.tables),
+                Error::input(format_args!("it has no column `{name}`"))
+                    .with_hint(format_args!("add --columns {name}=COLUMNS, or give all rows one value with -i"))
+            );
+            let own = head.columns_for(name, wanted, &formats.tables, &kept)?;
+            table::shape_for([1, own.len()], wanted).with_context(|| format!("for `{name}` ({wanted})"))?;
+            columns.push(own);
+        }
+        Ok((Arc::new(Sheet { head, columns, kept }), rows))
+    }
+
+    pub(super) fn decode(&self, item: &Item) -> Result<Feeds> {
+        self.decode_with(item, &self.silent)
+    }
+
+    pub(super) fn decode_with_notes(&self, item: &Item) -> Result<Feeds> {
+        self.decode_with(item, &self.telling)
+    }
+
+    fn decode_with(&self, Item { name, content }: &Item, formats: &Formats) -> Result<Feeds> {
+        let ports = || Ok(self.ports.iter().map(|(name, _)| name.clone()).collect());
+        let reader = Reader { model: self.model, formats, ports: &ports };
+        match content {
+            Content::File(path) => self.fit(name, &reader.read_file(path)?),
+            Content::Json(line) => self.fit(name, &reader.read_json(name, line)?),
+            Content::Row(sheet, row) => self.cells(sheet, row).with_context(|| format!("{name}, in line {}", row.line)),
+            Content::Unreadable(cause) => {
+                let hint = cause.downcast_ref::<Error>().and_then(Error::hint);
+                Err(anyhow!(hint.into_iter().fold(Error::input(format_args!("{name}: {cause:#}")), Error::with_hint)))
+            }
+        }
+    }
+
+    /// Values for other tensors than the ports are left aside, as a table's other columns are.
+    fn fit(&self, item: &str, values: &[Given]) -> Result<Feeds> {
+        let feed = |(name, wanted): &(String, Fact)| {
+            let value = values.iter().find(|value| value.name == *name);
+            let value = value.with_context(|| format!("{item} has no value for `{name}`"))?;
+            Ok((name.clone(), value.fit(wanted, self.model_path)?))
+        };
+        self.ports.iter().map(feed).collect()
+    }
+
+    fn cells(&self, sheet: &Sheet, row: &Row) -> Result<Feeds> {
+        let feed = |((name, wanted), columns): (&(String, Fact), &Vec<usize>)| {
+            let values = sheet.head.values(row, columns, wanted.dtype)?;
+            Ok((name.clone(), values.reshaped(&table::shape_for([1, columns.len()], wanted)?)?))
+        };
+        self.ports.iter().zip(&sheet.columns).map(feed).collect()
+    }
+}

@@ -1,0 +1,194 @@
+//! `defrost batch`
+
+mod decoding;
+mod items;
+mod results;
+mod resume;
+mod scoring;
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
+
+use self::decoding::Decoder;
+use self::items::{Item, Items};
+use self::results::Results;
+use self::scoring::Scorer;
+use super::Verdict;
+use super::arguments::Fetching;
+use super::classes::{self, Classes};
+use super::inputs::{self, Feeds};
+use super::job::Job;
+use super::terminal::{note, report};
+use crate::error::{Error, ErrorKind};
+use crate::io::top::Top;
+use crate::limits::Scope;
+use crate::model::Model;
+
+/// Score many files, or the rows of tables, and stream the results as CSV or JSON Lines
+#[derive(Args)]
+pub(super) struct Batch {
+    #[command(flatten)]
+    fetching: Fetching,
+    /// Write the results to a new .csv, .tsv or .jsonl file [default: CSV to standard output]
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Go on with the file of --save, and score only the items that it lacks
+    #[arg(long, requires = "save")]
+    resume: bool,
+    /// Print JSON Lines
+    #[arg(long, conflicts_with = "save")]
+    json: bool,
+    /// The tensor that the items are fed to [default: the inputs that have no other value]
+    #[arg(long, value_name = "NAME")]
+    into: Vec<String>,
+    /// Columns of a table to copy into the results, such as an identifier
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    keep: Vec<String>,
+    /// The most items in one run of the model [default: what fits 4 MiB, up to 256]
+    #[arg(long, value_name = "N")]
+    batch_size: Option<NonZero<u16>>,
+    #[command(flatten)]
+    classes: Classes,
+    #[command(flatten)]
+    job: Job,
+    /// Files of one item each, folders of them, and tables or .jsonl files with an item in each row
+    #[arg(required = true, help_heading = None)]
+    files: Vec<PathBuf>,
+}
+
+impl Batch {
+    pub(super) fn execute(&self) -> Result<Verdict> {
+        let (model, top, started) = (self.job.load()?, self.classes.top()?, Instant::now());
+        let fetches = self.fetching.announced(&model);
+        let shared = self.job.feeds(&model, &fetches)?;
+        let ports = self.ports(&model, &shared, &fetches)?;
+        let wanted = ports.into_iter().map(|name| Ok((name.clone(), self.job.inputs.wanted(&model, &name)?)));
+        let session = model.session(self.job.running.options().outputs(&fetches));
+        let mut wanted: Vec<_> = wanted.collect::<Result<_>>()?;
+        let scorer = Scorer::new(session, shared, &mut wanted, model.infer(&fetches).ok(), self.batch_size);
+        let decoder = Decoder::new(&model, &self.job.model, wanted, self.job.inputs.formats());
+        let items = Items::find(&self.files, &decoder, &self.keep)?;
+        let results = Results::open(self.save.as_deref(), self.json, self.resume)?;
+
+        let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}  {eta} left")?;
+        let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+        if !bar.is_hidden() {
+            bar.set_length(items.count());
+        }
+        let mut progress = Progress { scorer, results, top, bar, scored: 0, failed: 0, skipped: 0 };
+        progress.work_through(items.iter(), &decoder, self.job.running.threads())?;
+        progress.finish(started)
+    }
+
+    /// The tensors that each item gives a value.
+    fn ports(&self, model: &Model, shared: &Feeds, fetches: &[String]) -> Result<Vec<String>> {
+        let fed: Vec<&str> = shared.iter().map(|(name, _)| name).chain(&self.into).map(String::as_str).collect();
+        let others = inputs::missing_beside(model, &fed, fetches)?.into_iter().map(|input| input.name);
+        let ports: Vec<String> = self.into.iter().cloned().chain(others).collect();
+        ensure!(
+            !ports.is_empty(),
+            Error::input("no input is left for the items").with_hint("name the tensor to feed them to with --into")
+        );
+        Ok(ports)
+    }
+}
+
+/// A job under way.
+struct Progress {
+    scorer: Scorer,
+    results: Results,
+    top: Option<Top>,
+    bar: ProgressBar,
+    scored: u64,
+    failed: u64,
+    /// Those that an earlier job has scored.
+    skipped: u64,
+}
+
+impl Progress {
+    /// Holds one batch of items at a time, which are decoded side by side.
+    fn work_through(&mut self, mut items: impl Iterator<Item = Item>, decoder: &Decoder, threads: usize) -> Result<()> {
+        let scope = Scope::current();
+        let pool =
+            ThreadPoolBuilder::new().num_threads(threads).start_handler(move |_| scope.clone().settle()).build()?;
+        while self.results.is_read() {
+            // The first item goes alone: it gets the notes, and shows how large a batch should be.
+            let is_first = self.scored == 0;
+            let chunk = self.take_new(&mut items, if is_first { 1 } else { self.scorer.batch_size().max(threads) });
+            let decoded = match &chunk[..] {
+                [] => break,
+                [first] if is_first => vec![self.bar.suspend(|| decoder.decode_with_notes(first))],
+                _ => pool.install(|| chunk.par_iter().map(|item| decoder.decode(item)).collect()),
+            };
+            for (item, outputs) in chunk.iter().zip(self.scorer.score(&chunk, decoded)) {
+                self.record(item, outputs)?;
+            }
+            self.results.flush(&self.bar)?;
+            self.bar.inc(chunk.len() as u64);
+        }
+        Ok(())
+    }
+
+    fn take_new(&mut self, items: &mut impl Iterator<Item = Item>, count: usize) -> Vec<Item> {
+        let skipped_before = self.skipped;
+        let is_new = |item: &Item| {
+            let is_done = self.results.claim(&item.name);
+            self.skipped += u64::from(is_done);
+            !is_done
+        };
+        let chunk = items.filter(is_new).take(count).collect();
+        if self.skipped > skipped_before {
+            self.bar.inc(self.skipped - skipped_before);
+            self.bar.reset_eta();
+        }
+        chunk
+    }
+
+    /// Fails only if the job can't go on.
+    fn record(&mut self, item: &Item, outputs: Result<scoring::Scored>) -> Result<()> {
+        let outputs = match outputs {
+            Ok(outputs) => outputs,
+            Err(error) => return self.fail(error),
+        };
+        let ranked = self.top.as_ref().map(|top| top.apply(&classes::borrowed(&outputs))).transpose()?;
+        match self.results.add(item, ranked.as_ref().unwrap_or(&outputs)) {
+            Ok(()) => self.scored += 1,
+            Err(error) if self.scored == 0 => return Err(error),
+            Err(error) => self.fail(error.context(item.name.clone()))?,
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, error: anyhow::Error) -> Result<()> {
+        // What the model needs and defrost lacks would fail every item.
+        if self.scored == 0 && error.is::<scoring::RunOf>() {
+            ensure!(error.downcast_ref::<Error>().is_none_or(|error| error.kind() != ErrorKind::Unsupported), error);
+        }
+        self.bar.suspend(|| report(&error));
+        self.failed += 1;
+        Ok(())
+    }
+
+    fn finish(self, started: Instant) -> Result<Verdict> {
+        let Self { results, bar, scored, failed, skipped, .. } = self;
+        drop(bar);
+        results.close()?;
+        let before = if skipped > 0 { format!("; {skipped} were done before") } else { String::new() };
+        note(format_args!(
+            "scored {scored} of {} items in {:.1} s{before}",
+            scored + failed,
+            started.elapsed().as_secs_f64()
+        ));
+        if failed > 0 {
+            bail!("{failed} of {} items failed", scored + failed + skipped);
+        }
+        Ok(Verdict::Success)
+    }
+}

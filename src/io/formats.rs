@@ -1,0 +1,37 @@
+//! The user's choices for the formats that don't state a tensor's type and shape themselves.
+
+use std::fmt::Display;
+
+use clap::Args;
+
+use super::picture::Pictures;
+use super::table::Tables;
+
+#[derive(Args, Clone)]
+pub(crate) struct Formats {
+    #[command(flatten)]
+    pub(super) pictures: Pictures,
+    /// Refuse WAV files of any other rate; nothing is resampled
+    #[arg(long, value_name = "HZ")]
+    pub(super) sample_rate: Option<u32>,
+    #[command(flatten)]
+    pub(crate) tables: Tables,
+    /// Is told of each choice that was made for the user.
+    #[arg(skip = (|_| ()) as fn(&dyn Display))]
+    listener: fn(&dyn Display),
+}
+
+impl Formats {
+    pub(crate) fn telling(&self, listener: fn(&dyn Display)) -> Self {
+        Self { listener, ..self.clone() }
+    }
+
+    /// The choices for files that hold outputs.
+    pub(crate) fn of_outputs(&self) -> Self {
+        Self { pictures: self.pictures.of_outputs(), tables: self.tables.of_outputs(), ..self.clone() }
+    }
+
+    pub(crate) fn note(&self, note: impl Display) {
+        (self.listener)(&note);
+    }
+}

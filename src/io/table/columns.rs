@@ -1,0 +1,117 @@
+//! Which columns of a table make which tensor.
+
+use std::convert::Infallible;
+use std::str::FromStr;
+
+use anyhow::{Result, bail};
+
+use super::{Head, Tables};
+use crate::error::Error;
+use crate::graph::Fact;
+use crate::io::axes::holding;
+
+/// How many names of columns a message lists.
+const LISTED: usize = 12;
+
+/// One `--columns`.
+#[derive(Clone)]
+pub(super) struct Selection {
+    tensor: Option<String>,
+    /// Names, numbers, and ranges of either.
+    columns: Vec<String>,
+}
+
+impl FromStr for Selection {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        let (tensor, columns) = text.split_once('=').map_or((None, text), |(name, rest)| (Some(name.into()), rest));
+        Ok(Self { tensor, columns: columns.split(',').map(|column| column.trim().to_owned()).collect() })
+    }
+}
+
+impl Tables {
+    /// The columns that are asked for by name.
+    pub(super) fn mentioned(&self) -> impl Iterator<Item = &str> {
+        let columns = self.columns.iter().flat_map(|selection| &selection.columns);
+        columns.flat_map(|column| column.split(".."))
+    }
+
+    fn selection(&self, tensor: &str) -> Option<&Selection> {
+        let with = |name: Option<&str>| self.columns.iter().rfind(|selection| selection.tensor.as_deref() == name);
+        with(Some(tensor)).or_else(|| with(None))
+    }
+}
+
+/// Whether a header's cell is `name` or `name[…]`, in any letter case.
+pub(super) fn is_column_of(cell: &str, name: &str) -> bool {
+    let (cell, name) = (cell.to_lowercase(), name.to_lowercase());
+    let is_index = |rest: &str| rest.starts_with('[') && rest.ends_with(']');
+    name.parse::<usize>().map_or(cell == name, |_| false) || cell.strip_prefix(&name).is_some_and(is_index)
+}
+
+impl Head {
+    /// Whether the header or the user says which columns are this tensor's.
+    pub(crate) fn assigns(&self, tensor: &str, tables: &Tables) -> bool {
+        let is_selected = tables.columns.iter().any(|selection| selection.tensor.as_deref() == Some(tensor));
+        is_selected || !self.named(tensor).is_empty()
+    }
+
+    /// The columns that the user picked, or else those of the tensor's name, or else all but `except`.
+    pub(crate) fn columns_for(
+        &self,
+        name: &str,
+        wanted: &Fact,
+        tables: &Tables,
+        except: &[usize],
+    ) -> Result<Vec<usize>> {
+        if let Some(selection) = tables.selection(name) {
+            return self.find(&selection.columns);
+        }
+        let named = self.named(name);
+        // Under the header `x,y,z`, an input `x` of three values takes all three.
+        let fills_a_row =
+            wanted.dims.as_ref().is_none_or(|dims| holding(named.len(), &dims[dims.len().min(1)..]).is_some());
+        if named.len() > 1 || (named.len() == 1 && fills_a_row) {
+            return Ok(named);
+        }
+        Ok((0..self.is_used.len()).filter(|column| self.is_used[*column] && !except.contains(column)).collect())
+    }
+
+    fn named(&self, name: &str) -> Vec<usize> {
+        (0..self.names.len()).filter(|&column| is_column_of(&self.names[column], name)).collect()
+    }
+
+    /// Columns by their names, their numbers from 1, or ranges `FIRST..LAST` of either.
+    pub(crate) fn find(&self, columns: &[String]) -> Result<Vec<usize>> {
+        let mut found = Vec::new();
+        for column in columns {
+            match column.split_once("..").filter(|_| !self.names.contains(column)) {
+                Some((first, last)) => found.extend(self.position(first)?..=self.position(last)?),
+                None => found.push(self.position(column)?),
+            }
+        }
+        Ok(found)
+    }
+
+    fn position(&self, column: &str) -> Result<usize> {
+        let by_number = column.parse().ok().filter(|number| (1..=self.is_used.len()).contains(number));
+        let by_name = || self.names.iter().position(|name| name == column);
+        let in_any_case = || self.names.iter().position(|name| name.to_lowercase() == column.to_lowercase());
+        by_number.map(|number: usize| number - 1).or_else(by_name).or_else(in_any_case).map_or_else(
+            || {
+                let hint = match &self.names[..self.names.len().min(LISTED)] {
+                    [] => format!("it has {} columns and no header", self.is_used.len()),
+                    names => format!("its header starts with `{}`", names.join("`, `")),
+                };
+                bail!(Error::input(format_args!("it has no column `{column}`")).with_hint(hint))
+            },
+            Ok,
+        )
+    }
+
+    /// A column's name, or else its number.
+    pub(crate) fn label(&self, column: usize) -> String {
+        self.names.get(column).filter(|name| !name.is_empty()).cloned().unwrap_or_else(|| (column + 1).to_string())
+    }
+}

@@ -1,0 +1,158 @@
+//! `defrost batch`
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use super::Folder;
+use super::files::*;
+use crate::models::*;
+
+const STRING: i64 = 7;
+
+fn rows(range: std::ops::Range<usize>) -> String {
+    range.map(|row| format!("{row},1,{}\n", row % 7)).collect()
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn a_folder_is_scored_in_order_and_a_bad_file_does_not_stop_it() {
+    let folder = Folder::new();
+    folder.write("m.pb", passing(FLOAT, &[-1, 1, 1, 3])).write("in/notes.md", "").write("in/.hidden.png", "");
+    folder.write("in/a.png", "not a picture").write("in/b.PNG", png(2, 1, &[1, 2, 3, 1, 2, 3]));
+    folder.write("in/c/d.png", png(1, 1, &[4, 5, 6])).write("in/e.png", &png(9, 9, &[7; 243])[..50]);
+    folder.write("in/f.npy", floats("1, 1, 3", &[7., 8., 9.]));
+    let ended = folder.defrost("batch m.pb in gone.png --normalize bytes");
+    ended.exits(2).tells(&["error: in/a.png", "error: in/e.png", "error: gone.png", "1 files", "3 of 6 items failed"]);
+    assert_eq!(
+        ended.stdout,
+        "item,y[0],y[1],y[2]\nin/b.PNG,1.0,2.0,3.0\nin/c/d.png,4.0,5.0,6.0\nin/f.npy,7.0,8.0,9.0\n"
+    );
+    assert!(!ended.stderr.contains(['\u{1b}', '\r']), "there is no colour or bar without a terminal");
+}
+
+#[test]
+fn rows_keep_their_identifiers_and_a_bad_row_is_named() {
+    let folder = Folder::new();
+    folder.write("in.csv", "Export\nid;a;b;c\n007;1;2;3\n\nbad;1;x;3\nlast;0,5;0;0\n");
+    let ended = folder.defrost("batch sums.pb in.csv --keep ID --json");
+    ended.exits(2).tells(&["in.csv#2, in line 5: column b: `x` is not a number"]);
+    let expected = [
+        json!({ "item": "in.csv#1", "id": "007", "twice": [2., 6., 12.] }),
+        json!({ "item": "in.csv#3", "id": "last", "twice": [1., 1., 1.] }),
+    ];
+    assert_eq!(json_lines(&ended.stdout), expected);
+    folder.defrost("batch sums.pb in.csv").refuses(&["in.csv: for `x`", "hint: --columns", "1 of 1 items failed"]);
+}
+
+#[test]
+fn results_do_not_depend_on_how_items_are_batched() {
+    let folder = Folder::new();
+    folder.write("in.csv", rows(0..11)).write("open.pb", passing(FLOAT, &[-1, 3]));
+    let expected = folder.defrost("batch open.pb in.csv --batch-size 1").stdout;
+    assert_eq!((expected.lines().count(), expected.lines().last()), (12, Some("in.csv#11,10.0,1.0,3.0")));
+    for (sizes, options) in [(&[-1, 3][..], ""), (&[-1, 3], "--batch-size 3"), (&[1, 3], ""), (&[4, 3], ""), (&[3], "")]
+    {
+        let ended = folder.write("m.pb", passing(FLOAT, sizes)).defrost(&format!("batch m.pb in.csv {options}"));
+        assert_eq!(ended.exits(0).stdout, expected, "{sizes:?} {options}");
+    }
+}
+
+#[test]
+fn an_output_without_a_batch_axis_is_not_shared_out() {
+    let axis = constant("axis", INT32, &[], packed(&[0]));
+    let folder = Folder::new();
+    folder.write("m.pb", graph([placeholder("x", FLOAT, &[-1, 3]), axis, node("y", "Sum", &["x", "axis"])]));
+    let ended = folder.write("in.csv", rows(0..4)).defrost("batch m.pb in.csv --batch-size 3 --json");
+    assert_eq!(json_lines(&ended.exits(0).stdout)[3]["y"], json!([3., 1., 3.]));
+}
+
+#[test]
+fn an_item_on_which_the_model_fails_spares_its_batch() {
+    let (words, axis) =
+        (constant("words", FLOAT, &[2], packed(&[5f32, 6.])), constant("axis", INT32, &[], packed(&[0])));
+    let folder = Folder::new();
+    folder.write(
+        "m.pb",
+        graph([placeholder("x", INT32, &[-1]), words, axis, node("y", "GatherV2", &["words", "x", "axis"])]),
+    );
+    let ended = folder.write("in.csv", "0\n1\n2\n0\n").defrost("batch m.pb in.csv");
+    assert_eq!(ended.exits(2).tells(&["error: in.csv#3"]).stdout, "item,y\nin.csv#1,5.0\nin.csv#2,6.0\nin.csv#4,5.0\n");
+}
+
+#[test]
+fn json_lines_feed_several_inputs_of_changing_length() {
+    let folder = Folder::new();
+    folder.write("m.onnx", onnx_difference());
+    folder.write("in.jsonl", "\u{feff}{\"a\": [3], \"b\": [1]}\r\n\r\n{\"a\": [5, 6], \"b\": [1, 1]}\n{\"a\": [1]}\n");
+    let ended = folder.defrost("batch m.onnx in.jsonl --json");
+    let results = json_lines(&ended.exits(2).tells(&["in.jsonl#3 has no value for `b`"]).stdout);
+    assert_eq!([&results[0]["y"], &results[1]["y"]], [&json!(2.), &json!([4., 5.])]);
+    folder.defrost("batch m.onnx in.jsonl").exits(2).tells(&["in.jsonl#2: the result has `y[0]`", "use JSON Lines"]);
+    folder.defrost("batch m.onnx in.jsonl -i b=[1] --json").exits(0).prints(&[r#""y":0.0"#]);
+}
+
+#[test]
+fn a_job_resumes_from_any_byte_of_its_results() {
+    let folder = Folder::new();
+    folder.write("m.pb", passing(STRING, &[-1])).write("x.jsonl", "\"a\\n\\\"b\"\n\"é\"\n");
+    for name in ["y.csv", "y.jsonl"] {
+        let command = format!("batch m.pb x.jsonl --save {name} --resume");
+        folder.defrost(&command).exits(0);
+        let whole = folder.read(name);
+        for len in (0..=whole.len()).step_by(if name == "y.csv" { 1 } else { 9 }) {
+            folder.write(name, &whole[..len]).defrost(&command).exits(0);
+            assert_eq!(folder.read(name), whole, "from {len} bytes");
+        }
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_killed_job_resumes_with_every_item_once() {
+    let folder = Folder::new();
+    folder.write("whole/in.csv", rows(0..3000));
+    let expected = folder.defrost("batch sums.pb whole/in.csv").stdout.replace("whole/", "");
+    // The job waits at a named pipe, so the kill is sure to find it unfinished.
+    assert!(std::process::Command::new("mkfifo").arg(folder.0.join("more.csv")).status().unwrap().success());
+    folder.write("in.csv", rows(0..3000));
+    let mut job = folder.command("batch sums.pb in.csv more.csv --save out.csv").stderr(Stdio::null()).spawn().unwrap();
+    let pipe = std::fs::File::options().write(true).open(folder.0.join("more.csv")).unwrap();
+    folder.defrost("batch sums.pb in.csv --save out.csv --resume").refuses(&["another job is writing"]);
+    job.kill().unwrap();
+    job.wait().unwrap();
+    drop(pipe);
+    assert!((2000..3000).contains(&folder.text("out.csv").lines().count()));
+    folder.defrost("batch sums.pb in.csv --save out.csv --resume").exits(0).tells(&["were done before"]);
+    assert_eq!(folder.text("out.csv"), expected);
+}
+
+#[test]
+fn resuming_retries_failures_and_spares_other_files() {
+    let folder = Folder::new();
+    folder.write("in.csv", "1,2,3\n4,x,6\n7,8,9\n").defrost("batch sums.pb in.csv --save out.csv").exits(2);
+    folder.defrost("batch sums.pb in.csv --save out.csv").refuses(&["out.csv: it exists already", "--resume"]);
+    folder.write("in.csv", "1,2,3\n4,5,6\n7,8,9\n");
+    folder.defrost("batch sums.pb in.csv --save out.csv --resume -o sums").refuses(&["earlier ones have `twice[0]`"]);
+    folder.defrost("batch sums.pb in.csv --save out.csv --resume").exits(0).tells(&["scored 1 of 1", "2 were done"]);
+    assert!(folder.text("out.csv").ends_with("in.csv#3,14.0,30.0,48.0\nin.csv#2,8.0,18.0,30.0\n"));
+    folder
+        .write("mine.csv", "a,b\n1,2")
+        .defrost("batch sums.pb in.csv --save mine.csv --resume")
+        .refuses(&["mine.csv"]);
+    assert_eq!(folder.text("mine.csv"), "a,b\n1,2");
+}
+
+#[test]
+fn a_job_ends_when_its_reader_leaves() {
+    let folder = Folder::new();
+    folder.write("in.csv", rows(0..100_000));
+    let mut job = folder.command("batch sums.pb in.csv").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    assert!(BufReader::new(job.stdout.take().unwrap()).lines().next().unwrap().unwrap().starts_with("item,"));
+    let ended = job.wait_with_output().unwrap();
+    assert!(ended.status.success() && !String::from_utf8_lossy(&ended.stderr).contains("scored 100000"));
+}
