@@ -1,6 +1,6 @@
 //! `defrost compare`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
@@ -9,10 +9,14 @@ use super::Verdict;
 use super::arguments::non_negative;
 use super::findings::print_findings;
 use super::job::Job;
+use super::report::write_report;
 use super::terminal::say_json;
 use crate::compare::{Against, Findings, Other, Request, Runner, Tolerance};
 use crate::io::given;
 use crate::model::Model;
+
+/// How much of a reference, which may be a literal, the report repeats.
+const LONGEST_ARGUMENT: usize = 200;
 
 /// Check a model's tensors against references or another model, and name the first node that diverges
 #[derive(Args)]
@@ -39,6 +43,9 @@ pub(super) struct Compare {
     /// See --rtol [default: 1e-4; float64 1e-9; shorter floats 1e-3]
     #[arg(long, value_parser = non_negative)]
     atol: Option<f64>,
+    /// Write a page with the verdict, a plot of the error, the graph and a table
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -56,7 +63,16 @@ impl Compare {
         let model = self.job.load()?;
         let findings = self.compare(&model)?;
         if self.json { say_json(&findings) } else { print_findings(&findings) }?;
+        if let Some(path) = &self.report {
+            write_report(path, &model, &findings, [&self.job.model.display().to_string(), &self.other_side()])?;
+        }
         Ok(Verdict::of(findings.failed == 0))
+    }
+
+    fn other_side(&self) -> String {
+        let expected = self.expected.iter().map(|value| value.chars().take(LONGEST_ARGUMENT).collect::<String>());
+        let sides: Vec<String> = expected.chain(self.against.clone()).collect();
+        format!("{}{}", sides.join(", "), if self.isolate { ", with each node isolated" } else { "" })
     }
 
     fn compare(&self, model: &Model) -> Result<Findings> {

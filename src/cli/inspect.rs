@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::Verdict;
 use super::arguments::{Fetching, Loading};
+use super::draw::draw;
 use super::terminal::{say, say_json, say_list};
 use crate::error::{Error, ErrorKind};
 use crate::graph::{Dim, Fact};
@@ -28,6 +29,9 @@ pub(super) struct Inspect {
     model: PathBuf,
     #[command(flatten)]
     fetching: Fetching,
+    /// Draw the graph, as a picture or as a page whose scopes can be opened
+    #[arg(long, value_name = "FILE.svg|FILE.html")]
+    draw: Option<PathBuf>,
     /// Print everything, as JSON
     #[arg(long)]
     json: bool,
@@ -99,6 +103,7 @@ impl Inspect {
     /// What is not supported is a finding; a fault of the model is an error, after the report.
     pub(super) fn execute(&self) -> Result<Verdict> {
         let model = self.loading.load(&self.model)?;
+        self.draw.iter().try_for_each(|path| draw(&model, &self.model, &self.fetching.names(&model), path))?;
         let (source, fetches) = (model.source(), self.fetching.names(&model));
         let (inputs, facts) = (source.inputs(&[], &fetches).unwrap_or_default(), model.infer(&fetches));
         let problem = facts.as_ref().err().cloned();

@@ -70,7 +70,7 @@ fn tell(line: impl Display) {
 }
 
 /// Spells out control characters and changes of the writing direction, in a form that JSON's strings allow too.
-fn escaped(text: &str) -> String {
+pub(super) fn escaped(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {

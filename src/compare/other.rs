@@ -52,7 +52,8 @@ impl Other<'_> {
         });
         let references = other.fetch(&partners.collect::<Vec<_>>())?;
 
-        let is_conversion = !std::ptr::eq(runner.model.source().rules(), self.model.source().rules());
+        let is_onnx = |model: &Model| model.source().format().starts_with("ONNX");
+        let is_conversion = is_onnx(runner.model) != is_onnx(self.model);
         for ((target, got), reference) in pairs.targets.iter().zip(tensors).zip(references) {
             let mut pair = Pair::computed(&target.name, got, reference)?;
             if is_conversion && target.request.is_none_or(|request| request >= output_count) {

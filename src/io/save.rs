@@ -32,7 +32,7 @@ pub(crate) fn save(path: &Path, tensors: &[(&str, &Tensor)], formats: &Formats) 
 }
 
 /// Writes beside the target, and renames the finished file over it.
-fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
+pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     ensure!(target.is_file() || !target.exists(), "it is not a regular file");
     let partial = target.with_file_name(format!(".defrost-{}.partial", std::process::id()));

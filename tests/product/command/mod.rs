@@ -11,6 +11,7 @@ mod faults;
 mod files;
 mod inputs;
 mod limits;
+mod pages;
 mod pictures;
 mod reports;
 mod run;
