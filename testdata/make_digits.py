@@ -9,6 +9,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import onnx
 import onnxruntime
 import tensorflow as tf
 import tf2onnx
@@ -70,6 +71,15 @@ def to_onnx(graph: tf.compat.v1.GraphDef) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def spoil(converted: bytes) -> bytes:
+    """Pads the second convolution on two sides only, for the walk in docs/debugging.md."""
+    model = onnx.load_from_string(converted)
+    convolution = [node for node in model.graph.node if node.op_type == "Conv"][1]
+    [pads] = [attribute for attribute in convolution.attribute if attribute.name == "pads"]
+    pads.ints[:] = [0, 0, 2, 2]
+    return bytes(model.SerializeToString())
+
+
 def write_case(model_path: Path, model: bytes, images: np.ndarray, outputs: list[np.ndarray], about: str) -> None:
     folder = model_path.parent
     folder.mkdir(parents=True, exist_ok=True)
@@ -96,6 +106,7 @@ def main() -> None:
     converted = to_onnx(graph)
     outputs = onnxruntime.InferenceSession(converted).run(OUTPUTS, {"image": samples})
     write_case(ROOT / "onnx/model.onnx", converted, samples, outputs, about)
+    (ROOT / "faulty.onnx").write_bytes(spoil(converted))
 
 
 if __name__ == "__main__":
