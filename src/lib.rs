@@ -52,3 +52,11 @@ pub use self::tensor::{DType, Element, Tensor};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/building.md")]
+struct Building;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/custom-operators.md")]
+struct CustomOperators;

@@ -40,6 +40,17 @@ impl Loading {
         model.scope().settle();
         Ok(model)
     }
+
+    /// The flags that choose among a model's parts, each with its value, as they were given.
+    pub(super) fn options(&self) -> Vec<(&'static str, Option<String>)> {
+        let valued = [
+            ("--signature", self.signature.clone()),
+            ("--tags", self.tags.as_ref().map(|tags| tags.join(","))),
+            ("--checkpoint", self.checkpoint.as_ref().map(|path| path.display().to_string())),
+        ];
+        let newer = self.allow_newer_opset.then_some(("--allow-newer-opset", None));
+        valued.into_iter().filter(|(_, value)| value.is_some()).chain(newer).collect()
+    }
 }
 
 /// Which tensors to compute.
@@ -72,6 +83,11 @@ impl Fetching {
             ));
         }
         names
+    }
+
+    /// The flags, each with its value, as they were given.
+    pub(super) fn options(&self) -> Vec<(&'static str, Option<String>)> {
+        self.outputs.iter().map(|name| ("--output", Some(name.clone()))).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! `defrost bench`
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use serde::Serialize;
 use super::Verdict;
 use super::arguments::{Fetching, non_negative};
 use super::job::Job;
-use super::profile::Profile;
+use super::profile::{Profile, save_trace};
 use super::terminal::{say, say_json};
 
 const LEAST_RUNS: usize = 3;
@@ -26,9 +27,12 @@ pub(super) struct Bench {
     /// For how long to run it, after a warm-up; there are at least three runs
     #[arg(long, value_name = "S", default_value_t = 2.0, value_parser = non_negative)]
     seconds: f64,
-    /// Also time each operator, in further runs
+    /// Also give the time, share and GFLOP/s of each operator and node, from further runs
     #[arg(long)]
     profile: bool,
+    /// Write one run as a trace for Perfetto or chrome://tracing
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -91,6 +95,7 @@ impl Bench {
         }
         times.sort_by(f64::total_cmp);
         let runs = times.len();
+        self.trace.iter().try_for_each(|path| save_trace(&mut session, &feeds, path))?;
         Ok(Figures {
             median_ms: times[(runs - 1) / 2].midpoint(times[runs / 2]),
             min_ms: times[0],

@@ -66,6 +66,7 @@ impl Job {
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let _watchdog = self.running.watchdog()?;
+        let _span = tracing::info_span!("run").entered();
         let lacks_input = || inputs::missing(model, feeds, fetches).is_ok_and(|missing| !missing.is_empty());
         work().map_err(|error| match error.downcast_ref::<Error>() {
             Some(own) if own.kind() == ErrorKind::Input && own.hint().is_none() && lacks_input() => {

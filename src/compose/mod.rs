@@ -21,7 +21,7 @@ use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::graph::{Dim, Fact, Origin, Shape, TensorType, Wire};
 use crate::import::{Custom, Operator};
-use crate::limits;
+use crate::limits::{self, Budget, Limits, Scope};
 use crate::model::Model;
 use crate::ops::Variable;
 use crate::tensor::{DType, Tensor};
@@ -51,12 +51,19 @@ pub struct Graph {
     wires: RefCell<Vec<Wire>>,
     /// The imported model that keeps variables or tables in the run state, which knows them by name alone.
     stateful: OnceCell<Model>,
+    limits: Limits,
 }
 
 impl Graph {
     /// An empty graph.
     pub fn new() -> Self {
-        Self { trial: Builder::new(), steps: RefCell::default(), wires: RefCell::default(), stateful: OnceCell::new() }
+        Self::with_limits(Limits::default())
+    }
+
+    /// An empty graph whose models have these limits. Those of a model that it imports don't carry over.
+    pub fn with_limits(limits: Limits) -> Self {
+        let (steps, wires) = Default::default();
+        Self { trial: Builder::new(), steps, wires, stateful: OnceCell::new(), limits }
     }
 
     /// Adds an input. Its [`Shape`] may have sizes that are unknown (`"?"`) or named (`"batch"`); those with one name
@@ -134,6 +141,7 @@ impl Graph {
         for (name, output) in outputs {
             steps.add_output(name.into(), self.own(output)?)?;
         }
+        let _scope = Scope::of(&Budget::new(self.limits)).enter();
         Ok(Model::new(Box::new(steps), None, None))
     }
 }
@@ -159,6 +167,7 @@ impl Graph {
 
     /// Takes back all that `extend` added, if it fails.
     fn attempt<T>(&self, extend: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _scope = Scope::of(&Budget::new(self.limits)).enter();
         let (mark, tensors) = (self.trial.mark(), self.wires.borrow().len());
         extend().inspect_err(|_| {
             self.trial.rewind(mark);

@@ -70,6 +70,13 @@ impl Symbols {
         Fact::new(tensor.dtype(), dims)
     }
 
+    /// The fact with a symbol for each size that has neither a value nor a name.
+    pub(super) fn open(&mut self, declared: &Fact) -> Fact {
+        let mut fact = declared.clone();
+        fact.dims.iter_mut().flatten().filter(|dim| **dim == Dim::Unknown).for_each(|dim| *dim = self.fresh(None));
+        fact
+    }
+
     fn fresh(&mut self, name: Option<std::sync::Arc<str>>) -> Dim {
         self.count += 1;
         Dim::symbol(Symbol::Input { id: self.count, name })

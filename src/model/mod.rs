@@ -2,6 +2,8 @@
 
 mod feeds;
 mod gradient;
+#[cfg(feature = "cli")]
+mod inference;
 mod load_options;
 mod options;
 mod outputs;
@@ -12,9 +14,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use self::feeds::Feed;
 #[cfg(feature = "cli")]
 pub(crate) use self::feeds::check as check_feed;
+use self::feeds::{Feed, Symbols};
 pub use self::load_options::LoadOptions;
 pub use self::options::Options;
 pub use self::outputs::Outputs;
@@ -24,7 +26,7 @@ use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::exec::{Plan, check_sizes};
 use crate::graph::{Fact, Graph};
-use crate::import::{self, Source};
+use crate::import::{self, Input, Source};
 use crate::limits::{self, Budget, Charge, Scope};
 use crate::optimize::optimize;
 use crate::tensor::{DType, ModelFile, Tensor};
@@ -145,10 +147,15 @@ impl Model {
 
     /// What is known of these tensors from the model's declared inputs alone.
     pub(crate) fn infer(&self, names: &[String]) -> Result<Vec<Fact>> {
-        let inputs = self.source().inputs(&[], names)?.into_iter().filter(|input| !input.has_default);
-        let graph =
-            self.import(&inputs.map(|input| Feed { name: input.name, fact: input.fact }).collect::<Vec<_>>(), names)?;
+        let graph = self.import_for(&self.source().inputs(&[], names)?, names)?;
         Ok(graph.body.results.iter().map(|&wire| graph.fact(wire).form()).collect())
+    }
+
+    /// The graph as imported for inputs like these, none of whose open sizes is 0. Those with a default keep it.
+    pub(crate) fn import_for(&self, inputs: &[Input], fetches: &[String]) -> Result<Graph> {
+        let mut symbols = Symbols::default();
+        let feed = |input: &Input| Feed { name: input.name.clone(), fact: symbols.open(&input.fact) };
+        self.import(&inputs.iter().filter(|input| !input.has_default).map(feed).collect::<Vec<_>>(), fetches)
     }
 
     /// What a value for this tensor must be like. One for an inner tensor may have any shape.

@@ -98,7 +98,8 @@ impl Binary {
     }
 
     fn on_sizes(self, a: &Dim, b: &Dim) -> Dim {
-        let divisor = b.known().filter(|&divisor| divisor > 0 && a.is_at_least(0));
+        let rounds_down = || matches!(self, Self::FloorDiv | Self::FloorMod) || a.is_at_least(0);
+        let divisor = b.known().filter(|&divisor| divisor > 0 && rounds_down());
         match (self, divisor) {
             (Self::Add, _) => a + b,
             (Self::Sub, _) => a - b,
@@ -106,10 +107,8 @@ impl Binary {
             (Self::Div | Self::FloorDiv, Some(divisor)) => a.div_floor(divisor),
             (Self::Div | Self::FloorDiv, None) if b.is_at_least(1) => a.div_exact(b),
             (Self::Rem | Self::FloorMod, Some(divisor)) => a - a.div_floor(divisor) * divisor,
-            (Self::Max, _) if (a - b).is_at_least(0) => a.clone(),
-            (Self::Max, _) if (b - a).is_at_least(0) => b.clone(),
-            (Self::Min, _) if (a - b).is_at_least(0) => b.clone(),
-            (Self::Min, _) if (b - a).is_at_least(0) => a.clone(),
+            (Self::Max, _) => a.max(b),
+            (Self::Min, _) => a.min(b),
             _ => Dim::Unknown,
         }
     }

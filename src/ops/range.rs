@@ -23,11 +23,7 @@ impl Op for Range {
             let element =
                 |fact: &Fact| fact.elements().map(|all| all.map_or(Dim::Unknown, |mut all| all.swap_remove(0)));
             let span = (element(limit)? - element(start)?) * step.int()?.signum();
-            match span.known() {
-                Some(..=0) => Dim::Known(0),
-                _ if span.is_at_least(0) => span.div_ceil(step.int()?.saturating_abs()),
-                _ => Dim::Unknown,
-            }
+            span.max(&0.into()).div_ceil(step.int()?.saturating_abs())
         } else if let Some((start, limit)) = start.value().zip(limit.value()) {
             // The count is rounded as the values are.
             let round = |x: f64| if dtype == DType::F64 { x } else { f64::from(x as f32) };

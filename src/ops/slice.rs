@@ -67,19 +67,20 @@ fn clamp(bound: i64, size: i64, step: i64) -> i64 {
     if step > 0 { bound.clamp(0, size) } else { bound.clamp(-1, size - 1) }
 }
 
-/// Where a bound lies on an axis of open size, if that is sure. A step backwards gives one more than [`clamp`].
+/// Where a bound lies on an axis of open size, as far as that is known. A step backwards gives one more than [`clamp`].
 fn place(bound: &Dim, size: &Dim, step: i64) -> Dim {
     // Exporters write "to the end" as the largest `int32` or more.
     const FAR: i64 = i32::MAX as i64;
     let shift = i64::from(step < 0);
-    let place = match bound.known() {
-        Some(FAR..) => return size.clone(),
-        Some(bound) if bound <= -FAR => return Dim::Known(0),
-        Some(..0) => size + bound + shift,
-        _ if bound.is_at_least(0) => bound + shift,
+    let (place, zero) = (bound + shift, Dim::Known(0));
+    match bound.known() {
+        Some(FAR..) => size.clone(),
+        Some(bound) if bound <= -FAR => zero,
+        Some(0) if step > 0 => zero,
+        _ if bound.is_at_least(0) => place.min(size),
+        _ if (bound * -1).is_at_least(1) => (size + place).max(&zero),
         _ => Dim::Unknown,
-    };
-    if place.is_at_least(0) && (size - &place).is_at_least(0) { place } else { Dim::Unknown }
+    }
 }
 
 fn length(size: &Dim, start: &Dim, end: &Dim, step: i64) -> Dim {
@@ -89,7 +90,7 @@ fn length(size: &Dim, start: &Dim, end: &Dim, step: i64) -> Dim {
     } * step.signum();
     match span.known() {
         Some(span) => ((span.max(0) as u64).div_ceil(step.unsigned_abs()) as i64).into(),
-        None if span.is_at_least(0) => span.div_ceil(step.saturating_abs()),
-        None => Dim::Unknown,
+        None if span == *size => span.div_ceil(step.saturating_abs()),
+        None => span.max(&0.into()).div_ceil(step.saturating_abs()),
     }
 }

@@ -100,6 +100,8 @@ impl Window {
         Ok(match (count.known(), starts.known()) {
             (Some(count), Some(starts)) => (count - i64::from(ceil_mode && count > starts)).max(0).into(),
             _ if ceil_mode && !(starts - &count).is_at_least(0) => Dim::Unknown,
+            // With a stride of 1, an input that would make it negative is refused.
+            _ if stride > 1 => count.max(&0.into()),
             _ => count,
         })
     }

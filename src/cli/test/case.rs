@@ -93,6 +93,9 @@ impl Runner<'_> {
             inputs.extend(constants);
         }
         let _watchdog = self.test.running.watchdog()?;
+        if self.test.check_shapes {
+            model.check_inference(&inputs, &fetches, self.test.running.seed)?;
+        }
         Ok(model.session(self.test.running.options().outputs(fetches)).run(inputs)?)
     }
 

@@ -37,6 +37,9 @@ pub(super) struct Test {
     /// Feed a TensorFlow graph's float constants as inputs, so that they are not folded
     #[arg(long)]
     constants_as_inputs: bool,
+    /// Also check the inferred type and shape of every node against the computed one
+    #[arg(long)]
+    check_shapes: bool,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,

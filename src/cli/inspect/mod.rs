@@ -1,5 +1,9 @@
 //! `defrost inspect`
 
+mod command;
+mod cost;
+mod shapes;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,28 +11,36 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
-use serde_json::Value;
 
+use self::cost::{MultiplyAdds, Parameters};
+use self::shapes::{Node, Port};
 use super::Verdict;
 use super::arguments::{Fetching, Loading};
 use super::draw::draw;
 use super::terminal::{say, say_json, say_list};
 use crate::error::{Error, ErrorKind};
-use crate::graph::{Dim, Fact};
-use crate::import::{Endpoint, Signature};
-use crate::tensor::DType;
+use crate::graph::{Dim, Graph};
+use crate::import::{Endpoint, Input, Signature};
+use crate::model::Model;
 
 /// With these, the report fits a screen.
+const MOST_SIGNATURES: usize = 4;
 const MOST_PORTS: usize = 8;
 const MOST_OPERATORS: usize = 40;
 
-/// Show a model's inputs, outputs and operators, and what is not supported
+/// Show a model's inputs, outputs, size and operators, and what is not supported
 #[derive(Args)]
 pub(super) struct Inspect {
     /// A TensorFlow graph, a SavedModel folder or an ONNX model
     model: PathBuf,
     #[command(flatten)]
     fetching: Fetching,
+    /// The shape of an input or an inner tensor, in numbers, names or `?`, such as ids=batch,128
+    #[arg(long = "shape", value_name = "NAME=SIZES", value_parser = shapes::parse)]
+    shapes: Vec<(String, Vec<Dim>)>,
+    /// List every node, with the types and shapes of its outputs
+    #[arg(long)]
+    nodes: bool,
     /// Draw the graph, as a picture or as a page whose scopes can be opened
     #[arg(long, value_name = "FILE.svg|FILE.html")]
     draw: Option<PathBuf>,
@@ -52,6 +64,12 @@ struct Report {
     unsupported: BTreeMap<String, usize>,
     /// Why the outputs can't be computed.
     problem: Option<String>,
+    parameters: Option<Parameters>,
+    /// For the shapes in `command`.
+    multiply_adds: Option<MultiplyAdds>,
+    command: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    graph: Option<Vec<Node>>,
 }
 
 #[derive(Serialize)]
@@ -70,32 +88,9 @@ impl SignatureKeys {
     }
 
     fn describe(&self) -> String {
-        let (inputs, outputs) = (self.inputs.join(", "), self.outputs.join(", "));
-        format!("  {}: {inputs} -> {outputs}{}", self.name, if self.chosen { " (chosen)" } else { "" })
-    }
-}
-
-#[derive(Serialize)]
-struct Port {
-    name: String,
-    dtype: String,
-    /// Each size is a number, a name or null.
-    shape: Option<Vec<Value>>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    has_default: bool,
-    #[serde(skip)]
-    fact: Fact,
-}
-
-impl Port {
-    fn new(name: String, fact: Fact, has_default: bool) -> Self {
-        let size = |dim: &Dim| match dim {
-            Dim::Known(size) => Value::from(*size),
-            Dim::Unknown => Value::Null,
-            formula => Some(formula.to_string()).filter(|text| !text.contains('?')).into(),
-        };
-        let shape = fact.dims.as_ref().map(|dims| dims.iter().map(size).collect());
-        Self { name, dtype: fact.dtype.to_string(), shape, has_default, fact }
+        let keys = |keys: &[String]| abridged(keys.to_vec(), MOST_PORTS).join(", ");
+        let (inputs, outputs) = (keys(&self.inputs), keys(&self.outputs));
+        format!("{}: {inputs} -> {outputs}{}", self.name, if self.chosen { " (chosen)" } else { "" })
     }
 }
 
@@ -105,20 +100,26 @@ impl Inspect {
         let model = self.loading.load(&self.model)?;
         self.draw.iter().try_for_each(|path| draw(&model, &self.model, &self.fetching.names(&model), path))?;
         let (source, fetches) = (model.source(), self.fetching.names(&model));
-        let (inputs, facts) = (source.inputs(&[], &fetches).unwrap_or_default(), model.infer(&fetches));
-        let problem = facts.as_ref().err().cloned();
-        let facts = facts.unwrap_or_else(|_| vec![Fact::any(DType::Unknown); fetches.len()]);
+        let inputs = shapes::inputs(&model, &self.shapes, &fetches)?;
+        let imported = model.import_for(&inputs, &fetches);
+        let (graph, problem) = (imported.as_ref().ok(), imported.as_ref().err().cloned());
+        let (multiply_adds, command) = graph.map(|graph| self.example(&model, &inputs, &fetches, graph)).unzip();
+        let nodes = self.nodes.then(|| Node::all(&model, &inputs, &fetches)).transpose()?;
         let operators = source.operator_counts();
         let report = Report {
             format: source.format(),
             signatures: source.signatures().iter().map(SignatureKeys::new).collect(),
-            inputs: inputs.into_iter().map(|input| Port::new(input.name, input.fact, input.has_default)).collect(),
-            outputs: fetches.into_iter().zip(facts).map(|(name, fact)| Port::new(name, fact, false)).collect(),
+            inputs: inputs.iter().map(|input| Port::new(&input.name, &input.fact, input.has_default)).collect(),
+            outputs: Port::of_results(&fetches, graph),
             outputs_are_guessed: self.fetching.is_guessed(&model),
             nodes: operators.values().sum(),
             unsupported: operators.clone().into_iter().filter(|(name, _)| !source.rules().has(name)).collect(),
             operators,
             problem: problem.as_ref().map(Error::to_string),
+            parameters: graph.map(Parameters::of),
+            multiply_adds: multiply_adds.flatten(),
+            command,
+            graph: nodes,
         };
         if self.json { say_json(&report) } else { report.print() }?;
         match problem {
@@ -126,18 +127,57 @@ impl Inspect {
             _ => Ok(Verdict::Success),
         }
     }
+
+    /// A command that runs the model, and the work of that run if its shapes are known.
+    fn example(
+        &self,
+        model: &Model,
+        inputs: &[Input],
+        fetches: &[String],
+        graph: &Graph,
+    ) -> (Option<MultiplyAdds>, String) {
+        let is_open = |input: &Input| input.fact.shape().is_none() && !input.has_default;
+        let example = inputs.iter().any(is_open).then(|| shapes::example(model, inputs, fetches));
+        let (shaped, graph) = match &example {
+            None => (inputs, Some(graph)),
+            Some(Some((shaped, graph))) => (&shaped[..], Some(graph)),
+            Some(None) => (inputs, None),
+        };
+        let given = self.shapes.iter().map(|(name, _)| name);
+        let open = inputs.iter().filter(|input| is_open(input)).map(|input| &input.name);
+        let shapes = command::shapes(shaped, &given.chain(open).collect());
+        let options = [self.fetching.options(), self.loading.options()].concat();
+        let command = command::run(&self.model, options, shapes, inputs.iter().any(|input| !input.has_default));
+        (graph.map(|graph| MultiplyAdds::of(graph, &graph.body)), command)
+    }
 }
 
 impl Report {
     fn print(&self) -> Result<()> {
+        if let Some(nodes) = &self.graph {
+            say("nodes:")?;
+            nodes.iter().flat_map(Node::lines).try_for_each(say)?;
+        }
         say(&self.format)?;
         if !self.signatures.is_empty() {
             say("signatures:")?;
-            self.signatures.iter().try_for_each(|signature| say(signature.describe()))?;
+            let mut signatures: Vec<_> = self.signatures.iter().collect();
+            signatures.sort_by_key(|signature| !signature.chosen);
+            let lines = abridged(signatures.into_iter().map(SignatureKeys::describe).collect(), MOST_SIGNATURES);
+            lines.iter().try_for_each(|line| say(format_args!("  {line}")))?;
         }
         print_ports("inputs", &self.inputs)?;
         let title = if self.outputs_are_guessed { "likely outputs (the file declares none)" } else { "outputs" };
         print_ports(title, &self.outputs)?;
+        self.parameters.iter().try_for_each(|own| say(format_args!("parameters: {}", own.describe())))?;
+        if let Some(work) = &self.multiply_adds {
+            let is_open = self.inputs.iter().any(|port| port.fact.shape().is_none() && !port.has_default);
+            say(format_args!(
+                "multiply-adds{}: {}",
+                if is_open { " for the shapes below" } else { "" },
+                work.describe()
+            ))?;
+        }
         say(format_args!("operators ({} nodes):", self.nodes))?;
         say_list(abridged(by_count(&self.operators), MOST_OPERATORS))?;
         if self.unsupported.is_empty() {
@@ -149,7 +189,8 @@ impl Report {
         }
         // With unsupported operators, the problem would be their list again.
         let mut problem = self.problem.iter().filter(|_| self.unsupported.is_empty());
-        problem.try_for_each(|problem| say(format_args!("can't run: {problem}")))
+        problem.try_for_each(|problem| say(format_args!("can't run: {problem}")))?;
+        self.command.iter().try_for_each(|command| say("to run it:").and_then(|()| say(format_args!("  {command}"))))
     }
 }
 

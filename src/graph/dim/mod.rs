@@ -1,9 +1,13 @@
 //! Sizes that may be unknown until the model runs, and arithmetic on them.
 
+mod derived;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Add, Mul, Sub};
 use std::sync::Arc;
+
+use self::derived::Derived;
 
 /// Larger formulas are given up as unknown, which keeps inference linear in the size of the graph.
 const MOST_TERMS: usize = 8;
@@ -24,6 +28,8 @@ pub(crate) enum Symbol {
     Input { id: usize, name: Option<Arc<str>> },
     /// A size that inference could not express. It may be 0.
     Inner(usize),
+    /// A size that follows from others.
+    Derived(Arc<Derived>),
 }
 
 /// A sum of products of symbols, each with its factor.
@@ -41,10 +47,15 @@ impl Dim {
 
     /// The open sizes that this one depends on.
     pub(crate) fn symbols(&self) -> Vec<&Symbol> {
-        match self {
-            Self::Formula(terms) => terms.keys().flatten().collect(),
-            _ => Vec::new(),
+        fn within(terms: &Polynomial) -> Vec<&Symbol> {
+            let symbols = terms.keys().flatten();
+            symbols
+                .flat_map(|own| {
+                    own.derived().map_or(vec![own], |derived| derived.parts().iter().flat_map(within).collect())
+                })
+                .collect()
         }
+        if let Self::Formula(terms) = self { within(terms) } else { Vec::new() }
     }
 
     pub(crate) fn known(&self) -> Option<i64> {
@@ -61,18 +72,6 @@ impl Dim {
 
     pub(crate) fn is(&self, value: i64) -> bool {
         self.known() == Some(value)
-    }
-
-    /// Whether the value is at least `bound` in every run.
-    pub(crate) fn is_at_least(&self, bound: i64) -> bool {
-        let least = |(symbols, &factor): (&Vec<Symbol>, &i64)| match symbols.as_slice() {
-            [] => Some(factor),
-            _ if factor < 0 => None,
-            _ if symbols.iter().all(|symbol| matches!(symbol, Symbol::Input { .. })) => Some(factor),
-            _ => Some(0),
-        };
-        let sum = |terms: Polynomial| terms.iter().try_fold(0i64, |sum, term| sum.checked_add(least(term)?));
-        self.known().or_else(|| self.terms().and_then(sum)).is_some_and(|least| least >= bound)
     }
 
     /// The quotient, if it is a whole number in every run.
@@ -92,17 +91,6 @@ impl Dim {
             self.terms()?.into_iter().map(divide).collect::<Option<Polynomial>>()
         };
         quotient().map_or(Self::Unknown, Self::from_terms)
-    }
-
-    /// The quotient rounded down, for a positive divisor.
-    pub(crate) fn div_floor(&self, divisor: i64) -> Dim {
-        match self.known() {
-            Some(value) => value.checked_div_euclid(divisor).into(),
-            None => {
-                let constant = self.terms().and_then(|terms| terms.get(&Vec::new()).copied()).unwrap_or(0);
-                (self - constant.checked_rem_euclid(divisor).unwrap_or(0)).div_exact(&divisor.into())
-            }
-        }
     }
 
     /// The quotient rounded up, for a positive divisor.
@@ -125,6 +113,8 @@ impl Dim {
             (Self::Known(1), size) | (size, Self::Known(1)) => Some(size.clone()),
             (Self::Known(_), _) | (_, Self::Known(_)) => self.unify(other),
             _ if self == other => Some(self.clone()),
+            // They are equal, or the less is 1.
+            _ if self.is_at_least(1) && other.is_at_least(1) => Some(self.max(other)),
             _ => Some(Self::Unknown),
         }
     }
@@ -243,23 +233,29 @@ impl From<&Dim> for Dim {
 /// A number, a formula such as `2*seq+1`, or `?`.
 impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let term = |(symbols, &factor): (&Vec<Symbol>, &i64)| {
-            let names = symbols.iter().map(|symbol| match symbol {
-                Symbol::Input { name, .. } => name.as_deref().map(str::to_owned),
-                Symbol::Inner(_) => None,
-            });
-            let factor = (factor != 1 || symbols.is_empty()).then(|| Some(factor.to_string()));
-            Some(factor.into_iter().chain(names).collect::<Option<Vec<_>>>()?.join("*"))
-        };
         match self {
             Self::Known(value) => write!(f, "{value}"),
-            Self::Formula(terms) => match terms.iter().rev().map(term).collect::<Option<Vec<_>>>() {
-                Some(terms) => f.write_str(&terms.join("+").replace("+-", "-")),
-                None => f.write_str("?"),
-            },
+            Self::Formula(terms) => f.write_str(text(terms).as_deref().unwrap_or("?")),
             Self::Unknown => f.write_str("?"),
         }
     }
+}
+
+/// `None` if a size in it has no name.
+fn text(terms: &Polynomial) -> Option<String> {
+    let term = |(symbols, &factor): (&Vec<Symbol>, &i64)| {
+        let names = symbols.iter().map(|symbol| match symbol {
+            Symbol::Input { name, .. } => name.as_deref().map(str::to_owned),
+            Symbol::Inner(_) => None,
+            Symbol::Derived(derived) => derived.text(),
+        });
+        let number =
+            (factor.unsigned_abs() != 1 || symbols.is_empty()).then(|| Some(factor.unsigned_abs().to_string()));
+        let product = number.into_iter().chain(names).collect::<Option<Vec<_>>>()?.join("*");
+        Some(format!("{}{product}", if factor < 0 { '-' } else { '+' }))
+    };
+    let sum: String = terms.iter().rev().map(term).collect::<Option<_>>()?;
+    Some(if sum.is_empty() { "0" } else { sum.strip_prefix('+').unwrap_or(&sum) }.to_owned())
 }
 
 #[cfg(test)]
@@ -280,7 +276,8 @@ mod tests {
             ((&batch * &seq * 384).div_exact(&(&batch * 32)), "12*seq"),
             ((&seq * 2 + 1).div_floor(2), "seq"),
             ((&seq * 2 + 1).div_ceil(2), "seq+1"),
-            (seq.div_floor(2), "?"),
+            (seq.div_floor(2), "floor(seq/2)"),
+            (Dim::Known(3) - &seq, "-seq+3"),
             (Dim::Known(i64::MAX) + 1, "?"),
         ] {
             assert_eq!(dim.to_string(), text);
@@ -296,8 +293,8 @@ mod tests {
     }
 
     #[test]
-    fn different_open_sizes_broadcast_to_an_unknown_one() {
-        assert_eq!(named(0, "a").broadcast(&named(1, "b")), Some(Dim::Unknown));
+    fn a_size_that_may_be_zero_broadcasts_to_an_unknown_one() {
+        assert_eq!(named(0, "a").broadcast(&Dim::symbol(Symbol::Inner(0))), Some(Dim::Unknown));
         assert_eq!(named(0, "a").broadcast(&Dim::Known(3)), Some(Dim::Known(3)));
         assert_eq!(Dim::Known(2).broadcast(&Dim::Known(3)), None);
     }

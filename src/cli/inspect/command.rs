@@ -1,0 +1,40 @@
+//! A command line that runs the model, for pasting into a POSIX shell.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::MOST_PORTS;
+use crate::graph::Dim;
+use crate::import::Input;
+
+/// `options` are each a flag, and its value if it takes one.
+pub(super) fn run(model: &Path, options: Vec<(&str, Option<String>)>, shapes: Vec<String>, has_inputs: bool) -> String {
+    let path = if model.to_string_lossy().starts_with('-') { &Path::new(".").join(model) } else { model };
+    let mut words = vec!["defrost run".to_owned(), quoted(&path.to_string_lossy())];
+    words.extend(has_inputs.then(|| "--random-inputs".to_owned()));
+    for (flag, value) in shapes.into_iter().map(|shape| ("--shape", Some(shape))).chain(options) {
+        let joint = |value: &str| if value.starts_with('-') { '=' } else { ' ' };
+        words.push(value.map_or_else(|| flag.to_owned(), |value| format!("{flag}{}{}", joint(&value), quoted(&value))));
+    }
+    words.join(" ")
+}
+
+/// The value of `--shape` for each of the inputs that needs one. Sizes that are still open are left to the user.
+pub(super) fn shapes(inputs: &[Input], needed: &HashSet<&String>) -> Vec<String> {
+    let size = |dim: &Dim| dim.size().map_or_else(|| "SIZE".to_owned(), |size| size.to_string());
+    let shape = |input: &Input| {
+        let sizes = input.fact.dims.as_ref().map(|dims| dims.iter().map(size).collect::<Vec<_>>().join(","));
+        format!("{}={}", input.name, sizes.as_deref().unwrap_or("SIZE,SIZE,..."))
+    };
+    // Those past the first few go without, and get 1 for their open sizes.
+    inputs.iter().filter(|input| needed.contains(&input.name)).take(MOST_PORTS).map(shape).collect()
+}
+
+/// Quotes all but the characters that mean nothing to a shell.
+fn quoted(word: &str) -> String {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "_-./:,=".contains(character);
+    if word.chars().all(is_plain) && !word.is_empty() && !word.starts_with('=') {
+        return word.to_owned();
+    }
+    shlex::try_quote(&word.replace('\0', "\\u0000")).expect("it has no NUL").into_owned()
+}

@@ -1,0 +1,197 @@
+//! Holds what inference says of every value against what a run computes.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+use defrost_kernels::Team;
+
+use super::Model;
+use super::feeds::{self, Feed, Symbols};
+use crate::error::{Result, ensure};
+use crate::exec::{Frame, Plan};
+use crate::graph::{
+    Action, Block, Content, Context, Dim, Fact, Facts, Graph, Handling, Node, Op, Origin, RunState, Symbol, Tensors,
+    Wire, Wires,
+};
+use crate::tensor::{DType, Tensor};
+
+/// How much inference is told of the inputs' shapes.
+#[derive(Clone, Copy)]
+enum Told {
+    Declared,
+    Ranks,
+    Nothing,
+}
+
+impl Model {
+    /// Runs the graph as imported, and fails at the first node whose result contradicts its inferred type, shape or
+    /// value. It does so with the sizes that the model declares, with all sizes open, and with the ranks open too.
+    pub(crate) fn check_inference(&self, inputs: &[(String, Tensor)], fetches: &[String], seed: u64) -> Result<()> {
+        let _scope = self.scope().enter();
+        for (told, place) in [
+            (Told::Declared, "with the declared shapes"),
+            (Told::Ranks, "with open sizes"),
+            (Told::Nothing, "with open ranks"),
+        ] {
+            let graph = self.feeds(inputs, told).and_then(|feeds| self.import(&feeds, fetches));
+            let tensors = inputs.iter().map(|(_, tensor)| tensor.clone()).collect();
+            graph.and_then(|graph| check(graph, tensors, seed)).map_err(|error| error.at(place))?;
+        }
+        Ok(())
+    }
+
+    fn feeds(&self, inputs: &[(String, Tensor)], told: Told) -> Result<Vec<Feed>> {
+        let mut symbols = Symbols::default();
+        let feed = |(name, tensor): &(String, Tensor)| {
+            let (declared, open) = (feeds::wanted(&self.expected(name)?, tensor), Fact::any(tensor.dtype()));
+            let fact = match told {
+                Told::Ranks if !tensor.dtype().is_container() => symbols.generalize(&open, tensor),
+                Told::Nothing if !tensor.dtype().is_container() => open,
+                _ => symbols.generalize(&declared, tensor),
+            };
+            Ok(Feed { name: name.clone(), fact })
+        };
+        inputs.iter().map(feed).collect()
+    }
+}
+
+fn check(mut graph: Graph, inputs: Vec<Tensor>, seed: u64) -> Result<()> {
+    let mut placer = Placer { facts: &graph.facts, seen: HashSet::new() };
+    let first = placer.verify(&graph.inputs, &Origin::new("inputs", "Input"));
+    placer.place(&mut graph.body, Some(first));
+    let (team, mut state) = (Team::new(1), RunState::seeded(seed));
+    Plan::new(&graph).run(&mut Context::new(&team, &mut state), &mut Frame::default(), inputs, None).map(drop)
+}
+
+/// Puts a [`Verify`] wherever values come into being.
+struct Placer<'a> {
+    facts: &'a [Fact],
+    seen: HashSet<&'a Symbol>,
+}
+
+impl Placer<'_> {
+    fn place(&mut self, block: &mut Block, first: Option<Node>) {
+        for mut node in std::mem::replace(&mut block.nodes, first.into_iter().collect()) {
+            let mut state = match &node.action {
+                Action::Loop(repeat) => Some(self.verify(&repeat.state, &node.origin)),
+                _ => None,
+            };
+            // A loop's first block is its test, which sees every state.
+            node.action.blocks_mut().for_each(|inner| self.place(inner, state.take()));
+            let verify = (!matches!(node.action, Action::Const(_))).then(|| self.verify(&node.outputs, &node.origin));
+            block.nodes.extend([node].into_iter().chain(verify));
+        }
+    }
+
+    fn verify(&mut self, wires: &[Wire], origin: &Origin) -> Node {
+        let all = self.facts;
+        let facts = wires.iter().map(|wire| &all[wire.0]);
+        let symbols = facts.clone().flat_map(|fact| &fact.dims).flatten().flat_map(Dim::symbols);
+        let new = symbols.filter(|&symbol| self.seen.insert(symbol)).cloned().collect();
+        let action = Action::Op(Arc::new(Verify { facts: facts.cloned().collect(), new }));
+        Node { action, inputs: wires.into(), outputs: Wires::new(), origin: origin.clone() }
+    }
+}
+
+/// Fails unless its inputs fit these facts.
+struct Verify {
+    facts: Vec<Fact>,
+    /// The symbols that get their values here, anew in each round of a loop.
+    new: Vec<Symbol>,
+}
+
+/// What the symbols have turned out to be.
+#[derive(Default)]
+struct Sizes(HashMap<Symbol, i64>);
+
+impl Sizes {
+    fn fit(&mut self, fact: &Fact, tensor: &Tensor) -> bool {
+        let fits_shape = |sizes: &mut Self, dims: &[Dim]| {
+            dims.len() == tensor.rank()
+                && dims.iter().zip(tensor.shape()).all(|(dim, &size)| sizes.are(dim, size as i64))
+        };
+        let items = tensor.items().unwrap_or_default();
+        (fact.dtype == tensor.dtype() || fact.dtype == DType::Unknown)
+            && fact.dims.as_ref().is_none_or(|dims| fits_shape(self, dims))
+            && match &fact.content {
+                Content::Unknown => true,
+                Content::Value(value) => value == tensor,
+                Content::Sizes(dims) => tensor.ints().is_ok_and(|values| {
+                    values.len() == dims.len() && dims.iter().zip(values).all(|(dim, value)| self.are(dim, value))
+                }),
+                Content::Items(values) if fact.dtype == DType::Map => {
+                    items.last().is_none_or(|all| self.fit(values, all))
+                }
+                Content::Items(each) => items.iter().all(|item| is_unset(item) || self.fit(each, item)),
+                Content::Vacant(_) => items.iter().all(is_unset),
+            }
+    }
+
+    fn are(&mut self, dim: &Dim, value: i64) -> bool {
+        if let [only] = dim.symbols()[..]
+            && *dim == Dim::symbol(only.clone())
+        {
+            self.0.entry(only.clone()).or_insert(value);
+        }
+        *dim == Dim::Unknown || dim.given(&|symbol| self.0.get(symbol).copied()).is(value)
+    }
+}
+
+fn is_unset(item: &Tensor) -> bool {
+    item.dtype() == DType::Optional && item.items().is_ok_and(<[Tensor]>::is_empty)
+}
+
+impl Op for Verify {
+    fn infer(&self, _: &[Fact]) -> Result<Facts> {
+        Ok(Facts::new())
+    }
+
+    fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
+        let sizes = cx.state.store::<Sizes>();
+        self.new.iter().for_each(|symbol| _ = sizes.0.remove(symbol));
+        for (fact, tensor) in self.facts.iter().zip(inputs) {
+            ensure!(sizes.fit(fact, tensor), "the run's {tensor:?} contradicts the inferred {fact}, or its values");
+        }
+        Ok(Tensors::new())
+    }
+
+    fn handling(&self) -> Handling {
+        Handling::Unchecked
+    }
+}
+
+impl fmt::Debug for Verify {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Verify")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::builder::Builder;
+    use crate::testing::random;
+
+    #[test]
+    fn a_wrong_fact_is_caught_at_its_node() {
+        let n = Dim::named("n");
+        let wrong = [
+            Fact::new(DType::F64, [&n * 2]),
+            Fact::new(DType::F32, [&n * 2, 1.into()]),
+            Fact::new(DType::F32, [&n]),
+            Fact::new(DType::F32, [&n * 3]),
+            Fact::of(&random([6], 1)),
+        ];
+        for planted in wrong.into_iter().map(Some).chain([None]) {
+            let builder = Builder::new();
+            let x = builder.input(Fact::new(DType::F32, [&n]));
+            builder.set_origin(Origin::new("joined", "Concat"));
+            let joined = builder.concat(&[x, x], 0);
+            let mut graph = builder.finish(&[joined]).unwrap();
+            planted.iter().for_each(|fact| graph.facts[joined.wire().0] = fact.clone());
+            let caught = check(graph, vec![random([3], 0)], 0).err().map(|error| error.to_string());
+            assert_eq!(caught.map(|text| text.starts_with("node `joined` (Concat): the run's")), planted.map(|_| true));
+        }
+    }
+}
