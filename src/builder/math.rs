@@ -39,7 +39,8 @@ impl Builder {
     /// The maximum of one or more tensors of one type.
     pub(crate) fn merge_max<'b>(&'b self, parts: &[Value<'b>]) -> Value<'b> {
         let dtype = common_dtype(&parts.iter().map(|part| part.fact()).collect::<Vec<_>>(), 0);
-        self.or_void(dtype.map(|_| parts[1..].iter().fold(parts[0], |so_far, &next| so_far.max(next))))
+        let largest = dtype.map(|_| parts[1..].iter().fold(parts[0], |so_far, &next| so_far.max(next)));
+        self.or_void(largest.map(|largest| self.shared_at_ties(largest, parts)))
     }
 }
 

@@ -6,6 +6,7 @@
 mod arithmetic;
 pub mod eager;
 mod expr;
+mod gradient;
 mod settings;
 mod steps;
 
@@ -100,7 +101,8 @@ impl Graph {
         Ok(self.add("stack", parts, move |builder, parts| Ok(vec![builder.stack(parts, axis)]))?[0])
     }
 
-    /// The maximum, element by element, of one or more tensors of one type. They broadcast, and NaN is kept.
+    /// The maximum, element by element, of one or more tensors of one type. They broadcast, and NaN is kept. Each
+    /// that equals the maximum gets its full gradient.
     pub fn merge_max<'g>(&'g self, parts: &[Expr<'g>]) -> Result<Expr<'g>> {
         Ok(self.add("merge_max", parts, |builder, parts| Ok(vec![builder.merge_max(parts)]))?[0])
     }

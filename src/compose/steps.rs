@@ -27,6 +27,8 @@ pub(super) struct Steps {
     /// The placeholders and the outputs.
     names: HashMap<String, usize>,
     outputs: Vec<String>,
+    /// The tensors that a step takes gradients by.
+    pub(super) watched: HashSet<usize>,
 }
 
 #[derive(Clone)]
@@ -182,7 +184,8 @@ impl Source for Steps {
         watched: &[String],
     ) -> Result<Vec<Value<'b>>> {
         let fetches = &[fetches, watched].concat();
-        let watched: HashSet<usize> = watched.iter().map(|name| self.find(name)).collect::<Result<_>>()?;
+        let mut watched: HashSet<usize> = watched.iter().map(|name| self.find(name)).collect::<Result<_>>()?;
+        watched.extend(&self.watched);
         let watch = |tensor: usize, value: Value<'b>| if watched.contains(&tensor) { value.watched() } else { value };
         let is_needed = self.needed(&feeds.iter().map(|(name, _)| *name).collect::<Vec<_>>(), fetches)?;
         check_fed(self.unfed(&is_needed).map(|input| (input.name.as_str(), input.fact.clone())))?;

@@ -116,7 +116,10 @@ fn it_takes_the_place_of_an_operator_but_not_of_structure() {
 #[test]
 fn it_can_be_put_into_a_graph_by_hand() -> Result<()> {
     let graph = Graph::new();
-    let parts = graph.apply("sift", Sift { limit: 2.0, lies: false }, &[graph.placeholder("x", DType::F32, ["n"])?])?;
+    let x = graph.placeholder("x", DType::F32, ["n"])?;
+    let parts = graph.apply("sift", Sift { limit: 2.0, lies: false }, &[x])?;
+    let error = parts[1].gradient(x).unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("(sift)"), "{error}");
     let outputs = graph.finish([("sum", parts[0].sum(..)?)])?.run([("x", array![1f32, 5., 0.5])])?;
     assert_eq!(outputs[0].as_slice::<f32>()?, [1.5]);
     Ok(())

@@ -1,7 +1,9 @@
 //! Graphs that are built by hand.
 
 use defrost::ndarray::{Array1, Array2, Array4, array};
-use defrost::{Axes, DType, ErrorKind, Expr, Graph, Model, Options, Padding, Result, Scan, Shape, Tensor};
+use defrost::{
+    Axes, DType, ErrorKind, Expr, Graph, Model, Options, Padding, Result, Scan, SequenceAxes, Shape, Tensor,
+};
 
 use crate::models::*;
 
@@ -79,6 +81,9 @@ fn named_sizes_are_carried_through() -> Result<()> {
         (x.reshape(&[-1, 192]), "float32 [2*batch*seq, 192]"),
         (x.matmul(x.transpose(&[0, 2, 1])?), "float32 [batch, seq, seq]"),
         (x.slice(1, 1, i64::MAX)?.unsqueeze(0), "float32 [1, batch, seq-1, 384]"),
+        (x.slice(1, 0, 512), "float32 [batch, min(seq, 512), 384]"),
+        (x + x.slice(1, 0, 512), "float32 [batch, seq, 384]"),
+        (x.max_pool(&[3], &[2], Padding::Same), "float32 [batch, ceil(seq/2), 384]"),
         (x.cumsum([0, 2], Scan::default()), "float32 [batch, seq, 384]"),
         (x.cumsum(.., Scan::default()), "float32 [batch, seq, 384]"),
         (x.argmax(Axes::keep([0, 2])), "int64 [1, seq, 1]"),
@@ -180,5 +185,50 @@ fn two_models_with_state_are_refused_since_their_names_could_meet() -> Result<()
     graph.import(&first, &feeds, [output.name()])?;
     graph.import(&first, &feeds, [output.name()])?;
     assert_eq!(graph.import(&second, &feeds, [output.name()]).unwrap_err().kind(), ErrorKind::Unsupported);
+    Ok(())
+}
+
+#[test]
+fn the_core_operators_have_the_gradients_of_their_definitions() -> Result<()> {
+    let graph = Graph::new();
+    let x = graph.placeholder("x", DType::F32, ("rows", 2))?;
+    let (weights, row) = (graph.constant(array![[1f32, 10.], [100., 1000.]])?, graph.constant(array![3f32, 2.])?);
+    let (lengths, columns) = (graph.constant(array![2, 1])?, x.unstack(1)?);
+    let (largest, copy) = (graph.merge_max(&[x, row, row])?, x.cast(DType::F32)?);
+    for (number, (y, wrt, expected)) in [
+        (x.cumsum(.., Scan::default()), x, vec![1111., 1110., 1100., 1000.]),
+        (x.cumsum([0, 1], Scan::default().exclusive(true).reverse(true)), x, vec![0., 1., 11., 111.]),
+        (x.reverse_sequence(lengths, SequenceAxes::default()), x, vec![10., 1., 100., 1000.]),
+        (graph.stack(&columns, 0), x, vec![1., 100., 10., 1000.]),
+        (Ok(largest), x, vec![0., 10., 100., 1000.]),
+        (Ok(largest), row, vec![202., 20.]),
+        (x.argmax(1)?.cast(DType::F32), x, vec![0.; 4]),
+        (x * x.stop_gradient(), x, vec![1., 20., 300., 4000.]),
+        (x * 2 + copy, copy, vec![1., 10., 100., 1000.]),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let gradient = (y * weights)?.gradient(wrt)?;
+        assert_eq!(gradient.shape().rank(), wrt.shape().rank());
+        let outputs = graph.finish([("gradient", gradient)])?.run([("x", array![[1f32, 2.], [3., 4.]])])?;
+        assert_eq!(floats(&outputs[0]), expected, "row {number}");
+    }
+    assert!(x.gradient(lengths).unwrap_err().to_string().contains("only by floats"));
+    Ok(())
+}
+
+#[test]
+fn a_gradient_flows_through_an_imported_model() -> Result<()> {
+    let (digits, graph) = (Model::load("testdata/digits/onnx/model.onnx")?, Graph::new());
+    let image = graph.placeholder("image", DType::F32, ("batch", 8, 8, 1))?;
+    let [probabilities] = graph.import(&digits, &[("image", image)], ["probabilities"])?;
+    let model = graph.finish([("saliency", probabilities.slice(1, 7, 8)?.gradient(image)?)])?;
+    let image = Tensor::from(Array4::from_shape_fn((1, 8, 8, 1), |(_, y, x, _)| ((y * 3 + x) % 5) as f32 / 4.0));
+    let seven = Tensor::from(Array2::from_shape_fn((1, 10), |(_, digit)| f32::from(digit == 7)));
+    let direct = digits.gradient("probabilities", ["image"])?.run([("image", &image), ("upstream", &seven)])?;
+    let (built, direct) = (model.run([("image", image)])?, floats(&direct[0]));
+    let largest = direct.iter().fold(0f32, |largest, value| largest.max(value.abs()));
+    assert!(largest > 0.0 && floats(&built[0]).iter().zip(direct).all(|(a, b)| (a - b).abs() <= 1e-4 * largest));
     Ok(())
 }
