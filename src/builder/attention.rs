@@ -107,7 +107,7 @@ impl<'b> Value<'b> {
 
     /// Repeats each head in its place until there are as many as `other` has.
     pub(crate) fn repeat_heads_like(self, other: Self) -> Self {
-        if self.fact().dim(1) == other.fact().dim(1) {
+        if (self.fact().dim(1) - other.fact().dim(1)).is(0) {
             return self;
         }
         let (builder, own, heads) = (self.builder(), self.size(1), other.size(1));

@@ -4,14 +4,16 @@ use defrost_kernels::Team;
 
 use crate::graph::{Content, Context, Dim, Fact, Facts, Handling, Op, RunState, Tensors, stand_ins};
 use crate::limits;
+use crate::ops::{NonZero, Unique};
 use crate::tensor::Tensor;
 
 /// Adds to the facts that a shape rule gave. If evaluation fails, the run will say so, should it get there.
 pub(super) fn refine(op: &dyn Op, inputs: &[Fact], outputs: Facts, eager_len: usize) -> Facts {
     let is_small = |fact: &Fact| fact.len().size().is_some_and(|len| len <= eager_len);
     let has_small_inputs = inputs.iter().all(is_small);
-    let is_cheap =
-        |fact: &Fact| is_small(fact) || (has_small_inputs && fact.shape().is_none() && eager_len == usize::MAX);
+    // The sizes of these results depend on the data, but are bounded by those of the inputs.
+    let is_bounded = eager_len == usize::MAX || op.downcast::<NonZero>().is_some() || op.downcast::<Unique>().is_some();
+    let is_cheap = |fact: &Fact| is_small(fact) || (has_small_inputs && fact.shape().is_none() && is_bounded);
     if op.has_effects() || !outputs.iter().all(is_cheap) || outputs.iter().all(|fact| fact.value().is_some()) {
         return outputs;
     }

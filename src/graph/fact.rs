@@ -27,10 +27,10 @@ pub(crate) enum Content {
     Value(Tensor),
     /// The elements of a small integer tensor that is computed from sizes.
     Sizes(Arc<[Dim]>),
-    /// What holds for every item of a container.
-    Items(Arc<Fact>),
-    /// A container in which no item is set yet, and the items that it is meant for.
-    Vacant(Arc<Fact>),
+    /// What holds for every item of a container, and their number.
+    Items(Arc<Fact>, Dim),
+    /// A container in which no item is set yet, the items that it is meant for, and their number.
+    Vacant(Arc<Fact>, Dim),
 }
 
 impl Fact {
@@ -59,7 +59,7 @@ impl Fact {
 
     /// A sequence, optional or map whose items all fit `item`.
     pub(crate) fn container(dtype: DType, item: &Fact) -> Self {
-        Self { content: Content::Items(Arc::new(item.form())), ..Self::scalar(dtype) }
+        Self { content: Content::Items(Arc::new(item.form()), Dim::Unknown), ..Self::scalar(dtype) }
     }
 
     /// The type and shape of a tensor, without its values.
@@ -85,7 +85,7 @@ impl Fact {
     /// The same fact without the values.
     pub(crate) fn form(&self) -> Self {
         match self.content {
-            Content::Items(_) | Content::Vacant(_) => self.clone(),
+            Content::Items(..) | Content::Vacant(..) => self.clone(),
             _ => self.retyped(self.dtype),
         }
     }
@@ -137,9 +137,24 @@ impl Fact {
     /// What is known of a container's items.
     pub(crate) fn item(&self) -> Fact {
         match &self.content {
-            Content::Items(item) | Content::Vacant(item) => Fact::clone(item),
+            Content::Items(item, _) | Content::Vacant(item, _) => Fact::clone(item),
             _ => Self::any(DType::Unknown),
         }
+    }
+
+    /// The number of a container's items.
+    pub(crate) fn item_count(&self) -> Dim {
+        match &self.content {
+            Content::Items(_, count) | Content::Vacant(_, count) => count.clone(),
+            _ => Dim::Unknown,
+        }
+    }
+
+    pub(crate) fn with_item_count(mut self, count: Dim) -> Self {
+        if let Content::Items(_, own) | Content::Vacant(_, own) = &mut self.content {
+            *own = if count.known().is_some_and(|count| count < 0) { Dim::Unknown } else { count };
+        }
+        self
     }
 
     /// The elements of a small integer tensor such as a shape, each as far as it is known. `None` if their number isn't.
@@ -175,10 +190,10 @@ impl Fact {
         let dims = self.dims.as_ref().zip(other.dims.as_ref()).filter(|(a, b)| a.len() == b.len());
         let join = |(a, b): (&Dim, &Dim)| if a == b { a.clone() } else { Dim::Unknown };
         let content = match (&self.content, &other.content) {
-            (Content::Items(a), Content::Items(b)) => Content::Items(Arc::new(a.join(b))),
-            (Content::Vacant(a), Content::Vacant(b)) => Content::Vacant(Arc::new(a.join(b))),
-            (Content::Vacant(_), items @ Content::Items(_)) | (items @ Content::Items(_), Content::Vacant(_)) => {
-                items.clone()
+            (Content::Items(a, m), Content::Items(b, n)) => Content::Items(Arc::new(a.join(b)), join((m, n))),
+            (Content::Vacant(a, m), Content::Vacant(b, n)) => Content::Vacant(Arc::new(a.join(b)), join((m, n))),
+            (Content::Vacant(_, m), Content::Items(item, n)) | (Content::Items(item, m), Content::Vacant(_, n)) => {
+                Content::Items(item.clone(), join((m, n)))
             }
             (a, b) if a == b => a.clone(),
             _ => Content::Unknown,
@@ -238,7 +253,7 @@ pub(crate) fn show(dims: &[Dim]) -> String {
 impl fmt::Display for Fact {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match (&self.content, &self.dims) {
-            (Content::Items(item) | Content::Vacant(item), _) => write!(f, "{} of {item}", self.dtype),
+            (Content::Items(item, _) | Content::Vacant(item, _), _) => write!(f, "{} of {item}", self.dtype),
             _ if self.dtype.is_container() => write!(f, "{}", self.dtype),
             (_, Some(dims)) => write!(f, "{} {}", self.dtype, show(dims)),
             (_, None) => write!(f, "{} [...]", self.dtype),

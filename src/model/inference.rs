@@ -17,7 +17,7 @@ use crate::graph::{
 use crate::tensor::{DType, Tensor};
 
 /// How much inference is told of the inputs' shapes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Told {
     Declared,
     Ranks,
@@ -34,9 +34,16 @@ impl Model {
             (Told::Ranks, "with open sizes"),
             (Told::Nothing, "with open ranks"),
         ] {
-            let graph = self.feeds(inputs, told).and_then(|feeds| self.import(&feeds, fetches));
+            let (graph, mut state) =
+                (self.feeds(inputs, told).and_then(|feeds| self.import(&feeds, fetches)), RunState::seeded(seed));
             let tensors = inputs.iter().map(|(_, tensor)| tensor.clone()).collect();
-            graph.and_then(|graph| check(graph, tensors, seed)).map_err(|error| error.at(place))?;
+            match graph.and_then(|graph| check(graph, tensors, &mut state)).map_err(|error| error.at(place)) {
+                // A model may need what it declares: TensorFlow tells a grouped convolution by its input's channels.
+                Err(error) if told != Told::Declared && !state.store::<Sizes>().are_contradicted => {
+                    tracing::warn!("{}", self.locate(error));
+                }
+                checked => checked?,
+            }
         }
         Ok(())
     }
@@ -56,12 +63,11 @@ impl Model {
     }
 }
 
-fn check(mut graph: Graph, inputs: Vec<Tensor>, seed: u64) -> Result<()> {
+fn check(mut graph: Graph, inputs: Vec<Tensor>, state: &mut RunState) -> Result<()> {
     let mut placer = Placer { facts: &graph.facts, seen: HashSet::new() };
     let first = placer.verify(&graph.inputs, &Origin::new("inputs", "Input"));
     placer.place(&mut graph.body, Some(first));
-    let (team, mut state) = (Team::new(1), RunState::seeded(seed));
-    Plan::new(&graph).run(&mut Context::new(&team, &mut state), &mut Frame::default(), inputs, None).map(drop)
+    Plan::new(&graph).run(&mut Context::new(&Team::new(1), state), &mut Frame::default(), inputs, None).map(drop)
 }
 
 /// Puts a [`Verify`] wherever values come into being.
@@ -103,7 +109,10 @@ struct Verify {
 
 /// What the symbols have turned out to be.
 #[derive(Default)]
-struct Sizes(HashMap<Symbol, i64>);
+struct Sizes {
+    values: HashMap<Symbol, i64>,
+    are_contradicted: bool,
+}
 
 impl Sizes {
     fn fit(&mut self, fact: &Fact, tensor: &Tensor) -> bool {
@@ -114,17 +123,18 @@ impl Sizes {
         let items = tensor.items().unwrap_or_default();
         (fact.dtype == tensor.dtype() || fact.dtype == DType::Unknown)
             && fact.dims.as_ref().is_none_or(|dims| fits_shape(self, dims))
+            && self.are(&fact.item_count(), items.len() as i64)
             && match &fact.content {
                 Content::Unknown => true,
                 Content::Value(value) => value == tensor,
                 Content::Sizes(dims) => tensor.ints().is_ok_and(|values| {
                     values.len() == dims.len() && dims.iter().zip(values).all(|(dim, value)| self.are(dim, value))
                 }),
-                Content::Items(values) if fact.dtype == DType::Map => {
+                Content::Items(values, _) if fact.dtype == DType::Map => {
                     items.last().is_none_or(|all| self.fit(values, all))
                 }
-                Content::Items(each) => items.iter().all(|item| is_unset(item) || self.fit(each, item)),
-                Content::Vacant(_) => items.iter().all(is_unset),
+                Content::Items(each, _) => items.iter().all(|item| is_unset(item) || self.fit(each, item)),
+                Content::Vacant(..) => items.iter().all(is_unset),
             }
     }
 
@@ -132,14 +142,15 @@ impl Sizes {
         if let [only] = dim.symbols()[..]
             && *dim == Dim::symbol(only.clone())
         {
-            self.0.entry(only.clone()).or_insert(value);
+            self.values.entry(only.clone()).or_insert(value);
         }
-        *dim == Dim::Unknown || dim.given(&|symbol| self.0.get(symbol).copied()).is(value)
+        *dim == Dim::Unknown || dim.given(&|symbol| self.values.get(symbol).copied().into()).is(value)
     }
 }
 
+/// A list's item that was reserved and never set is an optional.
 fn is_unset(item: &Tensor) -> bool {
-    item.dtype() == DType::Optional && item.items().is_ok_and(<[Tensor]>::is_empty)
+    item.dtype() == DType::Optional
 }
 
 impl Op for Verify {
@@ -149,9 +160,10 @@ impl Op for Verify {
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let sizes = cx.state.store::<Sizes>();
-        self.new.iter().for_each(|symbol| _ = sizes.0.remove(symbol));
+        self.new.iter().for_each(|symbol| _ = sizes.values.remove(symbol));
         for (fact, tensor) in self.facts.iter().zip(inputs) {
-            ensure!(sizes.fit(fact, tensor), "the run's {tensor:?} contradicts the inferred {fact}, or its values");
+            sizes.are_contradicted = !sizes.fit(fact, tensor);
+            ensure!(!sizes.are_contradicted, "the run's {tensor:?} contradicts the inferred {fact}, or its values");
         }
         Ok(Tensors::new())
     }
@@ -190,7 +202,8 @@ mod tests {
             let joined = builder.concat(&[x, x], 0);
             let mut graph = builder.finish(&[joined]).unwrap();
             planted.iter().for_each(|fact| graph.facts[joined.wire().0] = fact.clone());
-            let caught = check(graph, vec![random([3], 0)], 0).err().map(|error| error.to_string());
+            let caught =
+                check(graph, vec![random([3], 0)], &mut RunState::default()).err().map(|error| error.to_string());
             assert_eq!(caught.map(|text| text.starts_with("node `joined` (Concat): the run's")), planted.map(|_| true));
         }
     }

@@ -49,24 +49,27 @@ impl Op for List {
             let is_list = |fact: &&Fact| matches!(fact.dtype, DType::Sequence | DType::Optional | DType::Unknown);
             ensure!(inputs.first().filter(is_list).is_some(), "the first input must be a list");
         }
-        one(match (self, inputs) {
+        let fact = match (self, inputs) {
             (Self::Make(kind, item), _) => {
-                let vacant = Fact { content: Content::Vacant(item.form().into()), ..Fact::scalar(*kind) };
+                let vacant = Fact { content: Content::Vacant(item.form().into(), Dim::Unknown), ..Fact::scalar(*kind) };
                 inputs.iter().try_fold(vacant, |list, item| with_item(&list, item))?
             }
-            (Self::Len, [_]) => Fact::scalar(DType::I64),
-            (Self::Lengths, [_]) => Fact::of_rank(DType::I64, 1),
+            (Self::Len, [list]) => match list.item_count() {
+                Dim::Unknown => Fact::scalar(DType::I64),
+                count => Fact::scalar(DType::I64).holding(&[count]),
+            },
+            (Self::Lengths, [list]) => Fact::new(DType::I64, [list.item_count()]),
             (Self::Get { item, .. }, [_, _, hint]) => hinted(item, hint)?,
             (Self::Pick | Self::Erase, [list, _]) | (Self::Resize, [list, _, _]) => list.form(),
             (Self::Set { .. }, [list, _, item]) | (Self::Insert, [list, item] | [list, item, _]) => {
                 with_item(list, item)?
             }
             (Self::Scatter { .. }, [list, _, other]) | (Self::Extend, [list, other]) => match other.content {
-                Content::Vacant(_) => list.form(),
+                Content::Vacant(..) => list.form(),
                 _ => with_item(list, &other.item())?,
             },
-            (Self::Join { item, axis, new_axis }, [_, hint]) => match new_axis {
-                true => edit_axis(&hinted(item, hint)?, *axis, 1, |dims, axis| dims.insert(axis, Dim::Unknown))?,
+            (Self::Join { item, axis, new_axis }, [list, hint]) => match new_axis {
+                true => edit_axis(&hinted(item, hint)?, *axis, 1, |dims, axis| dims.insert(axis, list.item_count()))?,
                 false => edit_axis(item, *axis, 0, |dims, axis| dims[axis] = Dim::Unknown)?,
             },
             (Self::Unstack { axis }, [x]) => {
@@ -76,6 +79,10 @@ impl Op for List {
                 Fact::container(DType::Sequence, &edit_axis(x, *axis, 0, |dims, axis| dims[axis] = Dim::Unknown)?)
             }
             _ => bail!("{self:?} can't take {} inputs", inputs.len()),
+        };
+        one(match self {
+            Self::Get { .. } => fact,
+            _ => fact.with_item_count(self.item_count(inputs)),
         })
     }
 
@@ -121,6 +128,24 @@ impl Op for List {
 }
 
 impl List {
+    /// The number of items of the list that it gives.
+    fn item_count(&self, inputs: &[Fact]) -> Dim {
+        match (self, inputs) {
+            (Self::Make(..), items) => items.len().into(),
+            (Self::Pick, [_, indices]) => indices.len(),
+            (Self::Set { grows: false } | Self::Scatter { grows: false }, [list, ..]) => list.item_count(),
+            (Self::Insert, [list, ..]) => list.item_count() + 1,
+            (Self::Erase, [list, _]) => list.item_count() - 1,
+            (Self::Resize, [_, count, _]) => {
+                count.elements().ok().flatten().and_then(|mut only| only.pop()).unwrap_or(Dim::Unknown)
+            }
+            (Self::Extend, [list, other]) => list.item_count() + other.item_count(),
+            (Self::Unstack { axis }, [x]) => x.dim(*axis),
+            (Self::Cut { .. }, [_, sizes]) if sizes.rank() == Some(1) => sizes.len(),
+            _ => Dim::Unknown,
+        }
+    }
+
     fn edit(&self, items: &mut Vec<Tensor>, operands: &mut [Tensor]) -> Result<()> {
         match (self, operands) {
             (Self::Set { grows }, [index, item]) => set(items, index.int()?, item.take(), *grows)?,
@@ -161,8 +186,8 @@ fn with_item(list: &Fact, item: &Fact) -> Result<Fact> {
     let is_open = held.dtype == DType::Unknown || item.dtype == DType::Unknown;
     ensure!(is_open || held.dtype == item.dtype, "a list of {} can't hold {item}", held.dtype);
     let item = match list.content {
-        Content::Vacant(_) if item.dtype == DType::Unknown => Fact::any(held.dtype),
-        Content::Vacant(_) => item.form(),
+        Content::Vacant(..) if item.dtype == DType::Unknown => Fact::any(held.dtype),
+        Content::Vacant(..) => item.form(),
         _ if held.dtype == DType::Unknown => Fact::any(item.dtype),
         _ if item.dtype == DType::Unknown => Fact::any(held.dtype),
         _ => held.join(&item.form()),

@@ -82,7 +82,11 @@ impl Reshape {
 /// The size that -1 stands for. As in TensorFlow, if a size is 0 then the zeros on both sides are left out.
 fn rest(x: &Fact, others: &[Dim]) -> Dim {
     if !others.iter().any(|size| size.is(0)) {
-        return x.len().div_exact(&Dim::product(others));
+        return match (x.len(), Dim::product(others)) {
+            // A run in which it leaves a remainder fails.
+            (open @ Dim::Formula(_), Dim::Known(divisor)) => open.div_floor(divisor),
+            (len, divisor) => len.div_exact(&divisor),
+        };
     }
     let filled = |dims: &[Dim]| Dim::product(dims.iter().filter(|size| !size.is(0)));
     x.dims.as_ref().filter(|_| x.shape().is_some()).map_or(Dim::Unknown, |dims| filled(dims).div_exact(&filled(others)))

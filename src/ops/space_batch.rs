@@ -80,7 +80,7 @@ fn check(block: &[usize], inputs: &[Fact]) -> Result<Option<(Dims, Dims)>> {
 
 fn divide(size: &Dim, block: usize) -> Result<Dim> {
     ensure!(size.size().is_none_or(|size| size.is_multiple_of(block)), "the block size {block} does not divide {size}");
-    Ok(size.div_exact(&block.into()))
+    Ok(size.div_floor(block as i64))
 }
 
 /// The number of elements after the spatial axes.

@@ -1,9 +1,9 @@
 //! The public API.
 
 use defrost::ndarray::{Array4, array};
-use defrost::{DType, ErrorKind, Model, Options, Tensor};
+use defrost::{DType, ErrorKind, Model, Options, Port, Tensor};
 
-use crate::models::running_sums;
+use crate::models::*;
 
 const DIGITS: [&str; 2] = ["testdata/digits/tensorflow/model.pb", "testdata/digits/onnx/model.onnx"];
 
@@ -80,4 +80,23 @@ fn errors_tell_their_kind_and_leave_the_session_usable() {
     let outputs = session.run([("x", array![[1f32, 2., 3.]])]).unwrap();
     assert_eq!(outputs[0].shape(), [1, 3]);
     assert!(outputs[0].view::<f64>().is_err());
+}
+
+#[test]
+fn shapes_are_known_through_lists_and_through_sets_of_constants() {
+    let float = || message().int(6, FLOAT);
+    let nodes = [
+        placeholder("x", FLOAT, &[5, 3]),
+        constant("any", INT32, &[], packed(&[-1])),
+        node("rows", "TensorListFromTensor", &["x", "any"]).attr("element_dtype", float()),
+        node("both", "TensorListConcatLists", &["rows", "rows"]).attr("element_dtype", float()),
+        node("stacked", "TensorListStack", &["both", "any"]).attr("element_dtype", float()),
+        constant("all", INT32, &[3], packed(&[0, 1, 2])),
+        constant("some", INT32, &[1], packed(&[1])),
+        node("others", "ListDiff", &["all", "some"]),
+        node("picked", "Gather", &["x", "others"]),
+    ];
+    let ports: Vec<_> =
+        Model::from_bytes(graph(nodes).as_ref()).unwrap().outputs().iter().map(Port::to_string).collect();
+    assert_eq!(ports, ["stacked: float32 [10, 3]", "picked: float32 [2, 3]"]);
 }

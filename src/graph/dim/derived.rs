@@ -47,15 +47,15 @@ impl Dim {
         self.known().map_or_else(|| self.proves(bound, PROOF_DEPTH), |value| value >= bound)
     }
 
-    /// The size with numbers in place of some symbols.
-    pub(crate) fn given(&self, value: &dyn Fn(&Symbol) -> Option<i64>) -> Dim {
+    /// The size with others in place of its symbols.
+    pub(crate) fn given(&self, value: &dyn Fn(&Symbol) -> Dim) -> Dim {
         let Self::Formula(terms) = self else { return self.clone() };
         let part = |terms: &Polynomial| dim(terms).given(value);
         let factor = |symbol: &Symbol| match symbol.derived() {
             Some(Derived::Quotient(terms, divisor)) => part(terms).div_floor(*divisor),
             Some(Derived::Min([a, b])) => part(a).min(&part(b)),
             Some(Derived::Max([a, b])) => part(a).max(&part(b)),
-            None => value(symbol).map_or_else(|| Self::symbol(symbol.clone()), Self::Known),
+            None => value(symbol),
         };
         let term =
             |(symbols, &by): (&Vec<Symbol>, &i64)| symbols.iter().map(factor).fold(Self::Known(by), |a, b| a * b);
@@ -68,6 +68,9 @@ impl Dim {
         let constant = terms.get(&Vec::new()).copied().unwrap_or(0);
         let open: Vec<_> = terms.iter().filter(|(symbols, _)| !symbols.is_empty()).collect();
         if let [(symbols, &factor)] = open[..] {
+            if factor < 0 && factor > i64::MIN {
+                return (self * -1).div_ceil(divisor) * -1;
+            }
             if factor > 1 && divisor % factor == 0 {
                 return (Self::from_terms([(symbols.clone(), 1)].into()) + constant / factor)
                     .div_floor(divisor / factor);
@@ -103,6 +106,12 @@ impl Dim {
         let Self::Formula(terms) = self else { return self.known().is_some_and(|value| value >= bound) };
         if least(terms).is_some_and(|least| least >= bound) {
             return true;
+        }
+        if terms.keys().flatten().all(|symbol| symbol.derived().is_none()) {
+            // With each symbol counted from its least value, `2*n*n-n` has no negative term left.
+            let shifted = || self.given(&|symbol| Self::symbol(symbol.clone()) + symbol.least()) - bound;
+            let is_positive = |terms: Polynomial| terms.values().all(|&factor| factor >= 0);
+            return terms.keys().any(|symbols| symbols.len() > 1) && shifted().terms().is_some_and(is_positive);
         }
         let derived = terms.iter().filter_map(|(symbols, &factor)| match &symbols[..] {
             [only] => Some((only, only.derived()?, factor)),
@@ -214,6 +223,8 @@ mod tests {
             (positions.broadcast(&seq).unwrap(), "seq"),
             (h.broadcast(&seq).unwrap().broadcast(&h).unwrap(), "max(h, seq)"),
             ((h.div_ceil(32) * 2).broadcast(&h.div_ceil(16)).unwrap(), "2*ceil(h/32)"),
+            ((&h * -1).div_floor(2), "-ceil(h/2)"),
+            ((&h * &h * 2 - &h).max(&1.into()), "2*h*h-h"),
             (h.div_floor(2).min(&h), "floor(h/2)"),
         ] {
             assert_eq!(dim.to_string(), text);
@@ -246,7 +257,8 @@ mod tests {
         for round in 0..5000 {
             let symbols = [(Symbol::Input { id: 0, name: None }, rng.i64(1..12)), (Symbol::Inner(0), rng.i64(0..4))];
             let (dim, value) = formula(rng, 1 + round % 4, &symbols);
-            let found = dim.given(&|symbol| symbols.iter().find(|(own, _)| own == symbol).map(|(_, value)| *value));
+            let found =
+                dim.given(&|symbol| symbols.iter().find(|(own, _)| own == symbol).map(|(_, value)| *value).into());
             assert!(dim == Dim::Unknown || found.is(value), "{dim:?} is {found}, not {value}");
             assert!(!dim.is_at_least(value + 1) && !(&dim * -1).is_at_least(1 - value), "{dim:?} can be {value}");
         }

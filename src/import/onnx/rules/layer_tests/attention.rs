@@ -180,3 +180,10 @@ fn what_is_not_honoured_is_refused() {
         "does not fit the cache",
     );
 }
+
+#[test]
+fn keys_serve_several_heads_even_if_no_rank_is_known() {
+    let inputs = [random([1, 4, 2, 3], 0), random([1, 2, 5, 3], 1), random([1, 2, 5, 3], 2)];
+    let grouped = onnx("ai.onnx.preview.FlexAttention", 1).one(inputs.clone()).unwrap();
+    assert_close(&grouped, &onnx("Attention", 23).one(inputs).unwrap());
+}
