@@ -240,7 +240,8 @@ fn stack_unstack_and_merge_max_take_any_number_of_parts() {
             let given: Vec<ArrayD<T>> = parts.iter().map(|part| scrambled(rng, part, make)).collect();
             let views: Vec<_> = given.iter().map(|part| part.view()).collect();
 
-            let (mut stacked, mut merged) = (scrambled(rng, &(&whole * 0), make), scrambled(rng, &parts[0], make));
+            let (mut stacked, mut merged) =
+                (scrambled(rng, &ArrayD::zeros(whole.shape()), make), scrambled(rng, &parts[0], make));
             eager::stack_into(&views, axis, &mut stacked).unwrap();
             eager::merge_max_into(&views, &mut merged).unwrap();
             assert_eq!([&stacked, &eager::stack(&views, axis).unwrap()], [&expected; 2]);

@@ -1,4 +1,5 @@
 use super::*;
+use crate::testing::random;
 
 #[test]
 fn attention_masks_by_flags_position_and_length_and_clears_hidden_rows() {
