@@ -5,12 +5,6 @@ use crate::models::*;
 
 const HOSTILE: &str = "<script>alert(1)</script>\"'&\x1b[2J\u{ffff}";
 
-impl Folder {
-    fn text(&self, name: &str) -> String {
-        String::from_utf8(self.read(name)).unwrap()
-    }
-}
-
 fn chain(names: impl IntoIterator<Item = String>, operator: &str) -> Message {
     let mut previous = "x".to_owned();
     let link = |name: String| node(&name, operator, &[&std::mem::replace(&mut previous, name.clone())]);
