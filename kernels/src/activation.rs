@@ -100,34 +100,34 @@ impl Block {
         unsafe {
             for row in 0..self.rows {
                 for column in (0..whole).step_by(4 * V::LANES) {
-                    let offsets = [0, 1, 2, 3].map(|index| row * self.stride + column + index * V::LANES);
-                    self.map_vectors(offsets, V::LANES, &function);
+                    let places = [0, 1, 2, 3].map(|index| (row * self.stride + column + index * V::LANES, V::LANES));
+                    self.map_vectors(places, &function);
                 }
             }
-            // The columns that are left go four rows at a time. A repeated offset only repeats a result.
-            for column in (whole..self.columns).step_by(V::LANES) {
-                for row in (0..self.rows).step_by(4) {
-                    let offsets = [0, 1, 2, 3].map(|index| (row + index).min(self.rows - 1) * self.stride + column);
-                    self.map_vectors(offsets, self.columns - column, &function);
+            // The vectors that are left go four at a time too, whatever their rows.
+            let (mut places, mut count) = ([(0, 0); 4], 0);
+            for row in 0..if whole < self.columns { self.rows } else { 0 } {
+                for column in (whole..self.columns).step_by(V::LANES) {
+                    (places[count], count) = ((row * self.stride + column, self.columns - column), count + 1);
+                    if count == places.len() || (row + 1 == self.rows && column + V::LANES >= self.columns) {
+                        self.map_vectors(places, &function);
+                        (places, count) = ([(0, 0); 4], 0);
+                    }
                 }
             }
         }
     }
 
+    /// Each place is an offset, and the values that are left there.
     #[inline(always)]
-    unsafe fn map_vectors<V: Simd>(
-        self,
-        offsets: [usize; 4],
-        lanes: usize,
-        function: &impl Fn(Several<V>) -> Several<V>,
-    ) {
+    unsafe fn map_vectors<V: Simd>(self, places: [(usize, usize); 4], function: &impl Fn(Several<V>) -> Several<V>) {
         let mut values = [V::zero(); 4];
         // SAFETY: the caller vouches for that many lanes at each offset.
         unsafe {
-            for (value, offset) in values.iter_mut().zip(offsets) {
+            for (value, (offset, lanes)) in values.iter_mut().zip(places) {
                 *value = V::read_up_to(self.from.add(offset), lanes);
             }
-            for (value, offset) in function(Several(values)).0.into_iter().zip(offsets) {
+            for (value, (offset, lanes)) in function(Several(values)).0.into_iter().zip(places) {
                 value.write_up_to(self.to.add(offset), lanes);
             }
         }

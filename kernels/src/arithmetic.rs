@@ -1,4 +1,4 @@
-//! Arithmetic on two rows, element by element, on one thread.
+//! Arithmetic on rows, element by element, on one thread.
 
 use crate::Team;
 use crate::simd::{Simd, dispatch};
@@ -22,7 +22,20 @@ pub enum Operation {
     Leak,
 }
 
-/// An operand of [`combine`].
+/// A function of one value that the processor computes exactly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Function {
+    /// The absolute value.
+    Abs,
+    /// The square root.
+    Sqrt,
+    /// The largest whole number that is no larger.
+    Floor,
+    /// The nearest whole number, and of two the even one.
+    Round,
+}
+
+/// An operand of [`combine`] or [`map`].
 #[derive(Clone, Copy, Debug)]
 pub enum Side<'a> {
     /// At least as many values as the output has.
@@ -47,6 +60,41 @@ pub fn combine(team: &Team, op: Operation, a: Side<'_>, b: Side<'_>, out: &mut [
     unsafe { dispatch!(team, combine_row(op, a, b, to, len)) }
 }
 
+/// Writes `function(x)` to `out`.
+pub fn map(team: &Team, function: Function, x: Side<'_>, out: &mut [f32]) {
+    dispatch!(team, map_row(function, x, out));
+}
+
+/// Plain loops, which the compiler vectorises for the level that they are inlined into.
+#[inline(always)]
+fn map_row<V: Simd>(function: Function, x: Side<'_>, out: &mut [f32]) {
+    #[inline(always)]
+    fn each(x: Side<'_>, out: &mut [f32], function: impl Fn(f32) -> f32) {
+        match x {
+            Side::Row(values) => {
+                for (&value, out) in values[..out.len()].iter().zip(out) {
+                    *out = function(value);
+                }
+            }
+            Side::Single(value) => out.fill(function(value)),
+            Side::Output => {
+                for value in out {
+                    *value = function(*value);
+                }
+            }
+        }
+    }
+    V::outlined(
+        #[inline(always)]
+        move || match function {
+            Function::Abs => each(x, out, f32::abs),
+            Function::Sqrt => each(x, out, f32::sqrt),
+            Function::Floor => each(x, out, f32::floor),
+            Function::Round => each(x, out, f32::round_ties_even),
+        },
+    );
+}
+
 #[derive(Clone, Copy)]
 struct Cursor {
     start: *const f32,
@@ -62,6 +110,13 @@ unsafe fn combine_row<V: Simd>(op: Operation, a: Cursor, b: Cursor, to: *mut f32
             let (mut left, mut right, mut at) = (a.start, b.start, 0);
             // SAFETY: the caller's promise, and `at` stays below `len`.
             unsafe {
+                while at + 4 * V::LANES <= len {
+                    for _ in 0..4 {
+                        let ($a, $b) = (V::read(left), V::read(right));
+                        $result.write(to.add(at));
+                        (left, right, at) = (left.add(a.step * V::LANES), right.add(b.step * V::LANES), at + V::LANES);
+                    }
+                }
                 while at + V::LANES <= len {
                     let ($a, $b) = (V::read(left), V::read(right));
                     $result.write(to.add(at));
@@ -93,6 +148,27 @@ mod tests {
     type Formula = fn(f32, f32) -> f32;
 
     #[test]
+    fn functions_are_exact() {
+        let values = [-2.5, -0.25, 0.5, 1.5, 4.0, 9e9, f32::INFINITY, f32::NAN].repeat(9);
+        let table = [
+            (Function::Abs, [2.5, 0.25, 0.5, 1.5, 4.0, 9e9, f32::INFINITY, f32::NAN]),
+            (
+                Function::Sqrt,
+                [f32::NAN, f32::NAN, 0.5f32.sqrt(), 1.5f32.sqrt(), 2.0, 9e9f32.sqrt(), f32::INFINITY, f32::NAN],
+            ),
+            (Function::Floor, [-3.0, -1.0, 0.0, 1.0, 4.0, 9e9, f32::INFINITY, f32::NAN]),
+            (Function::Round, [-2.0, 0.0, 0.0, 2.0, 4.0, 9e9, f32::INFINITY, f32::NAN]),
+        ];
+        for (team, (function, expected)) in teams().iter().flat_map(|team| table.map(|row| (team, row))) {
+            for x in [Side::Row(&values), Side::Output] {
+                let mut out = values[..69].to_vec();
+                map(team, function, x, &mut out);
+                assert_close(&out, &expected.repeat(9)[..69], 0.0, 0.0, (team, function));
+            }
+        }
+    }
+
+    #[test]
     fn every_pairing_of_sides_matches_the_formula() {
         let table: [(Operation, Formula); 7] = [
             (Operation::Add, |a, b| a + b),
@@ -105,7 +181,7 @@ mod tests {
         ];
         let mut rng = fastrand::Rng::with_seed(6);
         for (op, formula) in table.repeat(20) {
-            let len = rng.usize(1..50);
+            let len = rng.usize(1..150);
             let [mut row, mut before] = [len, len].map(|len| random_values(&mut rng, len));
             (row[rng.usize(..len)], before[rng.usize(..len)]) = (f32::NAN, f32::NAN);
             let [a, b] = [(); 2].map(|()| [Side::Row(&row), Side::Single(0.25), Side::Output][rng.usize(..3)]);

@@ -5,13 +5,15 @@ use crate::gemm::multiply;
 use crate::gemm::pack::{Packing, Source};
 use crate::gemm::split::part;
 use crate::memory::{Scratch, product};
-use crate::rows::softmax_rows;
+use crate::rows::{exponentials, rewrite_row};
 use crate::simd::{Simd, dispatch};
 use crate::team::Disjoint;
 use crate::{Matrix, Team};
 
 /// The queries whose scores are held at a time: whole tiles at every level.
 const QUERY_BLOCK: usize = 48;
+/// The scores that fit the nearest cache with room to spare.
+const NEAR_SCORES: usize = 2048;
 
 /// The operands of one head.
 #[derive(Clone, Copy, Debug)]
@@ -71,34 +73,59 @@ pub fn attention<'a>(
                 multiply(&alone, block, None, packings[0].panels(packed[0].at(0)), Target::plain(scores.at(0), keys));
                 let scores = std::slice::from_raw_parts_mut(scores.at(0), rows * keys);
                 let mask = head.mask.map(|(mask, stride)| (&mask[top * stride..], stride));
-                dispatch!(team, weigh(scores, keys, scale, mask));
+                let totals = dispatch!(team, weigh(scores, keys, scale, mask));
                 let target = Target::plain(out.at(((sample * queries + top) * heads + index) * width), heads * width);
-                multiply(
-                    &alone,
-                    Matrix::dense(scores, [rows, keys]),
-                    None,
-                    packings[1].panels(packed[1].at(0)),
-                    target,
-                );
+                let values = packings[1].panels(packed[1].at(0));
+                multiply(&alone, Matrix::dense(scores, [rows, keys]), None, values, target);
+                dispatch!(team, divide_rows(target, width, &totals[..rows]));
             }
         }
     });
 }
 
+/// Turns scores into weights that don't add up to 1 yet, and gives each query's total.
 #[inline(always)]
-fn weigh<V: Simd>(scores: &mut [f32], keys: usize, scale: f32, mask: Option<(&[f32], usize)>) {
-    for (query, row) in scores.chunks_exact_mut(keys).enumerate() {
-        if let Some((mask, stride)) = mask {
-            for (score, term) in row.iter_mut().zip(&mask[query * stride..][..keys]) {
-                *score = *score * scale + term;
-            }
-        } else {
-            for score in row {
-                *score *= scale;
-            }
+fn weigh<V: Simd>(scores: &mut [f32], keys: usize, scale: f32, mask: Option<(&[f32], usize)>) -> [f32; QUERY_BLOCK] {
+    let (mut figures, scale) = ([0.0; QUERY_BLOCK], V::splat(scale));
+    // A few rows at a time: no row then waits for its own maximum, and all stay in the nearest cache.
+    let group = (NEAR_SCORES / keys).clamp(1, QUERY_BLOCK);
+    for (index, (scores, figures)) in scores.chunks_mut(group * keys).zip(figures.chunks_mut(group)).enumerate() {
+        for (query, (row, largest)) in (index * group..).zip(scores.chunks_exact_mut(keys).zip(&mut *figures)) {
+            *largest = match mask.map(|(mask, stride)| &mask[query * stride..][..keys]) {
+                Some(terms) => rewrite_row::<V>(
+                    row,
+                    #[inline(always)]
+                    |at, scores| scores * scale + V::load_partial(&terms[at..]),
+                ),
+                None => rewrite_row::<V>(
+                    row,
+                    #[inline(always)]
+                    |_, scores| scores * scale,
+                ),
+            };
+        }
+        for (row, figure) in scores.chunks_exact_mut(keys).zip(figures) {
+            *figure = exponentials::<V>(row, *figure);
         }
     }
-    softmax_rows::<V>(scores, keys);
+    figures
+}
+
+/// A query has fewer results than weights, so it is they that are divided.
+///
+/// # Safety
+/// The target must have a written row of `width` values for each total.
+#[inline(always)]
+unsafe fn divide_rows<V: Simd>(target: Target, width: usize, totals: &[f32]) {
+    for (row, total) in totals.iter().enumerate() {
+        let (share, row) = (V::splat(total.recip()), target.at(row, 0).out);
+        for column in (0..width).step_by(V::LANES) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                (V::read_up_to(row.add(column), width - column) * share).write_up_to(row.add(column), width - column)
+            };
+        }
+    }
 }
 
 #[cfg(test)]

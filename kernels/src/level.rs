@@ -10,6 +10,9 @@ pub enum Level {
     /// Plain Rust with the lanes and tile sizes of AVX-512, so that any machine can test that level's logic.
     #[cfg(test)]
     Emulated512,
+    /// The vectors of 64-bit Arm.
+    #[cfg(target_arch = "aarch64")]
+    Neon,
     /// AVX2 with FMA.
     Avx2,
     /// AVX-512 F, BW, DQ and VL.
@@ -38,6 +41,10 @@ impl Level {
                 && is_x86_feature_detected!("avx512vl");
             return if avx512 { Self::Avx512 } else { Self::Avx2 };
         }
+        #[cfg(target_arch = "aarch64")]
+        if std::arch::is_aarch64_feature_detected!("neon") {
+            return Self::Neon;
+        }
         Self::Portable
     }
 
@@ -47,6 +54,8 @@ impl Level {
             Self::Portable => "portable",
             #[cfg(test)]
             Self::Emulated512 => "emulated512",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => "neon",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
         }
@@ -58,6 +67,8 @@ impl Level {
             Self::Portable => 4,
             #[cfg(test)]
             Self::Emulated512 => 16,
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => 4,
             Self::Avx2 => 8,
             Self::Avx512 => 16,
         }

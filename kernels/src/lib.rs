@@ -7,6 +7,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod cache;
 mod conv;
 mod epilogue;
 mod exhaustion;
@@ -24,21 +25,22 @@ mod testing;
 mod transpose;
 
 pub use activation::{Activation, activate, activate_in_place};
-pub use arithmetic::{Operation, Side, combine};
+pub use arithmetic::{Function, Operation, Side, combine, map};
 pub use attention::{Head, attention};
 pub use conv::{
     ConvOptions, DepthwiseBlock, Filter, Image, OutputWindow, PackedConv, PackedConvTranspose, Padding, Stage,
 };
 pub use epilogue::Epilogue;
 pub use exhaustion::{OnExhaustion, fallibly};
-pub use gemm::{Matrix, PackedMatrix, bytes_of, gemm, matmul};
+pub use gemm::{Matrix, PackedMatrix, bytes_of, gemm, gemm_in_turn, matmul};
 pub use integer::{
     IntegerMatrix, PackedIntegers, Quantization, Scaling, dequantize, integer_gemm, quantize, scaled_integer_gemm,
 };
 pub use level::Level;
+pub use memory::{avoid_page_faults, prefetch_start};
 pub use peak::multiply_add_burst;
 pub use pool::{Pooling, Span, pool};
-pub use rows::{Normalization, normalize, softmax};
+pub use rows::{Normalization, extreme, normalize, softmax};
 pub use simd::{Arithmetic, Simd};
 pub use team::Team;
 pub use transpose::transpose;

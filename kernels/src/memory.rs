@@ -8,6 +8,8 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 const CACHE_LINE: usize = 64;
+/// The `f32` values in a cache line.
+pub(crate) const LINE: usize = CACHE_LINE / size_of::<f32>();
 const HUGE_PAGE: usize = 2 << 20;
 /// Larger scratch space is freed after use, or one odd call would hold it for the thread's life.
 const MAX_SPARE: usize = 64 << 20;
@@ -30,11 +32,8 @@ impl Buffer {
         let layout = layout.expect("a buffer's size overflows");
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout));
-        #[cfg(target_os = "linux")]
-        // SAFETY: the memory is ours.
-        unsafe {
-            avoid_page_faults(start.as_ptr(), size)
-        };
+        // SAFETY: the memory is ours, and the type allows it to be uninitialised.
+        avoid_page_faults(unsafe { std::slice::from_raw_parts_mut(start.as_ptr().cast::<MaybeUninit<u8>>(), size) });
         Self { start: start.cast(), layout }
     }
 
@@ -54,24 +53,25 @@ impl Drop for Buffer {
     }
 }
 
-/// Asks for huge pages where they fit, and for the other pages in one call rather than a fault each.
-///
-/// # Safety
-/// The range must be the caller's, and start a huge page if it can hold one.
-#[cfg(target_os = "linux")]
-unsafe fn avoid_page_faults(start: *mut u8, size: usize) {
-    const PAGE: usize = 4096;
-    let (huge, rest) = (size - size % HUGE_PAGE, size % HUGE_PAGE);
-    // SAFETY: both ranges are inside the caller's, and neither advice changes any contents. Failure only costs time.
-    unsafe {
-        if huge > 0 {
-            libc::madvise(start.cast(), huge, libc::MADV_HUGEPAGE);
-        }
-        if rest >= 8 * PAGE {
-            let first_page = start.add(huge + start.align_offset(PAGE));
-            libc::madvise(first_page.cast(), (rest / PAGE - 1) * PAGE, libc::MADV_POPULATE_WRITE);
-        }
+/// Says that fresh memory is about to be written in full, so that the system need not map it fault by fault.
+pub fn avoid_page_faults<T>(memory: &mut [T]) {
+    #[cfg(target_os = "linux")]
+    {
+        const PAGE: usize = 4096;
+        let (start, size) = (memory.as_mut_ptr().cast::<u8>(), size_of_val(memory));
+        let advise = |unit: usize, advice| {
+            let skipped = start.align_offset(unit).min(size);
+            let len = (size - skipped) / unit * unit;
+            if len >= 8 * PAGE {
+                // SAFETY: the range is inside the slice, and neither advice changes contents. Failure only costs time.
+                unsafe { libc::madvise(start.add(skipped).cast(), len, advice) };
+            }
+        };
+        advise(HUGE_PAGE, libc::MADV_HUGEPAGE);
+        advise(PAGE, libc::MADV_POPULATE_WRITE);
     }
+    #[cfg(not(target_os = "linux"))]
+    let _ = memory;
 }
 
 thread_local! {
@@ -128,6 +128,15 @@ pub(crate) fn span<const N: usize>(shape: [usize; N], strides: [usize; N]) -> us
         .into_iter()
         .zip(strides)
         .fold(1, |span, (size, stride)| span.saturating_add((size - 1).saturating_mul(stride)))
+}
+
+/// Asks for the start of some values to be brought into cache, where the processor can't foresee that they come next.
+#[inline]
+pub fn prefetch_start<T>(values: &[T]) {
+    const MOST_BYTES: usize = 4096;
+    for offset in (0..size_of_val(values).min(MOST_BYTES)).step_by(CACHE_LINE) {
+        prefetch(values.as_ptr().cast::<u8>().wrapping_add(offset));
+    }
 }
 
 /// Asks for the line at an address, valid or not, to be brought into the second-level cache.

@@ -1,13 +1,18 @@
-//! Kernels that work on each row of a matrix as a whole: softmax and normalisation.
+//! Kernels that work on each row of a matrix as a whole: softmax, normalisation and extremes.
 
-use crate::Team;
-use crate::simd::{Several, Simd, dispatch, math};
+use crate::simd::{Arithmetic, Several, Simd, dispatch, math};
+use crate::{Activation, Team, activate_in_place};
+
+/// Up to this length, a softmax is faster with vectors across its rows.
+const SHORT_ROW: usize = 12;
 
 /// Writes the softmax of each row of `len` values. A row with a NaN or without a finite maximum becomes NaN.
 pub fn softmax(team: &Team, input: &[f32], len: usize, out: &mut [f32]) {
     for_rows(team, input, len, out, 24, &|input, out| {
-        out.copy_from_slice(input);
-        dispatch!(team, softmax_rows(out, len));
+        if len <= SHORT_ROW {
+            return softmax_short_rows(&Team::with_level(1, team.level()), input, len, out);
+        }
+        dispatch!(team, softmax_rows(input, len, out));
     });
 }
 
@@ -28,6 +33,26 @@ pub fn normalize(team: &Team, input: &[f32], len: usize, how: Normalization<'_>,
     for_rows(team, input, len, out, 10, &|input, out| dispatch!(team, normalize_rows(input, len, how, out)));
 }
 
+/// The largest or the smallest value of a row, on this thread. `None` if one is not finite, or the row is short.
+pub fn extreme(team: &Team, row: &[f32], largest: bool) -> Option<f32> {
+    dispatch!(team, extreme_of(row, if largest { 0.0 } else { -0.0 }))
+}
+
+/// The largest value after a change of sign by the bit of `sign`, with the change undone.
+#[inline(always)]
+fn extreme_of<V: Simd>(row: &[f32], sign: f32) -> Option<f32> {
+    // The last group overlaps the one before.
+    let last = Several::<V>::load(&row[row.len().checked_sub(4 * V::LANES)?..]);
+    let (mut largest, mut zeros) = (last.xor(Several::splat(sign)), last * Several::zero());
+    for values in row.chunks_exact(4 * V::LANES) {
+        let values = Several::load(values);
+        (largest, zeros) = (largest.max(values.xor(Several::splat(sign))), values.mul_add(Several::zero(), zeros));
+    }
+    let (Several([a, b, c, d]), Several([e, f, g, h])) = (largest, zeros);
+    let largest = a.max(b).max(c.max(d)).largest();
+    (!((e + f) + (g + h)).any_nan()).then_some(f32::from_bits(largest.to_bits() ^ sign.to_bits()))
+}
+
 type RowTask<'a> = &'a (dyn Fn(&[f32], &mut [f32]) + Sync);
 
 fn for_rows(team: &Team, input: &[f32], len: usize, out: &mut [f32], cost: usize, task: RowTask<'_>) {
@@ -38,50 +63,80 @@ fn for_rows(team: &Team, input: &[f32], len: usize, out: &mut [f32], cost: usize
     }
 }
 
-/// Up to a vector of values, with `fill` in the other lanes.
+/// The first `count` lanes of a vector, with `fill` in the others.
 #[inline(always)]
-fn load_or<V: Simd>(values: &[f32], fill: V) -> V {
+fn first_lanes<V: Simd>(vector: V, count: usize, fill: V) -> V {
     const LANE_NUMBERS: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-    V::select(V::load(&LANE_NUMBERS).lt(V::splat(values.len() as f32)), V::load_partial(values), fill)
+    V::select(V::load(&LANE_NUMBERS).lt(V::splat(count as f32)), vector, fill)
 }
 
 #[inline(always)]
-pub(crate) fn softmax_rows<V: Simd>(rows: &mut [f32], len: usize) {
-    let lowest = V::splat(f32::NEG_INFINITY);
-    for row in rows.chunks_exact_mut(len) {
-        let (whole, tail) = row.split_at_mut(len - len % V::LANES);
-        let mut last = load_or(tail, lowest);
-        let mut largest = last;
-        for values in whole.chunks_exact(V::LANES) {
-            largest = largest.max(V::load(values));
+fn softmax_rows<V: Simd>(input: &[f32], len: usize, out: &mut [f32]) {
+    for (row, out) in input.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
+        let largest = rewrite_row::<V>(
+            out,
+            #[inline(always)]
+            |at, _| V::load_partial(&row[at..]),
+        );
+        let share = exponentials::<V>(out, largest).recip();
+        for value in out {
+            *value *= share;
         }
-        let largest = V::splat(largest.largest());
-        let mut total = V::zero();
-        let mut fours = whole.chunks_exact_mut(4 * V::LANES);
-        for values in &mut fours {
-            let (front, back) = values.split_at(2 * V::LANES);
-            let vectors = [V::load(front), V::load(&front[V::LANES..]), V::load(back), V::load(&back[V::LANES..])];
-            let Several(weights) = math::exp(Several(vectors) - Several([largest; 4]));
-            for (weights, values) in weights.into_iter().zip(values.chunks_exact_mut(V::LANES)) {
-                weights.store(values);
-                total = total + weights;
-            }
-        }
-        for values in fours.into_remainder().chunks_exact_mut(V::LANES) {
-            let weights = math::exp(V::load(values) - largest);
-            weights.store(values);
-            total = total + weights;
-        }
-        if !tail.is_empty() {
-            last = math::exp(last - largest);
-            total = total + last;
-        }
-        let share = V::splat(total.sum().recip());
-        for values in whole.chunks_exact_mut(V::LANES) {
-            (V::load(values) * share).store(values);
-        }
-        (last * share).store_partial(tail);
     }
+}
+
+/// Rows that would leave most of a vector empty go through `exp` together.
+fn softmax_short_rows(team: &Team, input: &[f32], len: usize, out: &mut [f32]) {
+    let piece = 256 * len;
+    for (input, out) in input.chunks(piece).zip(out.chunks_mut(piece)) {
+        for (row, out) in input.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
+            let largest = row.iter().fold(row[0], |largest, &value| if value > largest { value } else { largest });
+            out.iter_mut().zip(row).for_each(|(out, value)| *out = value - largest);
+        }
+        activate_in_place(team, Activation::Exp, out);
+        for row in out.chunks_exact_mut(len) {
+            let share = row.iter().sum::<f32>().recip();
+            row.iter_mut().for_each(|value| *value *= share);
+        }
+    }
+}
+
+/// Replaces each vector of a row by `change(position, vector)`, and gives the largest value.
+#[inline(always)]
+pub(crate) fn rewrite_row<V: Simd>(row: &mut [f32], change: impl Fn(usize, V) -> V) -> f32 {
+    let (lowest, whole) = (V::splat(f32::NEG_INFINITY), row.len() - row.len() % (2 * V::LANES));
+    let mut largest = [lowest; 2];
+    for (pair, values) in row[..whole].chunks_exact_mut(2 * V::LANES).enumerate() {
+        for (half, values) in values.chunks_exact_mut(V::LANES).enumerate() {
+            let changed = change((2 * pair + half) * V::LANES, V::load(values));
+            changed.store(values);
+            largest[half] = largest[half].max(changed);
+        }
+    }
+    for (index, values) in row[whole..].chunks_mut(V::LANES).enumerate() {
+        let changed = change(whole + index * V::LANES, V::load_partial(values));
+        changed.store_partial(values);
+        largest[0] = largest[0].max(first_lanes(changed, values.len(), lowest));
+    }
+    largest[0].max(largest[1]).largest()
+}
+
+/// Replaces each value by `exp(value - largest)`, and gives their sum.
+#[inline(always)]
+pub(crate) fn exponentials<V: Simd>(row: &mut [f32], largest: f32) -> f32 {
+    let (whole, tail) = row.split_at_mut(row.len() - row.len() % (4 * V::LANES));
+    let (largest, mut total) = (V::splat(largest), V::zero());
+    for values in whole.chunks_exact_mut(4 * V::LANES) {
+        let weights @ Several([a, b, c, d]) = math::exp_below_one(Several::load(values) - Several([largest; 4]));
+        weights.store(values);
+        total = total + ((a + b) + (c + d));
+    }
+    for values in tail.chunks_mut(V::LANES) {
+        let weights = math::exp_below_one(V::load_partial(values) - largest);
+        weights.store_partial(values);
+        total = total + first_lanes(weights, values.len(), V::zero());
+    }
+    total.sum()
 }
 
 /// The sum of `term(value - centre)`. Long rows are summed in blocks, which keeps the rounding error small.
@@ -97,7 +152,7 @@ fn sum_about<V: Simd>(row: &[f32], centre: V, term: impl Fn(V) -> V) -> f32 {
             }
         }
         for values in groups.remainder().chunks(V::LANES) {
-            sums[0] = sums[0] + term(load_or(values, centre) - centre);
+            sums[0] = sums[0] + term(first_lanes(V::load_partial(values), values.len(), centre) - centre);
         }
         total += f64::from(((sums[0] + sums[1]) + (sums[2] + sums[3])).sum());
     }
@@ -161,6 +216,18 @@ pub(crate) mod tests {
                 softmax(&team, &input, len, &mut out);
                 assert_close(&out, &expected, 1e-5, 1e-30, (&team, len));
             }
+        }
+    }
+
+    #[test]
+    fn extremes_are_found_anywhere_and_decline_what_is_not_finite() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        for (team, len) in teams().iter().flat_map(|team| (64..140).map(move |len| (team, len))) {
+            let mut row = random_values(&mut rng, len);
+            assert_eq!(extreme(team, &row, true), row.iter().copied().reduce(f32::max));
+            assert_eq!(extreme(team, &row, false), row.iter().copied().reduce(f32::min));
+            row[rng.usize(..len)] = if rng.bool() { f32::NAN } else { f32::NEG_INFINITY };
+            assert_eq!([extreme(team, &row, true), extreme(team, &row[..3], true)], [None; 2]);
         }
     }
 

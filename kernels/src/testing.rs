@@ -1,15 +1,15 @@
 //! What the kernels' tests share.
 
+use std::collections::BTreeSet;
+
 use crate::activation::tests::{ALL, reference};
 use crate::{Activation, Epilogue, Level, Team};
 
 /// A team of one thread and one of three for every level that this machine runs.
 pub(crate) fn teams() -> Vec<Team> {
-    [Level::Portable, Level::Emulated512, Level::Avx2, Level::Avx512]
-        .into_iter()
-        .filter(|&level| level <= Level::Emulated512.max(Level::hardware()))
-        .flat_map(|level| [Team::eager(1, level), Team::eager(3, level)])
-        .collect()
+    let vectors = [Level::Avx2, Level::Avx512].map(|level| level.min(Level::hardware()));
+    let levels = BTreeSet::from_iter([[Level::Portable, Level::Emulated512], vectors].concat());
+    levels.into_iter().flat_map(|level| [Team::eager(1, level), Team::eager(3, level)]).collect()
 }
 
 /// Values between -1 and 1.

@@ -6,11 +6,18 @@ use crate::{Team, gemm::split::part};
 
 /// The side of the squares that are handed out: their lines on both sides fit the first-level cache.
 const SQUARE: usize = 32;
+/// So few rows or columns, such as the colours of a picture, would leave most of a square empty.
+const NARROW: usize = 4;
+
+type Element = [u8; 4];
 
 /// Turns a dense `[batch, rows, columns]` array of four-byte elements into `[batch, columns, rows]`.
 pub fn transpose(team: &Team, input: &[u8], shape @ [batch, rows, columns]: [usize; 3], out: &mut [u8]) {
     let bytes = crate::memory::product([batch, rows, columns, size_of::<f32>()]);
     assert!(input.len() == bytes && out.len() == bytes, "the slices have the wrong length");
+    if rows.min(columns) <= NARROW && bytes > 0 {
+        return transpose_narrow(team, input.as_chunks().0, shape, out.as_chunks_mut().0);
+    }
     let (down, across) = (rows.div_ceil(SQUARE), columns.div_ceil(SQUARE));
     let (squares, out) = (batch * down * across, Disjoint::new(out));
     let tasks = team.tasks_for(2 * bytes);
@@ -21,6 +28,48 @@ pub fn transpose(team: &Team, input: &[u8], shape @ [batch, rows, columns]: [usi
             unsafe { dispatch!(team, transpose_square(input.as_ptr().cast(), shape, corner, out.at(0).cast())) }
         }
     });
+}
+
+fn transpose_narrow(team: &Team, input: &[Element], [_, rows, columns]: [usize; 3], out: &mut [Element]) {
+    let lines = (out.len() / rows).div_ceil(team.tasks_for(4 * out.len()));
+    team.for_chunks(out, lines * rows, |chunk, mut out| {
+        let mut line = chunk * lines;
+        while !out.is_empty() {
+            let (matrix, column) = (&input[line / columns * rows * columns..][..rows * columns], line % columns);
+            let (own, rest) = out.split_at_mut(out.len().min((columns - column) * rows));
+            line += own.len() / rows;
+            dispatch!(team, copy_columns(&matrix[column..], [rows, columns], own));
+            out = rest;
+        }
+    });
+}
+
+/// Fills `out` with the first columns of a matrix. With one size constant, the compiler finds the shuffles.
+#[inline(always)]
+fn copy_columns<V: Simd>(matrix: &[Element], [rows, columns]: [usize; 2], out: &mut [Element]) {
+    #[inline(always)]
+    fn interleave<const ROWS: usize>(matrix: &[Element], columns: usize, out: &mut [Element]) {
+        let out = out.as_chunks_mut::<ROWS>().0;
+        let rows: [_; ROWS] = std::array::from_fn(|row| &matrix[row * columns..][..out.len()]);
+        for (column, out) in out.iter_mut().enumerate() {
+            for (out, row) in out.iter_mut().zip(rows) {
+                *out = row[column];
+            }
+        }
+    }
+    V::outlined(
+        #[inline(always)]
+        move || match rows {
+            2 => interleave::<2>(matrix, columns, out),
+            3 => interleave::<3>(matrix, columns, out),
+            4 => interleave::<4>(matrix, columns, out),
+            _ => {
+                for (column, out) in out.chunks_mut(rows).enumerate() {
+                    out.iter_mut().zip(matrix[column..].chunks(columns)).for_each(|(out, row)| *out = row[0]);
+                }
+            }
+        },
+    );
 }
 
 /// # Safety
@@ -59,8 +108,8 @@ mod tests {
     #[test]
     fn every_bit_pattern_arrives_at_its_mirrored_place() {
         let mut rng = fastrand::Rng::with_seed(3);
-        for _ in 0..60 {
-            let shape @ [batch, rows, columns] = [rng.usize(1..3), rng.usize(1..70), rng.usize(1..70)];
+        for bounds in [[3, 70, 70], [4, 6, 70], [4, 70, 6]].repeat(30) {
+            let shape @ [batch, rows, columns] = bounds.map(|bound| rng.usize(1..bound));
             let input: Vec<[u8; 4]> = (0..batch * rows * columns).map(|_| rng.u32(..).to_le_bytes()).collect();
             let source = |at: usize| at - at % (rows * columns) + at % rows * columns + at / rows % columns;
             let expected: Vec<[u8; 4]> = (0..input.len()).map(|at| input[source(at)]).collect();

@@ -1,5 +1,7 @@
 //! The index of the largest or smallest value along an axis.
 
+use defrost_kernels::Team;
+
 use super::strided::{COPY_COST, around};
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly, one, resolve_axis};
@@ -39,6 +41,13 @@ impl Op for ArgExtreme {
         let (x, mut out) = (&inputs[0], cx.output(0)?);
         let (_, len, inner) = around(x.shape(), resolve_axis(self.axis, x.rank())?);
         let chunk = cx.team.chunk_len(out.len(), 2 * len * COPY_COST);
+        if x.dtype() == DType::F32 && inner == 1 && len >= 2 * LANES {
+            cx.team.for_chunks(out.values_mut::<i64>(), chunk, |index, out| {
+                let rows = x.values::<f32>()[index * chunk * len..].chunks_exact(len);
+                rows.zip(out).for_each(|(row, index)| *index = self.search_floats(cx.team, row) as i64);
+            });
+            return one(out);
+        }
         dispatch!(Real, x.dtype(), T => {
             let x = x.values::<T>();
             cx.team.for_chunks(out.values_mut(), chunk, |index, out| self.search(x, len, inner, index * chunk, out));
@@ -70,6 +79,12 @@ impl ArgExtreme {
             }
             (first, out) = (first + indices.len(), rest);
         }
+    }
+
+    fn search_floats(self, team: &Team, row: &[f32]) -> usize {
+        let place =
+            defrost_kernels::extreme(team, row, self.largest).and_then(|best| self.find(row, |value| value == best));
+        place.unwrap_or_else(|| self.search_row(row))
     }
 
     /// Finds the extreme and then its place, in two passes that both vectorise.
@@ -125,7 +140,8 @@ mod tests {
             let search = ArgExtreme { axis: 0, largest: rng.bool(), last: rng.bool(), nan_wins: rng.bool() };
             let (columns, mut by_columns) = (row.iter().flat_map(|&value| [value; 2]).collect::<Vec<_>>(), [0; 2]);
             search.search(&columns, len, 2, 0, &mut by_columns);
-            assert_eq!(search.search_row(&row) as i64, by_columns[0], "{search:?} {row:?}");
+            let by_rows = [search.search_row(&row), search.search_floats(&Team::new(1), &row)];
+            assert_eq!(by_rows, [by_columns[0] as usize; 2], "{search:?} {row:?}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Sums, products and extremes over any set of axes.
 
-use defrost_kernels::Team;
+use defrost_kernels::{Team, extreme};
 use smallvec::SmallVec;
 
 use super::Binary;
@@ -13,6 +13,8 @@ use crate::tensor::{DType, Number, Real, Tensor, dispatch};
 const PAIRWISE_ABOVE: usize = 512;
 /// Independent running results along a row, which the compiler keeps in vector registers.
 const LANES: usize = 16;
+/// From this length on, the kernel finds the extremes of rows.
+const LONG_ROW: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reduce {
@@ -111,6 +113,9 @@ impl Reducer {
         let pass = Pass { team, x, len, inner };
         match (self, x.dtype()) {
             (Self::Min, DType::Bool) => pass.run(out, 1, u8::smaller),
+            (Self::Max | Self::Min, DType::F32) if inner == 1 && len >= LONG_ROW => {
+                pass.extremes(out, self == Self::Max)
+            }
             (Self::Sum | Self::Mean, dtype) => dispatch!(Number, dtype, T => pass.run(out, T::ZERO, T::plus)),
             (Self::Product, dtype) => dispatch!(Number, dtype, T => pass.run(out, T::ONE, T::times)),
             (Self::Max, dtype) => dispatch!(Real, dtype, T => pass.run(out, T::LOWEST, T::larger)),
@@ -128,6 +133,19 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
+    fn extremes(&self, out: &mut Tensor, largest: bool) {
+        let (x, len, chunk) = (self.x.values::<f32>(), self.len, self.team.chunk_len(out.len(), self.len * COPY_COST));
+        let plain = |row: &[f32]| match largest {
+            true => reduce_row(row, f32::LOWEST, f32::larger),
+            false => reduce_row(row, f32::HIGHEST, f32::smaller),
+        };
+        self.team.for_chunks(out.values_mut(), chunk, |index, out: &mut [f32]| {
+            for (out, row) in out.iter_mut().zip(x[index * chunk * len..].chunks_exact(len)) {
+                *out = extreme(self.team, row, largest).unwrap_or_else(|| plain(row));
+            }
+        });
+    }
+
     fn run<T: Number>(&self, out: &mut Tensor, identity: T, combine: impl Fn(T, T) -> T + Copy + Sync) {
         let (x, &Self { len, inner, .. }) = (self.x.values::<T>(), self);
         if len == 0 {

@@ -1,9 +1,14 @@
 //! Reversing the start of each sequence in a batch.
 
+use defrost_kernels::prefetch_start;
+
 use super::strided::{COPY_COST, strides_of};
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, exactly, one, resolve_axis};
 use crate::tensor::{Tensor, dispatch};
+
+/// Shorter runs of elements are not worth asking for ahead.
+const LONG_CELL: usize = 32;
 
 /// Inputs: a tensor, and for each entry of the batch the number of steps to reverse. Later steps stay where they are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +54,9 @@ impl Op for ReverseSequence {
             let x = x.values::<T>();
             cx.team.for_chunks(out.values_mut(), chunk, |index, out| {
                 for (at, out) in (index * chunk..).step_by(cell).zip(out.chunks_mut(cell)) {
+                    if cell >= LONG_CELL && at + 2 * cell < x.len() {
+                        prefetch_start(&x[source(at + 2 * cell)..][..cell]);
+                    }
                     out.copy_from_slice(&x[source(at)..][..cell]);
                 }
             })

@@ -1,5 +1,7 @@
 //! Running sums and products along an axis.
 
+use defrost_kernels::prefetch_start;
+
 use super::strided::{COPY_COST, around};
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one, resolve_axis};
@@ -61,7 +63,9 @@ impl Scan {
                 let slabs = x.chunks(slab).zip(out.chunks_mut(slab));
                 return slabs.for_each(|(x, out)| self.scan_columns(x, out, inner, start, &combine));
             }
+            let mut later = x.chunks(ROWS * len).skip(1);
             for (x, out) in x.chunks(ROWS * len).zip(out.chunks_mut(ROWS * len)) {
+                prefetch_start(later.next().unwrap_or_default());
                 if x.len() == ROWS * len {
                     self.scan_rows::<T, ROWS>(x, out, start, &combine);
                 } else {
@@ -91,8 +95,11 @@ impl Scan {
 
     fn scan_columns<T: Copy>(self, x: &[T], out: &mut [T], width: usize, start: T, combine: impl Fn(T, T) -> T) {
         let mut rows = out.chunks_mut(width).zip(x.chunks(width));
+        // The processor does not foresee rows that are each read forwards, but come backwards.
+        let mut later = x.rchunks(width).skip(if self.reverse { ROWS } else { usize::MAX });
         let mut previous: Option<(&[T], &[T])> = None;
         while let Some((out, own)) = if self.reverse { rows.next_back() } else { rows.next() } {
+            prefetch_start(later.next().unwrap_or_default());
             match previous {
                 None if self.exclusive => out.fill(start),
                 None => out.copy_from_slice(own),

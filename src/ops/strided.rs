@@ -109,7 +109,7 @@ impl Walk {
     }
 
     /// The `[batch, rows, columns]` of the source, if the walk goes down the columns of dense matrices that are large
-    /// enough for vectors to pay.
+    /// enough for the kernel to pay.
     fn transposed_matrices(&self) -> Option<[usize; 3]> {
         let (outer, &[(columns, 1), (rows, stride)]) = self.axes.split_last_chunk()? else { return None };
         let batch = match *outer {
@@ -117,7 +117,7 @@ impl Walk {
             [(batch, step)] if step == (rows * columns) as isize => batch,
             _ => return None,
         };
-        (self.start == 0 && stride == columns as isize && rows.min(columns) >= 3).then_some([batch, rows, columns])
+        (self.start == 0 && stride == columns as isize && rows * columns >= 16).then_some([batch, rows, columns])
     }
 
     /// Fills `out` with all of the walk's elements of `source`, on all threads.

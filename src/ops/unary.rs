@@ -210,13 +210,13 @@ impl Unary {
 }
 
 /// Rounds halves to even by arithmetic that vectorises on any processor, where the library's function would be a call.
-pub(super) fn round<T: Float>(x: T) -> T {
+fn round<T: Float>(x: T) -> T {
     // From here on, all floats are integers.
     let whole = T::epsilon().recip();
     if x.abs() < whole { (x.abs() + whole - whole).copysign(x) } else { x }
 }
 
-pub(super) fn floor<T: Float>(x: T) -> T {
+fn floor<T: Float>(x: T) -> T {
     let nearest = round(x);
     if nearest > x { nearest - T::one() } else { nearest }
 }

@@ -54,6 +54,18 @@ impl Window {
         self.strides.len()
     }
 
+    /// Whether nothing is added around the input of a window with one tap.
+    pub(crate) fn is_unpadded(&self) -> bool {
+        !matches!(&self.padding, Padding::Explicit(sides) if sides.iter().any(|&side| side != (0, 0)))
+    }
+
+    /// Every so many of these windows of `taps`, whose own steps must be 1.
+    pub(crate) fn thinned(&self, taps: &[usize], strides: &[usize]) -> Self {
+        let amounts = |axis: usize| self.padding.amounts(axis, (taps[axis] - 1) * self.dilations[axis]);
+        let padding = Padding::Explicit((0..self.axes()).map(amounts).collect());
+        Self { strides: strides.to_vec(), dilations: self.dilations.clone(), padding }
+    }
+
     /// Checks the attributes, and gives the sizes of an input that has the right rank.
     pub(super) fn input_dims(&self, x: &Fact) -> Result<Dims> {
         let axes = self.axes();

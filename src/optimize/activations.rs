@@ -9,7 +9,7 @@ use super::term::{Term, is_near};
 use crate::builder::Value;
 use crate::ops::{Binary, Unary};
 
-pub(super) const RULES: &[Rule] = &[Rule::One(activation)];
+pub(super) const RULES: &[Rule] = &[Rule::One(activation), Rule::One(clamp_of_clamp)];
 
 const HARD_SIGMOID: Activation = Activation::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 };
 
@@ -35,6 +35,13 @@ fn clamp(term: Term) -> Match {
         Some((inner, min, f32::INFINITY)) => (inner, Activation::Clamp { min, max }),
         _ => (x, Activation::Clamp { min: f32::NEG_INFINITY, max }),
     })
+}
+
+/// The two halves of a clamp are recognised one by one if a transpose lay between them.
+fn clamp_of_clamp(term: Term) -> Option<Value> {
+    let (inner, low, high) = clamped(term.f32()?).filter(|(_, low, high)| low <= high)?;
+    let (x, min, max) = clamped(inner).filter(|(_, min, max)| min <= max)?;
+    Some(x.value().activate(Activation::Clamp { min: min.clamp(low, high), max: max.clamp(low, high) }))
 }
 
 fn clamped(term: Term) -> Option<(Term, f32, f32)> {

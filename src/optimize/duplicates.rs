@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::graph::{Action, Node, Op, Wire, Wires};
 use crate::ops::{
-    Binary, Cast, Compare, Concat, Gather, Reduce, Reshape, ShapeOf, Slice, Squeeze, Transpose, Unary, Unsqueeze,
+    Binary, Cast, Compare, Concat, Gather, Pool, Reduce, Reshape, ShapeOf, Slice, Squeeze, Transpose, Unary, Unsqueeze,
 };
 use crate::tensor::{DType, Shape};
 
@@ -56,6 +56,7 @@ fn computes_the_same(a: &Node, b: &Node) -> bool {
         same::<Compare>,
         same::<Concat>,
         same::<Gather>,
+        same::<Pool>,
         same::<Reduce>,
         same::<Reshape>,
         same::<ShapeOf>,

@@ -3,10 +3,29 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::builder::Builder;
+use super::editor::Rule;
+use super::term::Term;
+use crate::builder::{Builder, Value};
 use crate::graph::{Action, Block, Graph, Node, Wire};
-use crate::ops::{List, MatMul};
+use crate::ops::{Concat, List, MatMul};
 use crate::tensor::DType;
+
+pub(super) const RULES: &[Rule] = &[Rule::One(part_product)];
+
+/// Some cells join a step's input and their state, to multiply both at once. Apart, the first product can leave.
+fn part_product(term: Term) -> Option<Value> {
+    let product = *term.op::<MatMul>().filter(|&&product| product == MatMul::default())?;
+    let (joined, weights) = (term.input(0).f32()?, term.input(1).constant().filter(|weights| weights.rank() == 2)?);
+    joined.op::<Concat>().filter(|concat| [1, -1].contains(&concat.axis) && joined.rank() == Some(2))?;
+    let [input, state] = joined.inputs().collect::<Vec<_>>().try_into().ok()?;
+    let (List::Get { .. }, &[depth, columns]) = (input.op()?, weights.shape()) else { return None };
+    let own = input.fact().dim(1).size().filter(|_| input.fact().dim(0) == state.fact().dim(0))?;
+    let part = |x, start: usize, rows: usize| {
+        let weights = term.builder().constant(weights.window(start * columns, &[rows, columns]).ok()?);
+        Some(term.builder().apply(product, &[x, weights]))
+    };
+    Some(part(input.value(), 0, own)? + part(state.value(), own, depth.checked_sub(own)?)?)
+}
 
 pub(super) fn hoist(mut graph: Graph) -> Graph {
     let body = std::mem::take(&mut graph.body);

@@ -115,10 +115,8 @@ fn layer(term: Term) -> Option<Value> {
 
 /// Whether a convolution is 1×1, of one group, and neither skips nor adds pixels.
 pub(super) fn is_pointwise(conv: &Conv, layer: &Layer) -> bool {
-    let is_unpadded =
-        !matches!(&conv.window.padding, Padding::Explicit(sides) if sides.iter().any(|&side| side != (0, 0)));
     let taps = &layer.weight_shape[..conv.window.axes()];
-    is_unpadded && conv.groups == 1 && taps.iter().chain(&conv.window.strides).all(|&size| size == 1)
+    conv.window.is_unpadded() && conv.groups == 1 && taps.iter().chain(&conv.window.strides).all(|&size| size == 1)
 }
 
 /// Matches images times one value for each channel, as in squeeze-and-excite.

@@ -11,13 +11,16 @@ mod hoist;
 mod layers;
 mod layout;
 mod lineage;
+mod lists;
 mod norms;
 mod pack;
 mod pointwise;
 mod prune;
 mod quantized;
+mod recurrence;
 mod reductions;
 mod simplify;
+mod strides;
 mod term;
 #[cfg(test)]
 mod tests;
@@ -44,16 +47,29 @@ pub(crate) fn optimize_with_lineage(mut graph: Graph, team: &Team, lineage: &mut
     if quantized::may_have_tables(&graph) {
         graph = sweep(graph, &[quantized::TABLE_RULES]);
     }
-    graph = sweep(graph, &[fold::RULES, simplify::RULES, dilation::RULES]);
+    graph = sweep(graph, &[fold::RULES, simplify::RULES, dilation::RULES, lists::RULES]);
     graph = sweep(
         graph,
-        &[fold::RULES, simplify::RULES, activations::RULES, norms::RULES, attention::RULES, layout::RULES],
+        &[
+            fold::RULES,
+            simplify::RULES,
+            activations::RULES,
+            norms::RULES,
+            attention::RULES,
+            layout::RULES,
+            strides::EARLY_RULES,
+            hoist::RULES,
+        ],
     );
     graph = hoist::hoist(graph);
     prune::prune(&mut graph);
-    graph = sweep(graph, &[fold::RULES, layers::RULES, quantized::RULES, reductions::RULES, norms::LATE_RULES]);
+    graph = sweep(
+        graph,
+        &[fold::RULES, layers::RULES, strides::RULES, quantized::RULES, reductions::RULES, norms::LATE_RULES],
+    );
     tracing::info_span!("pack").in_scope(|| pack::pack(&mut graph, team))?;
     graph = sweep(graph, &[depthwise::RULES, pointwise::RULES]);
     depthwise::fuse_means(&mut graph);
-    Ok(graph)
+    let (graph, has_cells) = recurrence::fuse(graph);
+    Ok(if has_cells { sweep(graph, &[fold::RULES, simplify::RULES, lists::RULES]) } else { graph })
 }

@@ -1,11 +1,11 @@
 //! Gathers the `float32` arithmetic that no layer took in into formulas that pass over memory once.
 
-use defrost_kernels::Operation;
+use defrost_kernels::{Function, Operation};
 
 use super::editor::Rule;
 use super::term::Term;
 use crate::builder::Value;
-use crate::ops::fused::{Formula, Function, Pointwise};
+use crate::ops::fused::{Formula, Pointwise};
 use crate::ops::{Binary, Compare, Select, Unary};
 
 pub(super) const RULES: &[Rule] = &[Rule::One(pointwise)];

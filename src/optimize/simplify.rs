@@ -45,7 +45,8 @@ fn neutral(term: Term) -> Option<Value> {
         return (taken.dims()? == term.dims()?).then(|| taken.value());
     }
     // Adding 0 is left alone: it turns -0 into 0.
-    term.scaled().filter(|&(_, factor)| factor == 1.0).map(|(x, _)| x.value())
+    let unshifted = term.with_number(Binary::Sub).filter(|(_, amount)| amount.to_bits() == 0);
+    unshifted.or_else(|| term.scaled().filter(|&(_, factor)| factor == 1.0)).map(|(x, _)| x.value())
 }
 
 fn power(term: Term) -> Option<Value> {

@@ -136,6 +136,14 @@ fn activations_are_recognised_however_they_are_spelt() {
 }
 
 #[test]
+fn clamps_merge_even_across_transposes() {
+    for [low, high] in [[0.1, 0.5], [-2.0, 0.2], [0.7, 0.9], [-0.9, -0.8]] {
+        let names = remaining(&[2, 3, 4, 5], |x| x.channels_first(2).clamp(0.0, 0.3).clamp(low, high).channels_last(2));
+        assert_eq!(names, ["Activate"]);
+    }
+}
+
+#[test]
 fn near_misses_are_not_activations() {
     let spellings: [fn(Value) -> Value; 3] =
         [|x| (x * 2.0).max(x), |x| x * (x * 1.7).sigmoid(), |x| x * (x.activate(Activation::Erf) + 1.0) * 0.5];
@@ -200,12 +208,28 @@ fn the_input_product_leaves_a_recurrent_loop() {
             |state| Ok(state[0].less(x.size(0))),
             |state| {
                 let input = builder.apply(get.clone(), &[steps, state[0], builder.int(-1)]);
-                Ok(vec![state[0] + 1, (product(input, weights(x, &[3, 5])) + state[1]).tanh()])
+                Ok(vec![state[0] + 1, (product(input, weights(x, &[3, 5])) + state[1]).apply(Unary::Sin)])
             },
         );
         last.unwrap()[1]
     });
     assert_eq!(names, ["DenseLayer", "Unstack", "Block"]);
+}
+
+#[test]
+fn pixels_that_strided_convolutions_skip_are_not_computed() {
+    fn skipping(x: Value, outputs: usize) -> Value {
+        let window = Window { strides: vec![2, 3], ..Window::dense(2, Padding::SameUpper) };
+        x.builder().apply(Conv { window, groups: 1 }, &[x, weights(x, &[1, 1, 4, outputs])])
+    }
+    for size in [6, 7, 8] {
+        let names = remaining(&[2, size, size, 4], |x| {
+            let y = relu(same(relu(same(x, [3, 2, 4, 5], 1)), [1, 1, 5, 4], 1) + x);
+            x.builder().concat(&[skipping(y, 2), skipping(y, 3)], 3)
+        });
+        assert_eq!(names, ["ConvLayer", "Pool", "ConvLayer", "ConvLayer", "ConvLayer", "Concat"]);
+    }
+    assert_eq!(remaining(&[1, 5, 5, 4], |x| skipping(x, 2)), ["ConvLayer"]);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use defrost_kernels::avoid_page_faults;
+
 use super::storage::{Block, Storage};
 use super::{DType, Tensor, checked_len};
 use crate::error::Result;
@@ -55,11 +57,12 @@ impl Arena {
         {
             self.allocations += 1;
         }
-        let block = Block::try_zeroed(bytes).or_else(|_| {
+        let mut block = Block::try_zeroed(bytes).or_else(|_| {
             self.clear();
             Block::try_zeroed(bytes)
-        });
-        block.map(Arc::new)
+        })?;
+        avoid_page_faults(block.bytes_mut());
+        Ok(Arc::new(block))
     }
 
     /// Keeps the tensor's memory for reuse, unless another tensor still shares it.

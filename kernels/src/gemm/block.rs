@@ -11,13 +11,15 @@ use super::pack::{Panels, panel_vectors};
 use super::split::blocks;
 use super::strip::{MAX_ROWS, Strip, steps_per_prefetch};
 use crate::Team;
+use crate::cache::resident_values;
 use crate::epilogue::Target;
+use crate::memory::LINE;
 use crate::simd::{Simd, dispatch};
 
 /// The most rows in a block.
 pub(crate) const MAX_BLOCK_ROWS: usize = 252;
-/// The depth that a slab's panels add up to.
-const SLAB_DEPTH: usize = 1024;
+/// The most lines of later rows that one tile asks for. More would wait for each other.
+const MAX_ROW_LINES: usize = 32;
 
 /// A left operand. Each row is `taps` runs of `run` values, which start `offset` values after their pointers.
 #[derive(Clone, Copy)]
@@ -67,12 +69,14 @@ unsafe fn multiply_slabs<V: Simd>(a: Rows, b: Panels, columns: Range<usize>, tar
         // SAFETY: the caller's promise.
         return unsafe { multiply_slab::<V>(a, b, columns, whole, target, None) };
     }
-    let slab_width = (SLAB_DEPTH / depth.max(1)).max(1) * width;
+    // What the depths of a slab's panels add up to.
+    let slab_depth = resident_values() / width;
+    let slab_width = (slab_depth / depth.max(1)).max(1) * width;
     for first in columns.clone().step_by(slab_width) {
         let slab = first..columns.end.min(first + slab_width);
-        for taps in blocks(0..a.taps, (SLAB_DEPTH / a.run.max(1)).max(1)) {
+        for taps in blocks(0..a.taps, (slab_depth / a.run.max(1)).max(1)) {
             // An empty run still has its epilogue.
-            for run in blocks(0..a.run.max(1), SLAB_DEPTH) {
+            for run in blocks(0..a.run.max(1), slab_depth) {
                 let run = run.start..run.end.min(a.run);
                 let depth_done = (taps.end - 1) * a.run + run.end;
                 let next = if depth_done < depth {
@@ -110,7 +114,12 @@ unsafe fn multiply_slab<V: Simd>(
     let tiles = a.count.div_ceil(MAX_ROWS);
     let prefetch_step =
         if next.is_some() { (bytes_per_step * steps_per_prefetch(V::LEVEL)).div_ceil(tiles).min(64) } else { 0 };
+    // The first slab meets the rows while they are still far away.
+    let panels = columns.len().div_ceil(panel_vectors(V::LEVEL) * V::LANES).max(1);
+    let row_lines = if a.taps == 1 && columns.start == 0 { (MAX_ROWS * a.run).div_ceil(LINE * panels) } else { 0 };
     for rows in blocks(0..a.count, MAX_ROWS) {
+        // SAFETY: the table has that many rows.
+        let later_rows = unsafe { *a.table.add(rows.end.min(a.count - 1)) };
         let target = target.at(rows.start, columns.start);
         let strip = Strip {
             table: a.table.wrapping_add(taps.start * a.count + rows.start),
@@ -128,6 +137,9 @@ unsafe fn multiply_slab<V: Simd>(
             out: target.out,
             stride: target.stride,
             prefetch_step,
+            later_rows,
+            backwards: b.backwards,
+            row_lines: if rows.end < a.count { row_lines.min(MAX_ROW_LINES) } else { 0 },
         };
         // SAFETY: the caller's promise, for a part of the rows.
         unsafe {

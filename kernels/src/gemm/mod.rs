@@ -70,11 +70,26 @@ impl std::fmt::Debug for PackedMatrix {
 /// assert_eq!(out, [4.5, 0.0]);
 /// ```
 pub fn gemm(team: &Team, a: Matrix<'_>, b: &PackedMatrix, epilogue: Epilogue<'_>, out: &mut [f32], out_stride: usize) {
+    gemm_in_turn(team, 0, a, b, epilogue, out, out_stride);
+}
+
+/// Like [`gemm`], for weights that meet a row or two again and again. Odd turns read them backwards, and so start with
+/// what the turn before left in cache. The result is the same.
+pub fn gemm_in_turn(
+    team: &Team,
+    turn: usize,
+    a: Matrix<'_>,
+    b: &PackedMatrix,
+    epilogue: Epilogue<'_>,
+    out: &mut [f32],
+    out_stride: usize,
+) {
     let ([rows, depth], [b_depth, columns]) = (a.shape(), b.shape());
     assert!(depth == b_depth && team.level() == b.packing.level, "the operands don't match");
     let target = Target::new(out, out_stride, [rows, columns], epilogue);
+    let panels = Panels { backwards: turn % 2 == 1, ..b.packing.panels(b.buffer.at(0)) };
     // SAFETY: the shapes and the level were checked above.
-    unsafe { multiply(team, a, None, b.packing.panels(b.buffer.at(0)), target) }
+    unsafe { multiply(team, a, None, panels, target) }
 }
 
 /// Writes `batch` products of run-time operands to `out`, as a dense `[batch, m, n]` array.

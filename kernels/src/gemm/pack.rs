@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Matrix;
 use super::block::MAX_BLOCK_ROWS;
 use super::split::part;
+use crate::cache::resident_values;
 use crate::memory::product;
 use crate::simd::{MAX_LANES, Simd, dispatch};
 use crate::{Level, Team};
@@ -32,6 +33,8 @@ pub(crate) struct Packing {
 pub(crate) struct Panels {
     pub start: *const f32,
     pub packing: Packing,
+    /// See [`gemm_in_turn`](super::gemm_in_turn).
+    pub backwards: bool,
 }
 
 // SAFETY: the values are only read.
@@ -99,13 +102,13 @@ impl Packing {
     }
 
     pub fn panels(self, start: *const f32) -> Panels {
-        Panels { start, packing: self }
+        Panels { start, packing: self, backwards: false }
     }
 
     /// How many rows of the left operand, of `row_len` distinct values each, stay in the second-level cache together.
     #[inline]
     pub fn block_rows(&self, row_len: usize) -> usize {
-        let budget = self.level.lanes() * (8 << 10);
+        let budget = resident_values();
         if row_len <= budget / MAX_BLOCK_ROWS { MAX_BLOCK_ROWS } else { (budget / row_len).max(66) / 6 * 6 }
     }
 

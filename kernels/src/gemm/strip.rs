@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::pack::panel_vectors;
 use crate::Level;
 use crate::epilogue::limit;
-use crate::memory::prefetch;
+use crate::memory::{LINE, prefetch, prefetch_near};
 use crate::simd::{Simd, opaque};
 
 /// The most rows in a tile.
@@ -38,6 +38,11 @@ pub(super) struct Strip {
     pub stride: usize,
     /// The bytes from one prefetch to the next.
     pub prefetch_step: usize,
+    /// Where the next strip's rows start, and how many lines from there on each tile prefetches.
+    pub later_rows: *const f32,
+    pub row_lines: usize,
+    /// Whether one or two rows take the panels from the last to the first.
+    pub backwards: bool,
 }
 
 impl Strip {
@@ -68,10 +73,12 @@ impl Strip {
         columns: usize,
         ahead: &mut *const u8,
     ) -> usize {
-        let whole = columns - columns % (VECTORS * V::LANES);
-        // SAFETY: the caller's promise.
-        unsafe { self.tiles::<V, ROWS, VECTORS>(0..whole, ahead) };
-        whole
+        let (width, count) = (VECTORS * V::LANES, columns / (VECTORS * V::LANES));
+        for tile in (0..count).map(|tile| if self.backwards { count - 1 - tile } else { tile }) {
+            // SAFETY: the caller's promise.
+            unsafe { self.tiles::<V, ROWS, VECTORS>(tile * width..(tile + 1) * width, ahead) };
+        }
+        count * width
     }
 
     #[inline(always)]
@@ -143,6 +150,9 @@ impl Strip {
                 }
             }
 
+            if ROWS > 2 {
+                self.prefetch_around::<ROWS>(column, VECTORS * V::LANES);
+            }
             self.accumulate(&mut sums, column, ahead);
             if !self.residual.is_null() {
                 for (row, sums) in sums.iter_mut().enumerate() {
@@ -159,6 +169,21 @@ impl Strip {
                     sum.write_up_to(out.add(row * stride + vector * V::LANES), lanes(vector));
                 }
             }
+        }
+    }
+
+    /// Asks for what a tile needs at its end, where a miss would hold up the next tile, and for part of the next rows.
+    #[inline(always)]
+    fn prefetch_around<const ROWS: usize>(&self, column: usize, width: usize) {
+        for (start, stride) in [(self.out.cast_const(), self.stride), (self.residual, self.residual_stride)] {
+            for row in 0..if start.is_null() { 0 } else { ROWS } {
+                for line in (0..width).step_by(LINE) {
+                    prefetch_near(start.wrapping_add(row * stride + column + line));
+                }
+            }
+        }
+        for line in 0..self.row_lines {
+            prefetch(self.later_rows.wrapping_add((column / width * self.row_lines + line) * LINE));
         }
     }
 

@@ -64,6 +64,14 @@ pub(crate) fn exp<V: Arithmetic>(x: V) -> V {
     V::select(x.lt(V::splat(EXP_LOWEST)), V::zero(), twice * half_scale)
 }
 
+/// `e^x` for `x <= 0`, flushed to zero below 1e-38.
+#[inline(always)]
+pub(crate) fn exp_below_one<V: Arithmetic>(x: V) -> V {
+    // At the lower limit the scale is zero.
+    let (scale, r) = reduce(V::splat(-88.0).max(x), 1.0, 0.0);
+    polynomial(r, EXP).mul_add(r, V::splat(1.0)) * scale
+}
+
 /// `numerator / (1 + e^-x)`.
 #[inline(always)]
 pub(crate) fn times_sigmoid<V: Arithmetic>(numerator: V, x: V) -> V {
@@ -91,9 +99,7 @@ pub(crate) fn tanh<V: Arithmetic>(x: V) -> V {
 #[inline(always)]
 fn normal_tail<V: Arithmetic>(x: V) -> V {
     let t = V::splat(1.0) / x.mul_add(V::splat(0.3), V::splat(1.0));
-    // At the lower limit the scale is zero.
-    let (scale, r) = reduce(V::splat(-88.0).max(x * x * V::splat(-0.5)), 1.0, 0.0);
-    polynomial(r, EXP).mul_add(r, V::splat(1.0)) * (polynomial(t, NORMAL_TAIL) * t) * scale
+    exp_below_one(x * x * V::splat(-0.5)) * (polynomial(t, NORMAL_TAIL) * t)
 }
 
 /// The error function.

@@ -22,6 +22,8 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 pub(crate) mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 mod several;
 #[cfg(test)]
@@ -35,6 +37,8 @@ pub(crate) use several::Several;
 /// The implementations. Only [`dispatch!`] may name them: their methods are safe because a kernel is instantiated
 /// with a type only on a processor that has its instructions.
 pub(crate) mod vectors {
+    #[cfg(target_arch = "aarch64")]
+    pub(crate) use super::neon::Neon;
     pub(crate) use super::portable::Lanes;
     #[cfg(target_arch = "x86_64")]
     pub(crate) use super::{avx2::Avx2, avx512::Avx512};
@@ -52,6 +56,10 @@ macro_rules! dispatch {
             #[cfg(target_arch = "x86_64")]
             $crate::Level::Avx2 => {
                 vectors::Avx2::outlined(#[inline(always)] || $kernel::<vectors::Avx2>($($argument),*))
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::Level::Neon => {
+                vectors::Neon::outlined(#[inline(always)] || $kernel::<vectors::Neon>($($argument),*))
             }
             #[cfg(test)]
             $crate::Level::Emulated512 => {
@@ -224,7 +232,7 @@ pub trait Simd: Arithmetic {
 }
 
 /// Implements the arithmetic operators of a vector type by its intrinsics.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! operators {
     ($vector:ty: $($operator:ident $method:ident $intrinsic:ident),*) => {$(
         impl std::ops::$operator for $vector {
@@ -238,7 +246,7 @@ macro_rules! operators {
         }
     )*};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use operators;
 
 /// Calls an `#[inline(always)]` closure with each index below a constant `count` of at most 20, without a loop.

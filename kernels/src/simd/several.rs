@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use super::Arithmetic;
+use super::{Arithmetic, Simd};
 
 /// A long chain of dependent instructions leaves the processor idle. Interleaving the chains of four vectors fills
 /// the gaps, which reordering by the processor alone looks too little ahead for.
@@ -12,6 +12,25 @@ pub(crate) struct Several<V>(pub [V; 4]);
 #[inline(always)]
 fn each<T>(function: impl Fn(usize) -> T) -> [T; 4] {
     [function(0), function(1), function(2), function(3)]
+}
+
+impl<V: Simd> Several<V> {
+    /// The first four vectors. Panics if there are fewer values.
+    #[inline(always)]
+    pub fn load(from: &[f32]) -> Self {
+        Self(each(
+            #[inline(always)]
+            |i| V::load(&from[i * V::LANES..]),
+        ))
+    }
+
+    /// Overwrites the first four vectors. Panics if there are fewer values.
+    #[inline(always)]
+    pub fn store(self, to: &mut [f32]) {
+        for (i, vector) in self.0.into_iter().enumerate() {
+            vector.store(&mut to[i * V::LANES..]);
+        }
+    }
 }
 
 macro_rules! operators {

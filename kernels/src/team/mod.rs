@@ -71,7 +71,8 @@ impl Team {
     /// A chunk length for `len` values that take `cost` units of [work](Self::tasks_for) each: a multiple of 16.
     #[inline]
     pub fn chunk_len(&self, len: usize, cost: usize) -> usize {
-        len.div_ceil(self.tasks_for(len.saturating_mul(cost))).max(1).next_multiple_of(16)
+        let tasks = self.tasks_for(len.saturating_mul(cost));
+        if tasks == 1 { len } else { len.div_ceil(tasks) }.max(1).next_multiple_of(16)
     }
 
     /// Calls `task` once with each index below `tasks`, and returns when all calls have.
@@ -88,8 +89,10 @@ impl Team {
     /// Panics if `chunk_len` is zero and `out` is not empty.
     #[inline]
     pub fn for_chunks<T: Send>(&self, out: &mut [T], chunk_len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
-        if out.is_empty() {
-            return;
+        match out.len() {
+            0 => return,
+            len if len <= chunk_len => return task(0, out),
+            _ => {}
         }
         let (len, out) = (out.len(), Disjoint::new(out));
         self.for_each(len.div_ceil(chunk_len), |index| {

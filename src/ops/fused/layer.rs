@@ -107,8 +107,14 @@ impl Layer {
         })
     }
 
+    /// The weights of a dense layer that has been packed.
+    pub(crate) fn matrix(&self) -> Option<&PackedMatrix> {
+        let Weights::Packed(packed) = &self.weights else { return None };
+        if let Packed::Dense(matrix) = &**packed { Some(matrix) } else { None }
+    }
+
     /// The result before the residual, which may still broadcast it.
-    pub(super) fn infer_linear(&self, operands: &[Fact]) -> Result<Fact> {
+    pub(crate) fn infer_linear(&self, operands: &[Fact]) -> Result<Fact> {
         let (x, weights) = (operands[0].clone(), Fact::new(DType::F32, self.weight_shape.iter().copied()));
         let facts = match &self.linear {
             Linear::Dense { transposed } => {

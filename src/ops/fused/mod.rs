@@ -1,15 +1,21 @@
 //! The `float32` operators that only the optimiser makes. Each does the work of several primitives.
 
 mod attention;
+mod cell;
 mod depthwise_block;
+mod formula;
 mod integer_layer;
 mod layer;
 mod layer_norm;
 mod pointwise;
+mod recurrent;
 
 pub(crate) use self::attention::Attention;
+pub(crate) use self::cell::{Cell, Part, Work};
 pub(crate) use self::depthwise_block::DepthwiseBlock;
+pub(crate) use self::formula::Formula;
 pub(crate) use self::integer_layer::IntegerLayer;
 pub(crate) use self::layer::{Layer, Linear, Weights};
 pub(crate) use self::layer_norm::LayerNorm;
-pub(crate) use self::pointwise::{Formula, Function, Pointwise};
+pub(crate) use self::pointwise::Pointwise;
+pub(crate) use self::recurrent::Recurrent;

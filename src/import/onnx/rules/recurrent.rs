@@ -126,8 +126,9 @@ impl<'a> Direction<'a> {
         let first = |input: usize| -> Result<_> {
             let shape = [directions.clone(), dims[1].clone(), size.into()];
             let given = node.optional(input).map(|all| time_first(all).expect_dims("an initial state", &shape));
-            let own = given.transpose()?.map_or_else(|| builder.zero(x.dtype()), |all| all.gather(index, 0).widened());
-            Ok(own.broadcast(builder.vector(&[x.size(1), builder.int(size as i64)])))
+            let own = builder.vector(&[x.size(1), builder.int(size as i64)]);
+            let pick = |all: Value<'a>| all.gather(index, 0).widened().pinned_to(own);
+            Ok(given.transpose()?.map_or_else(|| builder.zeros(x.dtype(), own), pick))
         };
         let lengths =
             node.optional(4).map(|lengths| lengths.cast(DType::I64).expect_dims("`sequence_lens`", &dims[1..2]));

@@ -1,0 +1,146 @@
+//! The NEON level, which every 64-bit Arm processor has.
+
+use std::arch::aarch64::*;
+
+use super::{Arithmetic, Simd, operators};
+use crate::Level;
+
+/// Its instructions are part of the target's baseline.
+#[derive(Clone, Copy)]
+pub(crate) struct Neon(float32x4_t);
+
+operators!(Neon: Add add vaddq_f32, Sub sub vsubq_f32, Mul mul vmulq_f32, Div div vdivq_f32);
+
+impl Arithmetic for Neon {
+    const FUSED: bool = true;
+    type Mask = uint32x4_t;
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        // SAFETY: see the type.
+        unsafe { Self(vdupq_n_f32(value)) }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        // SAFETY: see the type.
+        unsafe { Self(vfmaq_f32(addend.0, self.0, factor.0)) }
+    }
+
+    // Arm's own maximum and minimum treat NaN and zeros otherwise than the trait says.
+    #[inline(always)]
+    fn max(self, other: Self) -> Self {
+        Self::select(other.lt(self), self, other)
+    }
+
+    #[inline(always)]
+    fn min(self, other: Self) -> Self {
+        Self::select(self.lt(other), self, other)
+    }
+
+    #[inline(always)]
+    fn and(self, other: Self) -> Self {
+        // SAFETY: see the type.
+        unsafe { Self(vreinterpretq_f32_u32(vandq_u32(vreinterpretq_u32_f32(self.0), vreinterpretq_u32_f32(other.0)))) }
+    }
+
+    #[inline(always)]
+    fn xor(self, other: Self) -> Self {
+        // SAFETY: see the type.
+        unsafe { Self(vreinterpretq_f32_u32(veorq_u32(vreinterpretq_u32_f32(self.0), vreinterpretq_u32_f32(other.0)))) }
+    }
+
+    #[inline(always)]
+    fn low_bits_to_exponent(self) -> Self {
+        // SAFETY: see the type.
+        unsafe { Self(vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(self.0)))) }
+    }
+
+    #[inline(always)]
+    fn lt(self, other: Self) -> Self::Mask {
+        // SAFETY: see the type.
+        unsafe { vcltq_f32(self.0, other.0) }
+    }
+
+    #[inline(always)]
+    fn select(mask: Self::Mask, yes: Self, no: Self) -> Self {
+        // SAFETY: see the type.
+        unsafe { Self(vbslq_f32(mask, yes.0, no.0)) }
+    }
+}
+
+impl Simd for Neon {
+    const LEVEL: Level = Level::Neon;
+
+    #[inline(never)]
+    fn outlined<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline(always)]
+    unsafe fn read(from: *const f32) -> Self {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { Self(from.cast::<float32x4_t>().read_unaligned()) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_partial(from: *const f32, count: usize) -> Self {
+        // SAFETY: the caller vouches for the lanes below `count`.
+        let lane = |lane: usize| if lane < count { unsafe { from.add(lane).read_unaligned() } } else { 0.0 };
+        Self::load(&[lane(0), lane(1), lane(2), lane(3)])
+    }
+
+    #[inline(always)]
+    unsafe fn write(self, to: *mut f32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<float32x4_t>().write_unaligned(self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_partial(self, to: *mut f32, count: usize) {
+        let mut lanes = [0.0; 4];
+        self.store(&mut lanes);
+        for (lane, value) in lanes.into_iter().enumerate() {
+            if lane < count {
+                // SAFETY: the caller vouches for the lanes below `count`.
+                unsafe { to.add(lane).write_unaligned(value) };
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        // SAFETY: see the type.
+        unsafe { Self(vsqrtq_f32(self.0)) }
+    }
+
+    #[inline(always)]
+    fn eq(self, other: Self) -> Self::Mask {
+        // SAFETY: see the type.
+        unsafe { vceqq_f32(self.0, other.0) }
+    }
+
+    #[inline(always)]
+    fn mask_bits(mask: Self::Mask) -> u32 {
+        // SAFETY: see the type; the array has a vector's lanes.
+        unsafe { vaddvq_u32(vandq_u32(mask, vld1q_u32([1, 2, 4, 8].as_ptr()))) }
+    }
+
+    #[inline(always)]
+    fn zip(self, other: Self) -> (Self, Self) {
+        // SAFETY: see the type.
+        unsafe { (Self(vzip1q_f32(self.0, other.0)), Self(vzip2q_f32(self.0, other.0))) }
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        // SAFETY: see the type.
+        unsafe { vaddvq_f32(self.0) }
+    }
+
+    #[inline(always)]
+    fn largest(self) -> f32 {
+        // SAFETY: see the type.
+        unsafe { vmaxvq_f32(self.0) }
+    }
+}
