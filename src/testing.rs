@@ -81,6 +81,12 @@ impl Case {
         self
     }
 
+    /// Adds the node to a graph.
+    pub(crate) fn import<'b>(&self, builder: &'b Builder, inputs: &[Value<'b>]) -> Result<Vec<Value<'b>>> {
+        let inputs: Vec<_> = inputs.iter().copied().map(Some).collect();
+        self.rules.get(&self.foreign.origin)?.import(builder, self.foreign.clone(), &inputs)
+    }
+
     /// The node's first output; see [`Self::many`].
     pub(crate) fn one(&self, inputs: impl IntoIterator<Item = impl Into<Option<Tensor>>>) -> Result<Tensor> {
         Ok(self.many(1, inputs)?.swap_remove(0))

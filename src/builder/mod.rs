@@ -35,6 +35,7 @@ pub(crate) use self::attention::Attention;
 pub(crate) use self::image::BlockOrder;
 pub(crate) use self::quantized::Quantization;
 pub(crate) use self::recurrent::{Gates, LstmCell, Recurrence};
+pub(crate) use self::steering::Surrogate;
 pub(crate) use self::value::{IntoValue, Value};
 use crate::error::{Error, Pending, Result};
 use crate::graph::{Action, Block, Dim, Fact, Graph, Node, Op, Origin, Symbol, Wire, Wires};

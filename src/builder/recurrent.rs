@@ -72,7 +72,7 @@ pub(crate) struct LstmCell<'a, 'b> {
     pub(crate) peepholes: Option<[Value<'b>; 3]>,
     /// Whether the forget gate is 1 less the input gate.
     pub(crate) coupled: bool,
-    /// The bound on the memory's magnitude.
+    /// The bound on the memory's magnitude. As in TensorFlow, gradients ignore it.
     pub(crate) memory_limit: Option<f64>,
 }
 
@@ -94,7 +94,7 @@ impl<'b> LstmCell<'_, 'b> {
         let (input, candidate) = (gate(sums.input, 0, memory), propose(sums.candidate));
         let forget = if self.coupled { input.alike(1.0) - input } else { gate(sums.forget, 1, memory) };
         let memory = forget * memory + input * candidate;
-        let memory = self.memory_limit.map_or(memory, |limit| memory.clamp(-limit, limit));
+        let memory = self.memory_limit.map_or(memory, |limit| memory.clamp(-limit, limit).with_gradient_of(memory));
         let (output, squashed) = (gate(sums.output, 2, memory), squash(memory));
         LstmStep { gates: Gates { input, forget, candidate, output }, memory, squashed, hidden: output * squashed }
     }

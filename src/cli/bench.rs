@@ -24,6 +24,12 @@ const MOST_RUNS: usize = 10_000_000;
 pub(super) struct Bench {
     #[command(flatten)]
     fetching: Fetching,
+    /// Time the gradient of this tensor instead, with the forward pass that it needs
+    #[arg(long, value_name = "NAME", requires = "wrt")]
+    of: Option<String>,
+    /// A tensor to take that gradient with respect to
+    #[arg(long, value_name = "NAME", requires = "of")]
+    wrt: Vec<String>,
     /// For how long to run it, after a warm-up; there are at least three runs
     #[arg(long, value_name = "S", default_value_t = 2.0, value_parser = non_negative)]
     seconds: f64,
@@ -74,6 +80,7 @@ impl Bench {
     fn measure(&self) -> Result<Figures> {
         let opened = Instant::now();
         let model = self.job.load()?;
+        let model = self.of.iter().try_fold(model, |model, of| model.gradient(of, &self.wrt))?;
         let fetches = self.fetching.announced(&model);
         let loading_ms = ms_since(opened);
         let feeds = self.job.feeds(&model, &fetches)?;

@@ -13,6 +13,8 @@ mod rules;
 mod step;
 mod sums;
 mod tape;
+#[cfg(test)]
+mod tests;
 
 use self::relevance::Relevance;
 use self::step::Step;

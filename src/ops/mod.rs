@@ -77,7 +77,7 @@ pub(crate) use self::quantized::{Dequantize, DequantizeBlocks, IntegerMatMul, Qu
 pub(crate) use self::random::{BLOCKS_PER_SAMPLE, Distribution, Sample, Stream};
 pub(crate) use self::range::Range;
 pub(crate) use self::reduce::{Reduce, Reducer};
-pub(crate) use self::region_pool::{Bins, RegionPool};
+pub(crate) use self::region_pool::{Bins, RegionPool, RegionTaps};
 pub(crate) use self::resize::{Coordinates, Interpolation, Resize, ResizeBack, Rounding, Target};
 pub(crate) use self::reverse_sequence::ReverseSequence;
 pub(crate) use self::scan::{Running, Scan};

@@ -3,7 +3,7 @@
 use super::interpolate::{add_weighted, check_image_numbers, image_numbers};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one};
-use crate::tensor::{Real, Tensor, dispatch};
+use crate::tensor::{DType, Real, Tensor, checked_len, dispatch};
 
 /// The samples along one axis of a bin. Detectors take a few.
 const MOST_SAMPLES: usize = 4096;
@@ -39,6 +39,47 @@ impl Op for RegionPool {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
+        let (cuts, images) = self.cuts(inputs)?;
+        dispatch!(Float, inputs[0].dtype(), T => self.run::<T>(cx, &inputs[0], &cuts, &images))
+    }
+}
+
+/// Takes the inputs of a [`RegionPool`], and lists the terms of its bins: the `int64` number of each one's bin, that of
+/// its pixel, and its weight. Bins and pixels are numbered across their batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RegionTaps(pub(crate) RegionPool);
+
+impl Op for RegionTaps {
+    fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
+        Ok([DType::I64, DType::I64, self.0.infer(inputs)?[0].dtype]
+            .map(|dtype| Fact::of_rank(dtype, 1))
+            .into_iter()
+            .collect())
+    }
+
+    fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
+        let ((cuts, images), RegionPool { size: [rows, columns], bins }) = (self.0.cuts(inputs)?, self.0);
+        let (mut owners, mut pixels, mut weights) = (Vec::new(), Vec::new(), Vec::new());
+        for bin in 0..images.len() * rows * columns {
+            let ([y, x], image) = (&cuts[bin / (rows * columns)], images[bin / (rows * columns)]);
+            let (down, across) = (y.taps(bins, bin / columns % rows), x.taps(bins, bin % columns));
+            let samples = if matches!(bins, Bins::Mean { .. }) { y.samples * x.samples } else { 1 };
+            checked_len(DType::I64, &[3, owners.len() + down.len() * across.len()])?;
+            for (&(row, a), &(column, b)) in down.iter().flat_map(|y| across.iter().map(move |x| (y, x))) {
+                owners.push(bin as i64);
+                pixels.push(((image * y.input + row) * x.input + column) as i64);
+                weights.push(a * b / samples as f64);
+            }
+        }
+        Ok([Tensor::vector(&owners), Tensor::vector(&pixels), Tensor::vector(&weights).cast(inputs[0].dtype())?]
+            .into_iter()
+            .collect())
+    }
+}
+
+impl RegionPool {
+    /// Each region's two axes, and the number of its image.
+    fn cuts(self, inputs: &[Tensor]) -> Result<(Vec<[Cut; 2]>, Vec<usize>)> {
         let [x, regions, images] = exactly(inputs)?;
         let (images, regions) = (image_numbers(images, x)?, regions.floats()?);
         let mut axes = Vec::with_capacity(images.len());
@@ -46,11 +87,9 @@ impl Op for RegionPool {
             let y = Cut::new(self.bins, [top, bottom], self.size[0], x.shape()[1])?;
             axes.push([y, Cut::new(self.bins, [left, right], self.size[1], x.shape()[2])?]);
         }
-        dispatch!(Float, x.dtype(), T => self.run::<T>(cx, x, &axes, &images))
+        Ok((axes, images))
     }
-}
 
-impl RegionPool {
     fn run<T: Real>(self, cx: &mut Context, x: &Tensor, cuts: &[[Cut; 2]], images: &[usize]) -> Result<Tensors> {
         let (mut out, channels, [rows, columns]) = (cx.output(0)?, x.shape()[3], self.size);
         let count = cx.team.chunk_len(out.len() / channels, 400 + 64 * channels);

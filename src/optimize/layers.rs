@@ -66,7 +66,7 @@ fn padding(term: Term) -> Option<Value> {
     (0..window.axes()).all(touches).then(|| builder.apply(Pool { window: window.clone(), ..pool.clone() }, &inputs))
 }
 
-fn is_finite(tensor: &Tensor) -> bool {
+pub(super) fn is_finite(tensor: &Tensor) -> bool {
     tensor.dtype() == DType::F32
         && tensor.values().iter().fold(true, |all, &bytes| all & f32::from_le_bytes(bytes).is_finite())
 }

@@ -20,6 +20,7 @@ mod quantized;
 mod recurrence;
 mod reductions;
 mod simplify;
+mod sink;
 mod strides;
 mod term;
 #[cfg(test)]
@@ -61,7 +62,7 @@ pub(crate) fn optimize_with_lineage(mut graph: Graph, team: &Team, lineage: &mut
             hoist::RULES,
         ],
     );
-    graph = hoist::hoist(graph);
+    graph = sink::sink(hoist::hoist(graph));
     prune::prune(&mut graph);
     graph = sweep(
         graph,

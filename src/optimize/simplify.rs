@@ -2,7 +2,7 @@
 
 use super::editor::Rule;
 use super::term::Term;
-use crate::builder::Value;
+use crate::builder::{Surrogate, Value};
 use crate::graph::Dim;
 use crate::ops::gradient::Steer;
 use crate::ops::{Binary, Broadcast, Concat, Pad, Reshape, Select, Slice, Tile, Unary};
@@ -17,7 +17,7 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn mark(term: Term) -> Option<Value> {
-    term.op::<Steer>().map(|_| term.input(0).value())
+    (term.op::<Steer>().is_some() || term.op::<Surrogate>().is_some()).then(|| term.input(0).value())
 }
 
 /// Operators that can only be the identity if they keep their input's shape.

@@ -12,12 +12,13 @@ mod signal;
 mod special;
 
 use super::step::{Backward, Step};
+use crate::builder::Surrogate;
 use crate::deferred::Deferred;
 use crate::error::{Error, Result};
 use crate::graph::Op;
 use crate::ops::gradient::{Ledger, Steer};
 use crate::ops::ml::Forest;
-use crate::ops::{Binary, Distribution, Range, ResizeBack, Sample, Special, Unary};
+use crate::ops::{Binary, Bins, Distribution, Range, RegionPool, RegionTaps, ResizeBack, Sample, Special, Unary};
 
 /// Gives `None` for any operator but its own.
 type Rule = fn(&Step) -> Option<Result<()>>;
@@ -37,7 +38,7 @@ const FAMILIES: &[&[Rule]] = &[
     sampling::RULES,
     signal::RULES,
     special::RULES,
-    &[rule::<Deferred>, rule::<Steer>],
+    &[rule::<Deferred>, rule::<Steer>, rule::<Surrogate>],
 ];
 
 /// An operator that only moves elements about needs no rule of its own.
@@ -51,10 +52,13 @@ pub(super) fn passes(op: &dyn Op, input: usize) -> bool {
     let is_zero = matches!(op.downcast(), Some(Unary::Sign | Unary::Floor | Unary::Ceil | Unary::Round))
         || matches!(op.downcast(), Some(Binary::FloorDiv))
         || matches!((op.downcast(), input), (Some(Special::Polygamma), 0) | (Some(Special::NextAfter), 1))
-        || matches!((op.downcast(), input), (Some(Steer::Stop), _) | (Some(Steer::Divert | Steer::Ties), 0))
+        || matches!(op.downcast(), Some(Steer::Stop))
+        || matches!((op.downcast(), input), (Some(Surrogate(_)), 0))
         || matches!((op.downcast(), input), (Some(Range), 1))
         || matches!((op.downcast(), input), (Some(Ledger::Fill), 1))
         || matches!((op.downcast(), input), (Some(ResizeBack(_)), 1))
+        || matches!((op.downcast(), input), (Some(RegionPool { bins: Bins::MaxPixel, .. }), 1))
+        || matches!((op.downcast(), input), (Some(RegionTaps(_)), 0))
         || matches!(
             op.downcast(),
             Some(Sample { distribution: Distribution::Poisson | Distribution::Categorical, .. })
@@ -65,15 +69,16 @@ pub(super) fn passes(op: &dyn Op, input: usize) -> bool {
 
 impl Backward for Steer {
     fn backward(&self, step: &Step) -> Result<()> {
-        let [_, y, dy] = step.main();
-        match self {
-            Self::Watch | Self::Stop => step.give(0, || dy),
-            Self::Refuse(reason) => return Err(Error::unsupported(reason)),
-            Self::Divert => step.give(1, || dy),
-            Self::Ties => {
-                (1..step.inputs.len()).for_each(|at| step.give_summed(at, || step.inputs[at].equal(y).select(dy, 0.0)));
-            }
+        if let Self::Refuse(reason) = self {
+            return Err(Error::unsupported(reason));
         }
+        step.give(0, || step.gradient(0));
         Ok(())
+    }
+}
+
+impl Backward for Surrogate {
+    fn backward(&self, step: &Step) -> Result<()> {
+        step.through(|_, inputs| Ok(vec![(self.0)(inputs[0], &inputs[1..])?]))
     }
 }

@@ -5,11 +5,12 @@ use super::{Backward, Rule, Step, rule};
 use crate::builder::Value;
 use crate::error::{Error, Result};
 use crate::ops::{
-    Binary, Border, Coordinates, Interpolate, Interpolation, Reducer, Resize, ResizeBack, Rounding, Unary,
+    Binary, Bins, Border, Coordinates, Interpolate, Interpolation, Reducer, RegionPool, RegionTaps, Resize, ResizeBack,
+    Rounding, Unary, Update,
 };
 use crate::tensor::DType;
 
-pub(super) const RULES: &[Rule] = &[rule::<Resize>, rule::<ResizeBack>, rule::<Interpolate>];
+pub(super) const RULES: &[Rule] = &[rule::<Resize>, rule::<ResizeBack>, rule::<Interpolate>, rule::<RegionPool>];
 
 impl Backward for Resize {
     fn backward(&self, step: &Step) -> Result<()> {
@@ -27,6 +28,27 @@ impl Backward for ResizeBack {
         }
         step.give(0, || step.builder.apply(resize, &[&[step.gradient(0)], &step.inputs[2..]].concat()));
         Ok(())
+    }
+}
+
+/// The operator is spelt out as a reduction of weighted pixels.
+impl Backward for RegionPool {
+    fn backward(&self, step: &Step) -> Result<()> {
+        if step.wants(1) {
+            return Err(Error::unsupported("the gradient by the regions is not implemented"));
+        }
+        step.through(|builder, inputs| {
+            let (x, taps) = (inputs[0].of_rank(4), builder.emit(RegionTaps(*self), inputs)?);
+            let terms = x.merge_axes(0, 3).gather(taps[1], 0) * taps[2].unsqueeze(&[1]);
+            let (update, start) = if matches!(self.bins, Bins::Mean { .. }) {
+                (Update::Add, 0.0)
+            } else {
+                (Update::Max, f64::NEG_INFINITY)
+            };
+            let (regions, [rows, columns]) = (inputs[1].size(0), self.size.map(|size| size as i64));
+            let bins = terms.combine_segments(taps[0], regions * rows * columns, update, x.alike(start));
+            Ok(vec![bins.split_axis(0, &[regions, builder.ints(&[rows, columns])])])
+        })
     }
 }
 

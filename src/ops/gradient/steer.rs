@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, one};
 use crate::tensor::Tensor;
 
-/// Gives its first input.
+/// Gives its input.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Steer {
     /// A value that a gradient is taken by. Nothing is known of its contents, so nothing is folded into constants.
@@ -14,10 +14,6 @@ pub(crate) enum Steer {
     Stop,
     /// A gradient that arrives is an error with this message.
     Refuse(Arc<str>),
-    /// The gradient goes to the second input instead, which has the same shape.
-    Divert,
-    /// The first input is the extreme of the others, and each that equals it gets the whole gradient.
-    Ties,
 }
 
 impl Op for Steer {

@@ -70,7 +70,8 @@ fn selu<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
 
 fn celu<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
     let alpha = node.attr_or("alpha", 1.0)?;
-    Ok(x.less(0.0).select((x / alpha).apply(Unary::Expm1) * alpha, x))
+    let below = if alpha > 0.0 { (x / alpha).expm1_below_zero() } else { (x / alpha).apply(Unary::Expm1) };
+    Ok(x.less(0.0).select(below * alpha, x))
 }
 
 fn thresholded_relu<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {

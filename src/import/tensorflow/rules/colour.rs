@@ -31,7 +31,9 @@ impl<'a> Colour<'a> {
     fn from_rgb(x: Value<'a>) -> Result<Self> {
         let [red, green, blue] = channels(x)?;
         let (low, high) = (red.min(green).min(blue), red.max(green).max(blue));
-        let share = |channel: Value<'a>| (channel - low) / (high - low);
+        // Dividing by 0 for a grey, although unused, would spoil the gradient.
+        let range = low.less(high).select(high - low, 1.0);
+        let share = |channel: Value<'a>| (channel - low) / range;
         // Around the greatest channel, the one before it fades and then the one after it rises.
         let around = |centre: f64, before: Value<'a>, after: Value<'a>| {
             after.less(before).select(-share(before) + 1.0 + (centre + 5.0) % 6.0, share(after) + centre)
@@ -46,7 +48,8 @@ impl<'a> Colour<'a> {
     }
 
     fn saturation(&self) -> Value<'a> {
-        self.high.greater(0.0).select((self.high - self.low) / self.high, 0.0)
+        let is_lit = self.high.greater(0.0);
+        is_lit.select((self.high - self.low) / is_lit.select(self.high, 1.0), 0.0)
     }
 
     /// Each channel is a trapezoid over the hue.
@@ -93,7 +96,14 @@ fn adjust_contrast(node: Node) -> Result<Value> {
     let mean = sums.reshape(builder.vector(&[batch, builder.ints(&[1, 1]), x.size(-1)]))
         * (x.alike(1.0) / pixels.cast(DType::F32));
     let y = (x - mean) * factor + mean;
-    Ok(node.optional(2).zip(node.optional(3)).map_or_else(|| y.cast(given.dtype()), |(low, high)| y.clamp(low, high)))
+    if let Some((low, high)) = node.optional(2).zip(node.optional(3)) {
+        return Ok(y.clamp(low, high));
+    }
+    // The gradient keeps the precision of the images.
+    Ok(y.cast(given.dtype()).with_gradient_from(&[given, factor], |y, inputs| {
+        let (x, factor) = (inputs[0].widened(), inputs[1].cast(y.widened().dtype()));
+        Ok((x * factor + x.reduce(Reducer::Mean, &[-3, -2], true) * (-factor + 1.0)).cast(y.dtype()))
+    }))
 }
 
 /// Sums `[images, pixels, channels]` over the pixels by adding the second half to the first, over and over. That is

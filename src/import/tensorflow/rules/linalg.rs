@@ -79,7 +79,20 @@ fn least_squares(node: Node) -> Result<Value> {
     let rounding = values.size(-1).cast(DType::F64) * 0.5f64.powi(a.dtype().fraction_digits().unwrap_or(0) as i32);
     let is_noise = values.less_equal(values.reduce(Reducer::Max, &[-1], true) * rounding);
     let weights = is_noise.select(values.alike(0.0), values / (values.square() + ridge)).cast(a.dtype());
-    Ok(parts[2].matmul(adjoint(parts[1]).matmul(b) * weights.unsqueeze(&[-1])))
+    let solution = parts[2].matmul(adjoint(parts[1]).matmul(b) * weights.unsqueeze(&[-1]));
+    // Singular vectors have no gradient where their values are equal, but the solution has.
+    Ok(solution
+        .with_gradient_from(&[a, b, ridge], |_, operands| by_normal_equations(operands[0], operands[1], operands[2])))
+}
+
+fn by_normal_equations<'a>(a: Value<'a>, b: Value<'a>, ridge: Value<'a>) -> Result<Value<'a>> {
+    let (builder, rows, columns) = (a.builder(), a.known_size(-2)?, a.known_size(-1)?);
+    let numbers = builder.iota(rows.min(columns) as i64);
+    let ridge = numbers.equal(numbers.unsqueeze(&[1])).select(ridge.cast(a.dtype()), 0.0);
+    Ok(match rows >= columns {
+        true => builder.apply(Linalg::Solve, &[adjoint(a).matmul(a) + ridge, adjoint(a).matmul(b)]),
+        false => adjoint(a).matmul(builder.apply(Linalg::Solve, &[a.matmul(adjoint(a)) + ridge, b])),
+    })
 }
 
 fn lu(node: Node) -> Result<Values> {

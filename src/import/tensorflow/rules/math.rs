@@ -23,7 +23,9 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["Atan2"], |node| node.emit(Binary::Atan2)),
     rule(&["SquaredDifference"], squared_difference),
     rule(&["DivNoNan"], |node| zero_where_zero(node, 1, |x, y| x / y)),
-    rule(&["MulNoNan"], |node| Ok(zero_where_zero(node, 1, |x, y| x * y)?.with_gradient_of(node.emit(Binary::Mul)?))),
+    rule(&["MulNoNan"], |node| {
+        Ok(zero_where_zero(node, 1, |x, y| x * y)?.with_gradient_from(&node.inputs::<2>()?, |_, x| Ok(x[0] * x[1])))
+    }),
     rule(&["Xdivy"], |node| zero_where_zero(node, 0, |x, y| x / y)),
     rule(&["Xlogy"], |node| zero_where_zero(node, 0, |x, y| x * y.log())),
     rule(&["Xlog1py"], |node| zero_where_zero(node, 0, |x, y| x * y.apply(Unary::Log1p))),

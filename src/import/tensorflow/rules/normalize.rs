@@ -77,8 +77,10 @@ fn cross_entropy(node: Node) -> Result<Values> {
     let log_chances = logits.log_softmax(-1);
     let loss = (labels * -log_chances).reduce(Reducer::Sum, &[-1], false);
     // TensorFlow's gradient by the logits is the second output, even if the labels don't add up to 1.
-    let excess = labels.stop_gradient().broadcast(logits.shape()).reduce(Reducer::Sum, &[-1], false) - 1.0;
-    let loss = loss.with_gradient_of(loss - excess * (logits - log_chances).reduce(Reducer::Mean, &[-1], false));
+    let loss = loss.with_gradient_from(&[loss, logits, log_chances, labels.stop_gradient()], |_, x| {
+        let excess = x[3].broadcast(x[1].shape()).reduce(Reducer::Sum, &[-1], false) - 1.0;
+        Ok(x[0] - excess * (x[1] - x[2]).reduce(Reducer::Mean, &[-1], false))
+    });
     Ok([loss, logits.softmax(-1) - labels].map(|output| output.cast(given.dtype())).into())
 }
 

@@ -7,7 +7,9 @@ use crate::error::{Result, ensure};
 use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::{Binary, ConvTranspose, Padding, Patches, Pool, PoolArgmax, Pooling, Reducer, Update, Window};
+use crate::ops::{
+    ArgExtreme, Binary, ConvTranspose, Padding, Patches, Pool, PoolArgmax, Pooling, Reducer, Update, Window,
+};
 use crate::tensor::DType;
 
 const AVERAGE: Pooling = Pooling::Average { counts_padding: false };
@@ -46,7 +48,12 @@ fn pool(node: Node, axes: usize, kind: Pooling) -> Result<Value> {
     let lists = size_and_strides(node, 1)?;
     let (size, strides) = (layout.reorder(lists[0].clone(), "window")?, layout.reorder(lists[1].clone(), "strides")?);
     if size[axes + 1] == 1 {
-        return Ok(layout.leave(x.apply(spatial_pool(node, layout, kind, lists)?)));
+        let pool = spatial_pool(node, layout, kind, lists)?;
+        return Ok(layout.leave(if axes == 3 && kind == Pooling::Max {
+            maxima_of_volume(x, pool)
+        } else {
+            x.apply(pool)
+        }));
     }
     // Pooling across the channels takes every axis as a spatial one.
     let tiles = size == strides
@@ -54,6 +61,16 @@ fn pool(node: Node, axes: usize, kind: Pooling) -> Result<Value> {
     ensure!(tiles, "windows across the channels must follow each other without overlap or padding");
     let window = Window { strides, ..Window::dense(axes + 2, Padding::none(axes + 2)) };
     Ok(layout.leave(x.unsqueeze(&[0, -1]).apply(Pool { kind, size, window, ceil_mode: false }).squeeze(&[0, -1])))
+}
+
+/// In a volume, TensorFlow gives the whole gradient to each value that is nearly the maximum of its window.
+fn maxima_of_volume(x: Value, pool: Pool) -> Value {
+    let patches = Patches { size: pool.size.clone(), window: pool.window.clone() };
+    x.apply(pool).with_gradient_from(&[x], move |maxima, x| {
+        let values = maxima.builder().apply(patches.clone(), &[x[0], maxima.alike(f64::NAN)]);
+        let is_maximum = (values - maxima.unsqueeze(&[-2])).widened().abs().less(1e-5);
+        Ok(is_maximum.select(values, 0.0).reduce(Reducer::Sum, &[-2], false))
+    })
 }
 
 /// The place of each maximum among the elements of its image.
@@ -120,7 +137,11 @@ fn dilation(node: Node) -> Result<Value> {
     let is_inside =
         builder.apply(patches, &[builder.scalar(DType::Bool, 1.0).broadcast(x.shape()), builder.zero(DType::Bool)]);
     let sums = if x.dtype().is_float() { sums } else { is_inside.select(sums, lowest) };
-    Ok(sums.reduce(Reducer::Max, &[3], false))
+    // The first of equal sums gets the gradient.
+    Ok(sums.reduce(Reducer::Max, &[3], false).with_gradient_from(&[sums], |_, sums| {
+        let first = sums[0].apply(ArgExtreme { axis: 3, largest: true, last: false, nan_wins: false });
+        Ok(sums[0].gather_elements(first, 3).squeeze(&[3]))
+    }))
 }
 
 fn patches(node: Node, axes: usize) -> Result<Value> {

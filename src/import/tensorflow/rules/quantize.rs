@@ -163,7 +163,9 @@ fn straight_through<'a>(
     [low, high]: [Value<'a>; 2],
     given: [Value<'a>; 2],
 ) -> Value<'a> {
-    rounded.with_gradient_of(x.less(low).select(given[0], x.greater(high).select(given[1], x)))
+    rounded.with_gradient_from(&[x, low.stop_gradient(), high.stop_gradient(), given[0], given[1]], |_, parts| {
+        Ok(parts[0].less(parts[1]).select(parts[3], parts[0].greater(parts[2]).select(parts[4], parts[0])))
+    })
 }
 
 fn quantize_and_dequantize(node: Node) -> Result<Value> {

@@ -91,14 +91,22 @@ fn crop_and_resize(node: Node) -> Result<Value> {
     let positions = |axis: usize| {
         let (start, end, count) = (sides[axis], sides[axis + 2], not_negative(size.gather(axis as i64, 0)));
         let [last, steps] = [x.size(axis as i64 + 1), count].map(|size| (size - 1).cast(DType::F32));
-        let spaced = start * last + builder.iota(count).cast(DType::F32) * ((end - start) * last / steps);
+        let spaced = start * last + builder.iota(count).cast(DType::F32) * ((end - start) * last / steps.max(1.0));
         let at = steps.greater(0.0).select(spaced, (start + end) * 0.5 * last);
         (at.greater_equal(0.0) & at.less_equal(last)).select(at, f64::NAN)
     };
     let interpolation = node.choice("method", &[("bilinear", Interpolation::Linear), ("nearest", NEAREST)])?;
     let fill = x.alike(node.attr_or("extrapolation_value", 0.0)?);
-    Ok(builder
-        .apply(Interpolate { interpolation, border: Border::Edge }, &[x, grids([0, 1].map(positions)), images, fill]))
+    let (sample, operands) =
+        (Interpolate { interpolation, border: Border::Edge }, [x, grids([0, 1].map(positions)), images, fill]);
+    // TensorFlow's gradient by the boxes is that of bilinear sampling, and 0 at whole pixels.
+    Ok(builder.apply(sample, &operands).with_gradient_from(&operands, move |y, operands| {
+        let (builder, [x, points, images, fill]) = (y.builder(), [0, 1, 2, 3].map(|at| operands[at]));
+        let moving = points.equal(points.apply(Unary::Floor)).select(points.stop_gradient(), points);
+        let bilinear = Interpolate { interpolation: Interpolation::Linear, ..sample };
+        Ok(builder.apply(sample, &[x, points.stop_gradient(), images, fill])
+            + builder.apply(bilinear, &[x.stop_gradient(), moving, images, fill]))
+    }))
 }
 
 fn extract_glimpse(node: Node) -> Result<Value> {

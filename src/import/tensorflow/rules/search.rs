@@ -58,7 +58,12 @@ fn in_top_k(node: Node) -> Result<Value> {
 fn nth_element(node: Node) -> Result<Value> {
     let [x, place] = node.inputs()?;
     node.builder().require(place.greater_equal(0), "the place is negative");
-    Ok(x.top_k(place + 1, node.attr_or("reverse", false)?).0.gather(-1, -1))
+    let found = x.top_k(place + 1, node.attr_or("reverse", false)?).0.gather(-1, -1);
+    // Equal values share the gradient.
+    Ok(found.with_gradient_from(&[x], |found, x| {
+        let is_equal = x[0].equal(found.unsqueeze(&[-1])).cast(found.dtype());
+        Ok((x[0] * is_equal).reduce(Reducer::Sum, &[-1], false) / is_equal.reduce(Reducer::Sum, &[-1], false))
+    }))
 }
 
 fn unique(node: Node) -> Result<Values> {
