@@ -60,3 +60,7 @@ struct Building;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/custom-operators.md")]
 struct CustomOperators;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/gradients.md")]
+struct Gradients;

@@ -11,6 +11,8 @@ use crate::import::Rules;
 pub(super) struct Program {
     pub(super) main: Body,
     pub(super) functions: HashMap<String, Body>,
+    /// The functions that have another function for their gradient, and that one's name.
+    pub(super) gradients: HashMap<String, String>,
     pub(super) producer: i64,
     /// Whether each variable's node is a variable of its own. TensorFlow 2 may give several the same shared name.
     pub(super) has_objects: bool,
@@ -55,10 +57,12 @@ impl<'a> Edge<'a> {
 impl Program {
     pub(super) fn new(graph: GraphDef, has_objects: bool) -> Result<Self> {
         ensure!(!graph.node.is_empty(), "the graph has no nodes");
-        let functions = graph.library.into_iter().flat_map(|library| library.function).map(Body::function);
+        let library = graph.library.unwrap_or_default();
+        let gradients = library.gradient.into_iter().map(|pair| (pair.function_name, pair.gradient_func)).collect();
+        let functions = library.function.into_iter().map(Body::function);
         let functions = functions.map(|body| body.map(|body| (body.name.clone(), body))).collect::<Result<_>>()?;
         let producer = graph.versions.map_or(0, |versions| versions.producer.into());
-        Ok(Self { main: Body::new(graph.node)?, functions, producer, has_objects, rules: RULES.clone() })
+        Ok(Self { main: Body::new(graph.node)?, functions, gradients, producer, has_objects, rules: RULES.clone() })
     }
 
     /// The function that a node calls, if it is a plain call.

@@ -21,8 +21,10 @@ fn the_readme_s_first_command_reads_the_ten_digits() {
 
 #[test]
 fn every_option_is_in_the_manual() {
-    let manual = ["command-line", "files", "batch", "compare"].map(|name| page(&format!("docs/{name}.md"))).concat();
-    for command in ["inspect", "run", "batch", "compare", "test", "bench", "ops"] {
+    let manual = ["command-line", "files", "batch", "compare", "gradients"]
+        .map(|name| page(&format!("docs/{name}.md")))
+        .concat();
+    for command in ["inspect", "run", "batch", "compare", "test", "bench", "grad", "ops"] {
         let help = Folder::repository().defrost(&format!("{command} --help")).stdout;
         for option in help.split([' ', '.', ',', '\n']).filter(|word| word.starts_with("--")) {
             assert!(manual.contains(option), "the manual lacks {option}");

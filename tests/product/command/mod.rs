@@ -9,6 +9,7 @@ mod divergence;
 mod docs;
 mod faults;
 mod files;
+mod grad;
 mod inputs;
 mod limits;
 mod pages;

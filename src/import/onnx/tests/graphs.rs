@@ -141,3 +141,28 @@ fn a_sequence_is_mapped_item_by_item() {
     let list = |first, rest: [i32; 2]| Tensor::sequence(vec![tensor([1], [first]), tensor([2], rest)]);
     assert_eq!(run(&model, &[list(1, [2, 3]), Tensor::scalar(10)]).unwrap(), [list(11, [12, 13])]);
 }
+
+#[test]
+fn the_gradient_operator_differentiates_a_part_of_the_graph_at_other_values() {
+    let strings = |list: &str| AttributeProto {
+        strings: names(list).into_iter().map(Into::into).collect(),
+        ..Default::default()
+    };
+    let gradient = |text: &str, xs: &str, zs: &str, y: &str| {
+        let y = AttributeProto { s: Some(y.to_owned().into()), ..Default::default() };
+        node(&format!("ai.onnx.preview.training.Gradient {text}"))
+            .with("xs", strings(xs))
+            .with("zs", strings(zs))
+            .with("y", y)
+    };
+    let evaluate = |nodes: &[NodeProto], outputs: &str| {
+        let nodes = [&[node("Mul a a -> square"), node("Mul square b -> y")], nodes].concat();
+        let outputs = run(&model(17, graph("a b", nodes, outputs)), &[3f32, 5.0].map(Tensor::scalar))?;
+        outputs.iter().map(Tensor::float).collect::<Result<Vec<_>>>()
+    };
+    assert_eq!(evaluate(&[gradient("b a -> slope", "a", "b", "y")], "y slope").unwrap(), [45.0, 30.0]);
+    let twice = [gradient("a b -> _ by_b", "a b", "", "y"), gradient("a b -> both", "a", "b", "by_b")];
+    assert_eq!(evaluate(&twice, "by_b both").unwrap(), [9.0, 6.0]);
+    assert_fails(evaluate(&[gradient("a b -> slope", "a", "b", "slope")], "slope"), "nested");
+    assert_fails(evaluate(&[gradient("a -> slope", "a", "", "y")], "slope"), "no tensor `b`");
+}

@@ -4,6 +4,7 @@ mod checkpoints;
 mod control_flow;
 mod files;
 mod functions;
+mod gradients;
 mod state;
 
 use crate::{Model, Options, Result, Tensor};

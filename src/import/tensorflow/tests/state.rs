@@ -3,7 +3,7 @@
 use super::{assert_fails, function, graph, ints, run};
 use crate::{Model, Options, Tensor};
 
-fn with_initialiser(graph: &str) -> String {
+pub(super) fn with_initialiser(graph: &str) -> String {
     format!(
         "graph_def {{ {graph} }} collection_def {{ key: 'legacy_init_op' value {{ node_list {{ value: 'init' }} }} }}"
     )

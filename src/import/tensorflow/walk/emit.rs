@@ -161,7 +161,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     /// Builds something in a node's name.
-    fn as_node<T>(&self, node: usize, build: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(super) fn as_node<T>(&self, node: usize, build: impl FnOnce() -> Result<T>) -> Result<T> {
         let origin = self.flat.origin(node);
         let outer = self.builder.set_origin(origin.clone());
         let built = build();
@@ -183,7 +183,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
             // Its loop has set it.
             Kind::Merge if node.inputs.len() > 1 => return Ok(()),
             Kind::Merge => smallvec![self.slot(node.inputs[0])?, Slot::Value(self.builder.zero(DType::I32))],
-            _ => smallvec![node.inputs.first().map_or(Ok(Slot::Pivot), |&input| self.slot(input))?],
+            _ => smallvec![node.inputs.first().map_or(Ok(Slot::Pivot), |&input| self.passed_on(index, input))?],
         };
         self.set(index, slots);
         Ok(())

@@ -35,6 +35,19 @@ impl<'b> Emitter<'_, 'b> {
         Ok(outputs.into_iter().map(|output: Value| output.refuse_gradient(&reason)).collect())
     }
 
+    /// What a node passes on. That may be into or out of a function whose gradient is another function.
+    pub(super) fn passed_on(&self, node: usize, input: Outlet) -> Result<Slot<'b>> {
+        let program = self.flat.calls.program;
+        let callee = program.callee(self.flat.nodes[node].def).filter(|body| !body.name.starts_with("swish_f"));
+        match (self.slot(input)?, callee.and_then(|body| program.gradients.get(&body.name))) {
+            (Slot::Value(value), Some(name)) => {
+                let reason = format!("its gradient is the function `{name}`, which is not supported");
+                self.as_node(node, || Ok(Slot::Value(value.refuse_gradient(&reason))))
+            }
+            (slot, _) => Ok(slot),
+        }
+    }
+
     /// TensorFlow's swish has a custom gradient only to save memory.
     fn is_swish(&self, node: usize, (product, _): Outlet) -> bool {
         let inputs = |node: usize| &self.flat.nodes[node].inputs;
