@@ -12,7 +12,7 @@ use crate::model::Model;
 /// Up to this many tensors are all printed, with their details.
 const FEW: usize = 12;
 /// Of the tensors that were not asked for, only the first few that differ are printed.
-const MOST_DIFFERING: usize = 8;
+const MOST_DIFFERING: usize = 4;
 const MOST_INPUTS: usize = 12;
 
 pub(super) fn print_findings(findings: &Findings) -> Result<()> {
@@ -62,7 +62,7 @@ fn print_check(check: &Check, in_detail: bool) -> Result<()> {
         details
             .extend(overall.map(|(error, cosine)| format!("overall error {error:.2e}, cosine similarity {cosine:.6}")));
     }
-    if in_detail || !comparison.passed {
+    if in_detail || check.cause.is_some() || (check.float64.is_some() && !comparison.passed) {
         details.extend(check.remarks());
     }
     details.iter().try_for_each(|line| say(format_args!("       {line}")))

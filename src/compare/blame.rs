@@ -31,10 +31,7 @@ impl<'a> Evidence<'a> {
     /// The index of the first check that fails, or else of the first that is harmless. If `skips_rounding`, one that
     /// is off by little against its largest values comes after all others.
     pub(super) fn first_fault(&self, skips_rounding: bool) -> Option<usize> {
-        let is_rounding = |check: &Check| {
-            let found = check.comparison.differences.as_ref().filter(|found| found.tolerance.is_some());
-            skips_rounding && found.is_some_and(|found| found.peak_error <= check.noise)
-        };
+        let is_rounding = |check: &Check| skips_rounding && check.is_within_rounding();
         let readers = self.first_readers();
         let differing = self.checks.iter().enumerate().filter(|(_, check)| !check.comparison.passed);
         let rank = |check: &Check| (check.harmless, is_rounding(check), self.named_for(check.position, &readers));
@@ -56,7 +53,7 @@ impl<'a> Evidence<'a> {
     pub(super) fn unchecked_before(&self, culprit: usize) -> usize {
         let is_unchecked = |node: usize| self.by_node[node].is_empty();
         let before = self.ancestry(self.outline.sources(culprit), is_unchecked);
-        let computes = |node: usize| self.outline.nodes[node].role == Role::Operator;
+        let computes = |node: usize| self.outline.nodes[node].role == Role::Operator && !self.is_constant[node];
         (0..culprit).filter(|&node| before[node] && is_unchecked(node) && computes(node)).count()
     }
 

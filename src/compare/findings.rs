@@ -79,6 +79,8 @@ pub(crate) struct Divergence {
     pub(crate) read_by: Option<NodeName>,
     /// How many nodes without a reference lie between it and the last tensors that match.
     pub(crate) unchecked_before: usize,
+    /// How many earlier tensors fail, but by no more than rounding.
+    pub(crate) rounded_before: usize,
     /// An earlier node that passes, but at which the error leaps.
     pub(crate) suspect: Option<NodeName>,
     pub(crate) input_cause: Option<InputCause>,
@@ -123,6 +125,12 @@ impl Check {
         !self.comparison.passed && !self.harmless
     }
 
+    /// Whether its errors are small against its largest values, if not against each value.
+    pub(super) fn is_within_rounding(&self) -> bool {
+        let found = self.comparison.differences.as_ref();
+        found.is_some_and(|found| found.tolerance.is_some() && found.peak_error <= self.noise)
+    }
+
     /// `None` if the tensors can't be subtracted.
     pub(crate) fn relative_error(&self) -> Option<f64> {
         self.comparison.differences.as_ref()?.relative_error
@@ -152,7 +160,9 @@ impl Divergence {
             1 => Some("1 node before it has no reference, and may be at fault instead".to_owned()),
             count => Some(format!("{count} nodes before it have no reference, and may be at fault instead")),
         };
-        read_by.chain(input_cause).chain(suspect).chain(unchecked).collect()
+        let rounded = (self.rounded_before > 0)
+            .then(|| format!("the failures before it ({}) are no larger than rounding", self.rounded_before));
+        read_by.chain(input_cause).chain(suspect).chain(unchecked).chain(rounded).collect()
     }
 }
 

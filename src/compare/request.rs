@@ -1,5 +1,7 @@
 //! The entry point: runs what a comparison needs, and says what it found.
 
+use std::collections::HashMap;
+
 use anyhow::{Result, bail, ensure};
 
 use super::blame::Evidence;
@@ -126,18 +128,22 @@ impl Request<'_> {
         let has_default_bounds = self.tolerance.rtol.or(self.tolerance.atol).is_none();
         let Some(check) = evidence.first_fault(has_default_bounds) else { return Ok(None) };
         let (fault, position) = (&checks[check], evidence.culprit(checks[check].position));
-        let verdict = |tensor: &str| {
-            let own = checks.iter().zip(owners).filter(|&(_, &owner)| pairs.targets[owner].tensor == tensor);
-            own.map(|(check, _)| check.comparison.passed).reduce(|a, b| a && b)
-        };
+        let mut verdicts = HashMap::new();
+        for (check, &owner) in checks.iter().zip(owners) {
+            *verdicts.entry(&*pairs.targets[owner].tensor).or_insert(true) &= check.comparison.passed;
+        }
         let tries_inputs = !self.isolate && !self.runs_own_graph() && fault.has_failed();
         let pair = pairs.pairs[owners[check]].as_ref();
         let pair = pair.filter(|_| tries_inputs && evidence.may_blame_inputs(fault.position));
         Ok(Some(Divergence {
-            node: NodeReport::new(&pairs.outline.nodes[position], self.runner, verdict),
+            node: NodeReport::new(&pairs.outline.nodes[position], self.runner, |name| verdicts.get(name).copied()),
             tensor: fault.comparison.name.clone(),
             read_by: evidence.reader(position),
             unchecked_before: if position == fault.position { evidence.unchecked_before(position) } else { 0 },
+            rounded_before: checks[..check]
+                .iter()
+                .filter(|check| check.has_failed() && check.is_within_rounding())
+                .count(),
             suspect: evidence.suspect(position).filter(|_| !self.isolate),
             input_cause: pair.map(|pair| self.input_cause(pair, &fault.comparison)).transpose()?.flatten(),
             position,

@@ -92,12 +92,12 @@ impl Layers {
         self.width = self.slots.iter().map(|slot| slot.x + self.half_width(slot)).fold(0.0, f64::max);
     }
 
-    /// Boxes line up with boxes and lanes with lanes, where they can.
+    /// To straighten, boxes line up with boxes and lanes with lanes, where they can.
     fn wish(&self, slot: usize, goes_down: bool, straightens: bool) -> f64 {
         let own = &self.slots[slot];
         let neighbours = if goes_down { &own.above } else { &own.below }.iter().map(|&other| &self.slots[other]);
-        let has_alike = neighbours.clone().any(|other| other.is_box == own.is_box);
-        let counts = |other: &&Slot| other.is_box == own.is_box || !(has_alike || (straightens && !own.is_box));
+        let is_choosy = straightens && neighbours.clone().any(|other| other.is_box == own.is_box);
+        let counts = |other: &&Slot| !is_choosy || other.is_box == own.is_box;
         let places: Vec<f64> = neighbours.filter(counts).map(|other| other.x).collect();
         if places.is_empty() { own.x } else { places.iter().sum::<f64>() / places.len() as f64 }
     }

@@ -80,9 +80,13 @@ impl<'a> Diagram<'a> {
         for result in outline.results.iter().filter_map(|name| outline.producer(name)) {
             is_output[result] = marks.is_none() || readers[result].is_empty();
         }
-        let has_data = is_constant.contains(&false);
+        let has_data = outline.nodes.iter().any(|node| node.role == Role::Input);
         let differs = |node: usize| marks.is_some_and(|marks| marks[node] > Mark::Passed);
-        let is_shown = (0..count).map(|node| !has_data || !is_constant[node] || is_output[node] || differs(node));
+        // A node with no edge, such as a NoOp, only orders others.
+        let is_idle = |node: usize| outline.nodes[node].inputs.is_empty() && outline.nodes[node].outputs.is_empty();
+        let is_hidden =
+            |node: usize| is_idle(node) || (has_data && is_constant[node] && !is_output[node] && !differs(node));
+        let is_shown = (0..count).map(|node| !is_hidden(node));
         let (forms, is_shown) = (forms(model, outline), is_shown.collect());
         let mut diagram = Self { outline, forms, marks, is_output, is_shown, readers, views: Vec::new() };
         diagram.add_views();
@@ -141,7 +145,7 @@ impl<'a> Diagram<'a> {
                             }
                         }
                     }
-                    pre #details { "Select a node to see its attributes and inputs, or a stack to open it.\n\nConstants are not drawn." }
+                    pre #details { "No node is selected\n\nA click on a node shows its attributes and inputs, and one on a stack opens it. Constants are not drawn." }
                 }
             }
         }

@@ -39,11 +39,17 @@ impl<'a> Scopes<'a> {
         if members.len() <= FEW {
             return members.iter().map(|&node| self.single(node)).collect();
         }
-        let mut groups = self.split(members);
-        // A box that holds most of the graph shows nothing.
-        while let Some(large) = groups.iter().position(|group| group.members.len() * 5 > members.len() * 2) {
-            let parts = self.split(&groups[large].members);
-            if groups.len() + parts.len() > MOST_BOXES {
+        let few_enough = |parts: Vec<Group>| if parts.len() > FEW { self.stretches(&parts) } else { parts };
+        let mut groups = few_enough(self.split(members));
+        // A box that holds half of the graph shows little, and one that holds nearly all shows nothing.
+        while let Some(large) = groups.iter().position(|group| group.members.len() * 2 > members.len()) {
+            let mut parts = self.split(&groups[large].members);
+            if groups[large].members.len() * 5 > members.len() * 4 {
+                parts = few_enough(parts);
+            } else {
+                parts.iter_mut().for_each(|part| part.label = format!("{}/{}", groups[large].label, part.label));
+            }
+            if parts.len() > FEW || groups.len() + parts.len() > MOST_BOXES {
                 break;
             }
             groups.splice(large..=large, parts);
@@ -67,7 +73,7 @@ impl<'a> Scopes<'a> {
                 }
             }
         }
-        if groups.len() > FEW { self.stretches(&groups) } else { groups }
+        groups
     }
 
     /// Joins neighbours. It cuts where the fewest tensors cross, and then where the names change most.

@@ -19,6 +19,8 @@ const WIDEST: f64 = 330.0;
 const LARGE: f64 = 7.3;
 const SMALL: f64 = 6.1;
 const LONGEST_SHAPE: usize = 22;
+/// A page shrinks a wide view this far, and then scrolls it.
+const SMALLEST_SCALE: f64 = 0.75;
 
 impl Diagram<'_> {
     /// The overview as a file of its own.
@@ -32,7 +34,7 @@ impl Diagram<'_> {
         let layers = Layers::new(&self.sources(&tiles), box_width);
         let (width, height) = ((layers.width + 2.0 * MARGIN).ceil(), (top(layers.rows) - ROW_GAP + MARGIN).max(MARGIN));
         html! {
-            svg.graph xmlns="http://www.w3.org/2000/svg" width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } {
+            svg.graph xmlns="http://www.w3.org/2000/svg" width=(width) height=(height) style=[is_on_page.then(|| format!("min-width: {:.0}px", width * SMALLEST_SCALE))] viewBox={ "0 0 " (width) " " (height) } {
                 @if !is_on_page {
                     style { (PreEscaped(GRAPH_STYLE)) }
                     rect width="100%" height="100%" fill="#fff" {}

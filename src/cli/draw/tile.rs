@@ -9,14 +9,15 @@ use crate::cli::page::plain;
 use crate::import::Role;
 
 /// How many of the nodes outside a view that feed it are drawn, and of those that read it.
-const MOST_NEIGHBOURS: usize = 4;
+const MOST_NEIGHBOURS: usize = 3;
 const MOST_LISTED_INPUTS: usize = 20;
-/// Colours go by words in the operator's name. The first match counts.
-const FAMILIES: [(&str, &[&str]); 5] = [
+/// Colours go by words in the operator's name. The first match counts, and a stack takes the first that it holds.
+const FAMILIES: [(&str, &[&str]); 6] = [
     ("product", &["Conv", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN", "While", "Loop"]),
     ("norm", &["Norm", "LRN"]),
     ("pool", &["Pool", "Reduce", "Mean", "Resize", "Sum"]),
     ("activation", &["Relu", "elu", "Elu", "Sigmoid", "Tanh", "Soft", "Swish", "Clip", "Erf"]),
+    ("other", &[]),
     (
         "movement",
         &[
@@ -35,6 +36,7 @@ const FAMILIES: [(&str, &[&str]); 5] = [
         ],
     ),
 ];
+const OTHER: usize = 4;
 
 /// Its texts are free of control characters, but for the line breaks of `details`.
 pub(super) struct Tile {
@@ -93,7 +95,7 @@ impl Diagram<'_> {
             members: vec![index],
             heading: plain(&node.operator),
             shape: self.shape(index),
-            caption: plain(&node.name),
+            caption: plain(node.outputs.first().filter(|_| self.is_output[index]).unwrap_or(&node.name)),
             details: lines.iter().map(|line| plain(line)).collect::<Vec<_>>().join("\n"),
             classes: format!("{} {colour}", if kind == Kind::Node { "node" } else { "neighbour" }),
             kind,
@@ -126,17 +128,19 @@ impl Diagram<'_> {
 
     fn shape(&self, node: usize) -> String {
         let sizes = self.forms[node].as_ref().and_then(|form| form.split_once('[')?.1.strip_suffix(']'));
-        plain(&sizes.unwrap_or_default().replace(", ", "×"))
+        // `sequence_length` would fill the box.
+        let short = |size: &str| match size.split_once('_') {
+            Some((word, rest)) if !word.is_empty() && rest.chars().all(char::is_alphabetic) => plain(word),
+            _ => plain(size),
+        };
+        sizes.unwrap_or_default().split(", ").map(short).collect::<Vec<_>>().join("×")
     }
 }
 
-/// Operators of no family come between the activations and those that only move data.
-fn family_rank(operator: &str) -> usize {
-    let rank = FAMILIES.iter().position(|(_, words)| words.iter().any(|word| operator.contains(word)));
-    rank.map_or(2 * FAMILIES.len() - 3, |rank| 2 * rank)
+fn family(operator: &str) -> &'static str {
+    FAMILIES[family_rank(operator)].0
 }
 
-fn family(operator: &str) -> &'static str {
-    let found = FAMILIES.iter().find(|(_, words)| words.iter().any(|word| operator.contains(word)));
-    found.map_or("other", |(family, _)| family)
+fn family_rank(operator: &str) -> usize {
+    FAMILIES.iter().position(|(_, words)| words.iter().any(|word| operator.contains(word))).unwrap_or(OTHER)
 }

@@ -118,7 +118,8 @@ impl Report<'_> {
 
     /// A name, which leads to its node if that is drawn.
     fn link(&self, node: usize, name: &str) -> Markup {
-        html! { @if self.diagram.shows(node) { a href={ "#node-" (node) } { code { (plain(name)) } } } @else { code { (plain(name)) } } }
+        let name = html! { code { @for scope in plain(name).split_inclusive('/') { (scope) wbr; } } };
+        html! { @if self.diagram.shows(node) { a href={ "#node-" (node) } { (name) } } @else { (name) } }
     }
 
     fn mark(&self, index: usize) -> Mark {

@@ -16,22 +16,28 @@ const TOP: f64 = 42.0;
 const BOTTOM: f64 = 224.0;
 /// Tensors that are exact have a line below the scale, and those whose error has no size one above it.
 const APART: f64 = 26.0;
-const MOST_TICKS: usize = 8;
+const MOST_TICKS: usize = 10;
 
 /// The powers of ten at the ends.
 struct Scale(i32, i32);
 
 impl Scale {
-    fn of(errors: impl Iterator<Item = f64> + Clone) -> Self {
-        let powers = errors.filter(|&error| error > 0.0).map(f64::log10);
-        Self(powers.clone().fold(-7.0, f64::min).floor() as i32, powers.fold(-3.0, f64::max).ceil() as i32)
+    /// A few tiny errors don't get to squeeze all others.
+    fn of(errors: impl Iterator<Item = f64>) -> Self {
+        let mut powers: Vec<f64> = errors.filter(|&error| error > 0.0).map(f64::log10).chain([-7.0, -3.0]).collect();
+        powers.sort_by(f64::total_cmp);
+        Self(powers[0].max(powers[powers.len() / 10] - 1.0).floor() as i32, powers[powers.len() - 1].ceil() as i32)
     }
 
     fn height(&self, error: Option<f64>) -> f64 {
         match error {
             None => TOP - APART,
             Some(0.0) => BOTTOM + APART,
-            Some(error) => BOTTOM - (BOTTOM - TOP) * (error.log10() - f64::from(self.0)) / f64::from(self.1 - self.0),
+            Some(error) => {
+                BOTTOM
+                    - (BOTTOM - TOP) * (error.log10() - f64::from(self.0)).max(0.0)
+                        / f64::from((self.1 - self.0).max(1))
+            }
         }
     }
 

@@ -37,6 +37,15 @@ fn isolation_tells_errors_that_build_up_from_a_faulty_node() {
 }
 
 #[test]
+fn a_failure_within_rounding_does_not_hide_a_later_fault() {
+    let folder = Folder::new();
+    folder.write("model.pb", squares(["x", "shifted", "y"], 0.0));
+    let arguments = "compare model.pb -i x=[1000,0,0,0] --expected shifted=[1000,0.001,0,0] y=[5,6,7,8]";
+    folder.defrost(arguments).exits(1).prints(&["node: `y`", "before it (1) are no larger than rounding"]);
+    folder.defrost(&format!("{arguments} --atol 1e-4")).exits(1).prints(&["node: `shifted`"]);
+}
+
+#[test]
 fn other_names_are_paired_by_order_or_by_the_map() {
     let folder = Folder::new();
     folder.write("a.pb", squares(["x", "shifted", "y"], 1.0)).write("b.pb", squares(["in", "moved", "out"], 1.0));

@@ -20,6 +20,17 @@ fn the_readme_s_first_command_reads_the_ten_digits() {
 }
 
 #[test]
+fn the_walk_to_the_faulty_node_prints_what_it_shows() {
+    let (walk, folder) = (page("docs/debugging.md"), Folder(Folder::repository().0.join("testdata/digits")));
+    let steps: Vec<&str> = walk.split("\n$ defrost ").skip(1).collect();
+    assert_eq!(steps.len(), 5);
+    for step in steps {
+        let lines: Vec<&str> = step.lines().take_while(|line| *line != "```").collect();
+        folder.defrost(lines[0]).exits(lines[0].contains("faulty").into()).prints(&lines[1..]);
+    }
+}
+
+#[test]
 fn every_option_is_in_the_manual() {
     let manual = ["command-line", "files", "batch", "compare", "gradients"]
         .map(|name| page(&format!("docs/{name}.md")))
