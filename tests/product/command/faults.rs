@@ -41,7 +41,7 @@ const FAULTS: [(&str, Fault, &str); 20] = [
     (ONNX, Bytes("net/conv2/BiasAdd", b"strides@\x01@\x01", b"strides@\x02@\x02"), "net/conv2/BiasAdd"),
     (ONNX, Bytes("MaxPool", b"kernel_shape@\x02@\x02", b"kernel_shape@\x01@\x02"), "net/pool/MaxPool2d"),
     (ONNX, Bytes("Transpose", b"perm@\x00@\x02@\x03", b"perm@\x00@\x03@\x02"), "Transpose__34"),
-    (ONNX, Bytes("ArgMax", b"axis\x18\x01", b"axis\x18\x00"), "digit"),
+    (ONNX, Bytes("ArgMax", b"keepdims\x18\x00", b"keepdims\x18\x01"), "digit"),
 ];
 
 fn find(bytes: &[u8], start: usize, pattern: &[u8]) -> usize {
