@@ -87,6 +87,11 @@ impl Error {
         self
     }
 
+    /// Gives the hint, unless there is one from nearer to the cause.
+    pub(crate) fn or_hint(self, hint: impl Display) -> Self {
+        if self.0.hint.is_some() { self } else { self.with_hint(hint) }
+    }
+
     /// Says where the error happened: in a file, in an attribute.
     pub(crate) fn at(mut self, place: impl Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);

@@ -9,7 +9,7 @@ use crate::tensor::Tensor;
 
 /// Adds to the facts that a shape rule gave. If evaluation fails, the run will say so, should it get there.
 pub(super) fn refine(op: &dyn Op, inputs: &[Fact], outputs: Facts, eager_len: usize) -> Facts {
-    let is_small = |fact: &Fact| fact.len().size().is_some_and(|len| len <= eager_len);
+    let is_small = |fact: &Fact| fact.known_len().is_some_and(|len| len <= eager_len);
     let has_small_inputs = inputs.iter().all(is_small);
     // The sizes of these results depend on the data, but are bounded by those of the inputs.
     let is_bounded = eager_len == usize::MAX || op.downcast::<NonZero>().is_some() || op.downcast::<Unique>().is_some();
@@ -39,7 +39,7 @@ fn evaluate(op: &dyn Op, mut inputs: Vec<Tensor>) -> Option<Tensors> {
 
 /// Moves numbered stand-ins for the formulas, and sees where they end up.
 fn move_sizes(op: &dyn Op, moves: fn(usize) -> bool, inputs: &[Fact], outputs: &[Fact]) -> Option<Facts> {
-    let is_few = |fact: &Fact| fact.dtype.is_integer() && fact.len().size().is_some_and(|len| len <= 2 * limits::RANK);
+    let is_few = |fact: &Fact| fact.dtype.is_integer() && fact.known_len().is_some_and(|len| len <= 2 * limits::RANK);
     if !outputs.iter().all(is_few) || inputs.iter().all(|input| input.content == Content::Unknown) {
         return None;
     }

@@ -1,7 +1,8 @@
 //! Turns a graph into steps, and works out where each value's life ends.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::graph::{Action, Block, Fact, Graph, Node, Op, Origin, Wire};
 use crate::tensor::Tensor;
@@ -52,7 +53,7 @@ pub(super) enum Operand {
 
 impl Plan {
     pub(crate) fn new(graph: &Graph) -> Self {
-        let body = Planner { graph, constants: HashMap::new() }.routine(&graph.body, &graph.inputs);
+        let body = Planner { graph, constants: HashMap::default() }.routine(&graph.body, &graph.inputs);
         Self { registers: graph.facts.len(), inputs: graph.inputs.clone(), body }
     }
 }

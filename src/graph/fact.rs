@@ -127,6 +127,13 @@ impl Fact {
         self.dims.as_ref().map_or(Dim::Unknown, Dim::product)
     }
 
+    /// The number of elements if it is known, which is far cheaper to tell than its formula.
+    pub(crate) fn known_len(&self) -> Option<usize> {
+        let dims = self.dims.as_ref()?;
+        let is_known = dims.iter().all(|dim| dim.known().is_some()) || dims.contains(&Dim::Known(0));
+        is_known.then(|| self.len().size())?
+    }
+
     pub(crate) fn value(&self) -> Option<&Tensor> {
         match &self.content {
             Content::Value(tensor) => Some(tensor),

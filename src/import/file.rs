@@ -3,14 +3,27 @@
 use std::path::Path;
 
 use bytes::Bytes;
+use prost::encoding::{WireType, decode_varint};
 
-use super::Source;
 use super::onnx::OnnxModel;
 use super::tensorflow::{Choices, Encoding};
+use super::{Source, wrong_file};
 use crate::error::{Error, ErrorKind, Result, ensure};
 
 /// `path` is the file that the bytes come from, if there is one.
 pub(crate) fn decode(
+    bytes: Bytes,
+    path: Option<&Path>,
+    allow_newer_opset: bool,
+    choices: &Choices,
+) -> Result<Box<dyn Source>> {
+    decode_model(bytes.clone(), path, allow_newer_opset, choices).map_err(|error| match error.kind() {
+        ErrorKind::Invalid => wrong_file::of_file(&bytes, path).unwrap_or(error),
+        _ => error,
+    })
+}
+
+fn decode_model(
     bytes: Bytes,
     path: Option<&Path>,
     allow_newer_opset: bool,
@@ -36,6 +49,24 @@ pub(crate) fn decode(
 }
 
 /// The error for a message that does not decode.
-pub(super) fn damaged(what: &str, error: prost::DecodeError) -> Error {
-    Error::invalid(format_args!("it starts like {what}, but is truncated or damaged ({error})"))
+pub(super) fn damaged(what: &str, bytes: &[u8], error: prost::DecodeError) -> Error {
+    let cause = match least_length(bytes) {
+        Some(least) => format!("truncated: it has {} bytes, and needs at least {least}", bytes.len()),
+        None => format!("truncated or damaged ({error})"),
+    };
+    Error::invalid(format_args!("it starts like {what}, but is {cause}")).with_hint("download or copy it again")
+}
+
+/// Where the message's last field says that it ends, if that is past the end.
+fn least_length(bytes: &[u8]) -> Option<u64> {
+    let mut rest = bytes;
+    loop {
+        let (key, number) = (decode_varint(&mut rest).ok()?, decode_varint(&mut rest).ok()?);
+        match WireType::try_from(key & 7).ok()? {
+            WireType::Varint => {}
+            WireType::LengthDelimited if number <= rest.len() as u64 => rest = &rest[number as usize..],
+            WireType::LengthDelimited => return number.checked_add((bytes.len() - rest.len()) as u64),
+            _ => return None,
+        }
+    }
 }

@@ -5,6 +5,8 @@ mod common;
 #[cfg(test)]
 mod core_tests;
 mod custom;
+#[cfg(test)]
+mod edge_tests;
 mod file;
 #[cfg(test)]
 mod ml_tests;
@@ -23,6 +25,7 @@ mod signal_tests;
 pub(crate) mod tensorflow;
 #[cfg(test)]
 mod text_tests;
+mod wrong_file;
 
 use std::collections::BTreeMap;
 

@@ -7,7 +7,7 @@ use super::convert::checked_cast;
 use crate::graph::Fact;
 use crate::tensor::{DType, Tensor};
 
-pub(super) fn decode(value: &Value, wanted: &Fact) -> Result<Tensor> {
+pub(crate) fn decode(value: &Value, wanted: &Fact) -> Result<Tensor> {
     match (wanted.dtype, value) {
         (DType::Optional, Value::Null) => Ok(Tensor::container(DType::Optional, Vec::new())),
         (DType::Optional, _) => Ok(Tensor::container(DType::Optional, vec![decode(value, &wanted.item())?])),

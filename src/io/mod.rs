@@ -7,7 +7,7 @@ pub(crate) mod convert;
 mod formats;
 pub(crate) mod given;
 pub(crate) mod json;
-mod literal;
+pub(crate) mod literal;
 pub(crate) mod npy;
 pub(crate) mod npz;
 pub(crate) mod picture;

@@ -42,7 +42,10 @@ impl Options {
         Self { seed, ..self }
     }
 
-    /// The longest that each run may take, with the preparation of its graph. By default there is no limit.
+    /// The longest that each run may take. By default there is no limit.
+    ///
+    /// That includes preparing the graph. If that needs longer, first run a session with a longer timeout and the same
+    /// inputs and outputs.
     ///
     /// A run that is overdue stops before its next operator, with [`ErrorKind::TimedOut`](crate::ErrorKind::TimedOut).
     /// The session stays usable, and its variables keep what the run has written to them.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use defrost_kernels::Team;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::feeds::{self, Feed, Symbols};
@@ -120,14 +121,15 @@ impl Session {
         if self.fetches.is_empty() {
             return Err(Error::input("the model has no outputs").with_hint("name the tensors to compute"));
         }
-        let earlier = earlier.map(|binding| binding.inputs).unwrap_or_default();
+        let earlier = earlier.into_iter().flat_map(|binding| binding.inputs);
+        let mut earlier: HashMap<String, Fact> = earlier.map(|bound| (bound.name, bound.expected)).collect();
+        let mut seen = HashSet::default();
         let (mut inputs, mut feeds, mut symbols) = (Vec::<Bound>::new(), Vec::new(), Symbols::default());
         for (&name, tensor) in names.iter().zip(tensors) {
-            if inputs.iter().any(|bound| bound.name == name) {
+            if !seen.insert(name) {
                 return Err(Error::input(format_args!("the tensor `{name}` is given twice")));
             }
-            let remembered = earlier.iter().find(|bound| bound.name == name).map(|bound| bound.expected.clone());
-            let expected = remembered.map_or_else(|| self.model.expected(name), Ok)?;
+            let expected = earlier.remove(name).map_or_else(|| self.model.expected(name), Ok)?;
             feeds::check(name, &expected, tensor)?;
             feeds.push(Feed {
                 name: name.to_owned(),

@@ -1,6 +1,6 @@
 //! Finds nodes that repeat an earlier one of their block.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::graph::{Action, Node, Op, Wire, Wires};
 use crate::ops::{

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use defrost::ndarray::arr0;
-use defrost::{Cancellation, ErrorKind, Limits, LoadOptions, Model, Options, Outputs, Result};
+use defrost::ndarray::{Array2, arr0};
+use defrost::{Cancellation, ErrorKind, Limits, LoadOptions, Model, Options, Outputs, Result, Tensor};
 
 use crate::models::*;
 
@@ -141,10 +141,11 @@ fn limits_can_be_lowered_and_raised() {
 #[test]
 fn a_timeout_ends_an_endless_loop_and_starts_anew_for_each_run() {
     let model = load(&counting_loop(), Limits::default());
-    let mut session = model.session(Options::default().timeout(Duration::from_millis(1)));
+    let _prepared = model.run([("n", arr0(2))]).unwrap();
+    let mut session = model.session(Options::default().timeout(Duration::from_millis(50)));
     assert_eq!(session.run([("n", arr0(-1))]).unwrap_err().kind(), ErrorKind::TimedOut);
     // A busy machine may let any one run be late.
-    assert!((0..10_000).any(|_| session.run([("n", arr0(2))]).is_ok()));
+    assert!((0..100).any(|_| session.run([("n", arr0(2))]).is_ok()));
 }
 
 #[test]
@@ -160,4 +161,65 @@ fn another_thread_can_cancel_a_run() {
     assert_eq!(session.run([("n", arr0(4))]).unwrap_err().kind(), ErrorKind::Cancelled);
     token.reset();
     assert_eq!(session.run([("n", arr0(4))]).unwrap()[0].as_slice::<i32>().unwrap(), [4]);
+}
+
+#[test]
+fn a_deep_graph_needs_no_deep_stack() {
+    let name = |step: usize| if step == 0 { "n".to_owned() } else { format!("n{step}") };
+    let chain = (0..5000).rev().map(|step| node(&name(step + 1), "Neg", &[&name(step)]));
+    let graph = with_n(chain.chain([node("y", "Identity", &[&name(5000)])]));
+    let work = move || run(&load(&graph, Limits::default()), true, 7).unwrap();
+    let outputs = std::thread::Builder::new().stack_size(256 << 10).spawn(work).unwrap().join().unwrap();
+    assert_eq!(outputs[0].as_slice::<i32>().unwrap(), [7]);
+}
+
+#[test]
+fn the_deepest_branches_that_are_allowed_fit_a_usual_stack() {
+    let nested = |depth: usize| {
+        let level = |at: usize| {
+            let (outer, condition) =
+                if at == 0 { ("n".into(), "p".into()) } else { (format!("s{}:1", at - 1), format!("p{}:1", at - 1)) };
+            let inner = if at + 1 == depth { format!("s{at}:1") } else { format!("m{}", at + 1) };
+            [
+                node(&format!("c{at}"), "LogicalAnd", &[&condition, &condition]),
+                node(&format!("s{at}"), "Switch", &[&outer, &format!("c{at}")]),
+                node(&format!("p{at}"), "Switch", &[&condition, &format!("c{at}")]),
+                node(&format!("t{at}"), "Neg", &[&inner]),
+                node(&format!("m{at}"), "Merge", &[&format!("s{at}"), &format!("t{at}")]),
+            ]
+        };
+        with_n((0..depth).flat_map(level).chain([node("p", "Less", &["0", "n"]), node("y", "Identity", &["m0"])]))
+    };
+    assert_eq!(run(&load(&nested(64), Limits::default()), true, 7).unwrap()[0].as_slice::<i32>().unwrap(), [7]);
+    assert_refused(&load(&nested(65), Limits::default()), 7, "--max-nesting");
+}
+
+/// Memory that grew from run to run would pass the limit.
+#[test]
+fn eight_threads_get_one_threads_results_in_steady_memory() {
+    let weights: Vec<f32> = (0..60u8).map(|at| f32::from(at).sin()).collect();
+    let layer = graph([
+        placeholder("x", FLOAT, &[-1, 3]),
+        constant("weights", FLOAT, &[3, 20], packed(&weights)),
+        node("product", "MatMul", &["x", "weights"]),
+        node("y", "Softmax", &["product"]),
+    ]);
+    let model = &load(&layer, Limits::default().memory(MIB));
+    let rows = |count| Array2::from_shape_fn((count, 3), |(y, x)| ((y * 7 + x + count) % 17) as f32 / 16.0);
+    let inputs: Vec<Tensor> = (0..20).map(|size| rows(size * size).into()).collect();
+    let mut alone = model.session(Options::default().threads(1));
+    let cases: &Vec<_> = &inputs.iter().map(|input| (input, alone.run([("x", input)]).unwrap())).collect();
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            scope.spawn(move || {
+                let (mut session, mut rng) = (
+                    model.session(Options::default().threads(1 + thread % 2)),
+                    fastrand::Rng::with_seed(thread as u64),
+                );
+                for (input, expected) in (0..10_000 / 8).map(|_| &cases[rng.usize(..cases.len())]) {
+                    assert!(session.run([("x", *input)]).unwrap().iter().eq(expected.iter()));
+                }
+            });
+        }
+    });
 }

@@ -158,6 +158,8 @@ impl Dim {
         match (self.known(), other.known()) {
             (Some(a), Some(b)) => return a.checked_mul(b).into(),
             (Some(0), _) | (_, Some(0)) => return Self::Known(0),
+            (Some(1), _) => return other.clone(),
+            (_, Some(1)) => return self.clone(),
             _ => {}
         }
         let product = || {

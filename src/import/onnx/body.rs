@@ -1,7 +1,9 @@
 //! A graph or a function's body, indexed by the names of its tensors.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::proto::{GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto};
 use crate::error::{Result, ensure};

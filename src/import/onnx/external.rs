@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::proto::StringStringEntryProto;
 use crate::error::{Error, Result, bail, ensure};
+use crate::import::wrong_file::open_weights;
 use crate::tensor::ModelFile;
 
 /// Maps each file when a tensor first needs it. The default has no folder, and refuses all external data.
@@ -65,7 +66,7 @@ impl ExternalFiles {
         ensure!(path.starts_with(named) || path.starts_with(real), "a link leads outside the model's folder");
         let mut mapped = self.mapped();
         if !mapped.contains_key(&path) {
-            mapped.insert(path.clone(), ModelFile::open(&path)?);
+            mapped.insert(path.clone(), open_weights(&path)?);
         }
         Ok(mapped[&path].bytes())
     }

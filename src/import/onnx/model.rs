@@ -1,6 +1,6 @@
 //! An ONNX model: its inputs and outputs, and the import of what lies between given tensors.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -29,6 +29,8 @@ const NEWEST_OPSETS: [(&str, i64); 4] =
 
 pub(crate) struct OnnxModel {
     graph: Body,
+    /// The position of each of the graph's inputs.
+    inputs: HashMap<String, usize>,
     versions: Arc<Versions>,
     library: Arc<Library>,
 }
@@ -36,7 +38,7 @@ pub(crate) struct OnnxModel {
 impl OnnxModel {
     /// External data is looked for beside `path`.
     pub(crate) fn decode(bytes: Bytes, path: Option<&Path>, allow_newer_opset: bool) -> Result<Self> {
-        let model = ModelProto::decode(bytes).map_err(|error| damaged("an ONNX model", error))?;
+        let model = ModelProto::decode(bytes.clone()).map_err(|error| damaged("an ONNX model", &bytes, error))?;
         let graph = model.graph.ok_or_else(|| Error::invalid("it starts like an ONNX model, but has no graph"))?;
         ensure!(model.ir_version < 3 || !model.opset_import.is_empty(), "it names no operator set: is it truncated?");
         let versions = versions(&model.opset_import);
@@ -45,7 +47,8 @@ impl OnnxModel {
             files: ExternalFiles::beside(path)?,
             rules: RULES.clone(),
         };
-        let model = Self { graph: Body::new(graph)?, versions: versions.into(), library: library.into() };
+        let inputs = graph.input.iter().enumerate().rev().map(|(at, input)| (input.name.clone(), at)).collect();
+        let model = Self { graph: Body::new(graph)?, inputs, versions: versions.into(), library: library.into() };
         if !allow_newer_opset {
             model.bodies().try_for_each(|(body, versions)| check_opsets(body, versions))?;
         }
@@ -154,7 +157,7 @@ impl Source for OnnxModel {
 
     fn declared(&self, name: &str) -> Result<Option<Fact>> {
         self.check_exists(name)?;
-        Ok(self.graph.inputs.iter().find(|input| input.name == name).map(|input| fact(input.r#type.as_ref())))
+        Ok(self.inputs.get(name).map(|&at| fact(self.graph.inputs[at].r#type.as_ref())))
     }
 
     fn outline(&self, fed: &[&str], fetches: &[String]) -> Result<Outline> {

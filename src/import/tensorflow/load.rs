@@ -14,8 +14,8 @@ use super::proto::{AssetFileDef, GraphDef, MetaGraphDef, SavedModel};
 use super::signature::signatures;
 use super::text;
 use crate::error::{Error, Result};
-use crate::import::Source;
 use crate::import::file::damaged;
+use crate::import::{Source, wrong_file};
 
 /// What the user has chosen among a model's parts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,14 +39,11 @@ enum Container {
 /// The file that holds the graph of a SavedModel's folder; any other path as it is.
 pub(crate) fn model_file(path: &Path) -> Result<PathBuf> {
     if !path.is_dir() {
-        return Ok(path.to_owned());
+        return wrong_file::of_prefix(path).map_or_else(|| Ok(path.to_owned()), Err);
     }
     let file =
         ["saved_model.pb", "saved_model.pbtxt"].into_iter().map(|name| path.join(name)).find(|file| file.exists());
-    file.ok_or_else(|| {
-        Error::invalid("it is a folder without a saved_model.pb, so it is no SavedModel")
-            .with_hint("name the folder that holds saved_model.pb, or the model's file (for a checkpoint, its .meta)")
-    })
+    file.ok_or_else(|| wrong_file::of_folder(path))
 }
 
 impl Encoding {
@@ -92,13 +89,12 @@ impl Encoding {
             bytes = text::to_binary(&bytes, message)?.into();
         }
         let meta_graphs = match container {
-            Container::Graph => {
-                GraphDef::decode(bytes).map(|graph| vec![MetaGraphDef { graph_def: Some(graph), ..Default::default() }])
-            }
-            Container::MetaGraph => MetaGraphDef::decode(bytes).map(|meta| vec![meta]),
-            Container::SavedModel => SavedModel::decode(bytes).map(|model| model.meta_graphs),
+            Container::Graph => GraphDef::decode(bytes.clone())
+                .map(|graph| vec![MetaGraphDef { graph_def: Some(graph), ..Default::default() }]),
+            Container::MetaGraph => MetaGraphDef::decode(bytes.clone()).map(|meta| vec![meta]),
+            Container::SavedModel => SavedModel::decode(bytes.clone()).map(|model| model.meta_graphs),
         };
-        let mut meta = choose(meta_graphs.map_err(|error| damaged(&format!("a {format}"), error))?, choices)?;
+        let mut meta = choose(meta_graphs.map_err(|error| damaged(&format!("a {format}"), &bytes, error))?, choices)?;
         let folder = path.and_then(Path::parent).map(|folder| Path::new(".").join(folder));
         let checkpoint = match (&choices.checkpoint, container, path) {
             (Some(named), ..) => Some(Checkpoint::named(named)?),

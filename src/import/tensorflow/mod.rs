@@ -16,6 +16,8 @@ mod tests;
 mod text;
 mod walk;
 
+#[cfg(any(fuzzing, test))]
+pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::load::{Choices, Encoding, model_file};
 pub(crate) use self::rules::RULES;
 pub(crate) use self::tensor::decode_tensor;

@@ -1,6 +1,6 @@
 //! A decoded `GraphDef`: the main graph and the functions, with their nodes found by name.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::proto::attr_value::Value;
 use super::proto::{FunctionDef, GraphDef, NodeDef};

@@ -17,6 +17,7 @@ mod pictures;
 mod reports;
 mod run;
 mod tables;
+mod wrong_files;
 
 use std::fs;
 use std::path::PathBuf;

@@ -48,7 +48,10 @@ fn along_axis<'a>(node: Node<'a>, apply: fn(Value<'a>, i64) -> Value<'a>) -> Res
 
 fn hardmax(x: Value, axis: i64) -> Value {
     let rows = x.move_axis(axis, -1);
-    let winners = rows.apply(ArgExtreme { axis: -1, largest: true, last: false, nan_wins: true });
+    // A last value that never wins gives empty rows a winner too.
+    let column = x.builder().vector(&[rows.shape().slice(0, 0, -1), x.builder().int(1)]);
+    let padded = x.builder().concat(&[rows, rows.alike(f64::NEG_INFINITY).broadcast(column)], -1);
+    let winners = padded.apply(ArgExtreme { axis: -1, largest: true, last: false, nan_wins: true });
     x.builder().iota(rows.size(-1)).equal(winners).cast(x.dtype()).move_axis(-1, axis)
 }
 

@@ -11,16 +11,17 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use bytes::Bytes;
 use prost::Message;
 
-use self::table::{masked, take, varint};
+use self::table::{is_checksum, take, varint};
 use super::proto::{BundleEntryProto, BundleHeaderProto, TrackableObjectGraph};
 use super::tensor::{dtype, shape};
 use crate::error::{Error, Result, ensure};
 use crate::import::attributes::Attribute;
+use crate::import::wrong_file::open_weights;
 use crate::tensor::{DType, ModelFile, Tensor, checked_len};
 
 const OBJECT_GRAPH: &str = "_CHECKPOINTABLE_OBJECT_GRAPH";
 
-pub(super) struct Checkpoint {
+pub(crate) struct Checkpoint {
     /// What the names of its files start with.
     prefix: PathBuf,
     shard_count: i32,
@@ -73,10 +74,10 @@ impl Checkpoint {
     }
 
     /// Opens the checkpoint with this prefix, if there is one.
-    pub(super) fn at(prefix: &Path) -> Result<Option<Self>> {
+    pub(crate) fn at(prefix: &Path) -> Result<Option<Self>> {
         let index = with_suffix(prefix, ".index");
         let read = || {
-            let entries: HashMap<_, _> = table::read(&ModelFile::open(&index)?.bytes())?.into_iter().collect();
+            let entries: HashMap<_, _> = table::read(&open_weights(&index)?.bytes())?.into_iter().collect();
             let header = BundleHeaderProto::decode(entries.get(&b""[..]).cloned().unwrap_or_default())
                 .map_err(Error::invalid)?;
             ensure!(header.endianness == 0, "it was written on a big-endian machine, which is not supported");
@@ -111,6 +112,13 @@ impl Checkpoint {
     pub(super) fn read(&self, saved: &Saved) -> Result<Tensor> {
         let place = format!("`{}` in the checkpoint", String::from_utf8_lossy(&saved.key));
         self.assemble(saved).map_err(|error| error.at(place))
+    }
+
+    /// The number of tensors that can be read.
+    #[cfg(any(fuzzing, test))]
+    pub(crate) fn read_all(&self) -> usize {
+        let names = self.entries.keys().map(|key| String::from_utf8_lossy(key));
+        names.chain(["absent".into()]).filter_map(|name| self.read(&self.find(&name)?).ok()).count()
     }
 
     /// See [`ModelFile::release_pages`].
@@ -163,23 +171,23 @@ impl Checkpoint {
             DType::Unknown => return Err(Error::unsupported("a saved list or iterator is not supported")),
             _ => (crc32c::crc32c(&bytes), Tensor::from_bytes(dtype, shape, bytes)?),
         };
-        if masked(checksum) == entry.crc32c { Ok(tensor) } else { Err(damaged("its checksum is wrong")) }
+        if is_checksum(checksum, entry.crc32c) { Ok(tensor) } else { Err(damaged("its checksum is wrong")) }
     }
 
     fn shard(&self, number: i32) -> Result<(PathBuf, Bytes)> {
         let path = with_suffix(&self.prefix, &format!(".data-{number:05}-of-{:05}", self.shard_count));
         let mut shards = self.shards.lock().unwrap_or_else(PoisonError::into_inner);
-        let file = shards.get(&number).cloned().map_or_else(|| ModelFile::open(&path), Ok).map_err(|error| {
+        let file = shards.get(&number).cloned().map_or_else(|| open_weights(&path), Ok).map_err(|error| {
             error
                 .at(format_args!("its shard {} is missing or unreadable", path.display()))
-                .with_hint("put all the checkpoint's .data files beside its .index")
+                .or_hint("put all the checkpoint's .data files beside its .index")
         })?;
         Ok((path, shards.entry(number).or_insert(file).bytes()))
     }
 }
 
 fn copy_again(error: Error) -> Error {
-    error.with_hint("copy or download the checkpoint again, or pass another (--checkpoint)")
+    error.or_hint("copy or download the checkpoint again, or pass another (--checkpoint)")
 }
 
 /// The lengths come first, as varints, then their checksum, then the strings. The checksum counts lengths as `u32`.

@@ -12,9 +12,9 @@ const TRAILER: usize = 5;
 
 pub(super) type Entries = Vec<(Vec<u8>, Bytes)>;
 
-/// A CRC32C as it is stored.
-pub(super) fn masked(crc: u32) -> u32 {
-    crc.rotate_right(15).wrapping_add(0xa282_ead8)
+/// Whether `stored` is this CRC32C in its stored form. A fuzzer could never get past that.
+pub(super) fn is_checksum(crc: u32, stored: u32) -> bool {
+    cfg!(fuzzing) || crc.rotate_right(15).wrapping_add(0xa282_ead8) == stored
 }
 
 pub(super) fn varint(bytes: &mut Bytes) -> Result<usize> {
@@ -62,8 +62,8 @@ impl Table<'_> {
         let (stored, mut trailer) = (take(&mut rest, size)?, take(&mut rest, TRAILER)?);
         self.spend(size)?;
         let compression = trailer.get_u8();
-        let checksum = masked(crc32c::crc32c_append(crc32c::crc32c(&stored), &[compression]));
-        ensure!(checksum == trailer.get_u32_le(), "its checksum is wrong, so it is damaged");
+        let checksum = crc32c::crc32c_append(crc32c::crc32c(&stored), &[compression]);
+        ensure!(is_checksum(checksum, trailer.get_u32_le()), "its checksum is wrong, so it is damaged");
         match compression {
             0 => self.entries(stored),
             1 => {

@@ -58,7 +58,9 @@ fn batched_conv(node: Node) -> Result<Value> {
 fn depthwise(node: Node) -> Result<Value> {
     let ([x, filter], layout) = (node.inputs()?, Layout::of(node, 2)?);
     node.declare(Fact::of_rank(x.dtype(), 4));
-    let (groups, filter) = (filter.known_size(2)?, filter.of_rank(4).merge_axes(2, 4).unsqueeze(&[2]));
+    let (channels, filter) = (filter.known_size(2)?, filter.of_rank(4).merge_axes(2, 4).unsqueeze(&[2]));
+    // No channels make no groups, which is one group of no channels.
+    let (groups, filter) = if channels == 0 { (1, filter.slice(2, 0, 0)) } else { (channels, filter) };
     Ok(layout.leave(layout.enter(x).conv(filter, layout.window(node)?, groups)))
 }
 

@@ -1,6 +1,6 @@
 //! Collects what the fetches need, through calls, branches and loops, and no more: a loop's unused state is left out.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use bytes::Bytes;
 use smallvec::{SmallVec, smallvec};
@@ -57,7 +57,7 @@ type Definition = (Kind, SmallVec<[Outlet; 2]>, SmallVec<[usize; 2]>);
 
 pub(crate) fn inline<'p>(program: &'p Program, feeds: &[Address], roots: &[Address]) -> Result<Flat<'p>> {
     let (keys, by_key, frames) = Default::default();
-    let mut inliner = Inliner { calls: Calls::new(program), feeds: HashMap::new(), keys, by_key, frames };
+    let mut inliner = Inliner { calls: Calls::new(program), feeds: HashMap::default(), keys, by_key, frames };
     for (number, feed) in feeds.iter().enumerate() {
         let call = inliner.follow(feed)?;
         inliner.feeds.entry((call, feed.part)).or_insert(number);

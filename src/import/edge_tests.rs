@@ -1,0 +1,103 @@
+//! The results that docs/limits.md promises where arithmetic overflows or an index is out of range.
+
+use crate::tensor::{DType, Tensor};
+use crate::testing::{onnx, tensor, tensorflow};
+
+const MIN: i32 = i32::MIN;
+const MAX: i32 = i32::MAX;
+
+#[test]
+fn integers_wrap() {
+    let table: [(&str, &[i32], i32); 14] = [
+        ("AddV2", &[MAX, 1], MIN),
+        ("Sub", &[MIN, 1], MAX),
+        ("Mul", &[MAX, MAX], 1),
+        ("Neg", &[MIN], MIN),
+        ("Abs", &[MIN], MIN),
+        ("Square", &[65_536], 0),
+        ("Pow", &[3, 21], 1_870_418_611),
+        ("Div", &[MIN, -1], MIN),
+        ("FloorDiv", &[MIN, -1], MIN),
+        ("FloorMod", &[MIN, -1], 0),
+        ("TruncateMod", &[MIN, -1], 0),
+        ("LeftShift", &[1, 31], MIN),
+        ("LeftShift", &[1, 99], MIN),
+        ("RightShift", &[-8, 99], -1),
+    ];
+    for (operator, operands, expected) in table {
+        let result = tensorflow(operator).one(operands.iter().map(|&operand| Tensor::scalar(operand))).unwrap();
+        assert_eq!(result.ints().unwrap(), [i64::from(expected)], "{operator} {operands:?}");
+    }
+    let (large, axis) = (|| tensor([1, 2], [MAX, 2]), || Tensor::scalar(1));
+    assert_eq!(tensorflow("Sum").one([large(), axis()]).unwrap(), tensor([1], [MIN + 1]));
+    assert_eq!(tensorflow("Prod").one([large(), axis()]).unwrap(), tensor([1], [-2]));
+    assert_eq!(tensorflow("Cumsum").one([large(), axis()]).unwrap(), tensor([1, 2], [MAX, MIN + 1]));
+    assert_eq!(tensorflow("MatMul").one([large(), tensor([2, 1], [2, 1])]).unwrap(), tensor([1, 1], [0]));
+    let shifted = onnx("BitShift", 18).attr("direction", "LEFT").one([tensor([2], [1u8, 1]), tensor([2], [7u8, 8])]);
+    assert_eq!(shifted.unwrap(), tensor([2], [128u8, 0]));
+}
+
+#[test]
+fn an_integer_division_by_zero_is_an_error() {
+    let operators = ["Div", "FloorDiv", "TruncateDiv", "FloorMod", "TruncateMod"].map(tensorflow);
+    for operator in operators.into_iter().chain([onnx("Div", 18), onnx("Mod", 18)]) {
+        let error = operator.one([tensor([2], [1i64, 2]), tensor([2], [1i64, 0])]).unwrap_err();
+        assert!(error.to_string().contains("division by zero"), "{error}");
+    }
+    let quotients = tensorflow("RealDiv").one([tensor([2], [-1f32, 0.]), Tensor::scalar(0f32)]).unwrap();
+    assert!(matches!(quotients.values(), [f32::NEG_INFINITY, nan] if nan.is_nan()));
+}
+
+#[test]
+fn floats_out_of_range_have_defined_casts() {
+    let floats = tensor([5], [f32::NAN, f32::INFINITY, -1e30, 300.7, -1.9]);
+    let table: [(DType, [i64; 5]); 6] = [
+        (DType::I32, [0, MAX.into(), MIN.into(), 300, -1]),
+        (DType::I64, [0, i64::MAX, i64::MIN, 300, -1]),
+        (DType::U64, [0, u64::MAX as i64, 0, 300, 0]),
+        (DType::U8, [0, 255, 0, 44, 255]),
+        (DType::I16, [0, -1, 0, 300, -1]),
+        (DType::Bool, [1; 5]),
+    ];
+    for (dtype, expected) in table {
+        assert_eq!(
+            tensorflow("Cast").attr("DstT", dtype).one([floats.clone()]).unwrap().ints().unwrap(),
+            expected,
+            "{dtype}"
+        );
+    }
+}
+
+#[test]
+fn an_index_out_of_range_is_an_error() {
+    let values = || tensor([3], [1f32, 2., 3.]);
+    for index in [3, -4, i64::MAX, i64::MIN] {
+        let (flat, nested, update) = (|| tensor([1], [index]), || tensor([1, 1], [index]), || tensor([1], [9f32]));
+        let table = [
+            (tensorflow("GatherV2"), vec![values(), flat(), Tensor::scalar(0)]),
+            (tensorflow("GatherNd"), vec![values(), nested()]),
+            (tensorflow("TensorScatterUpdate"), vec![values(), nested(), update()]),
+            (onnx("Gather", 18), vec![values(), flat()]),
+            (onnx("GatherElements", 18), vec![values(), flat()]),
+            (onnx("GatherND", 18), vec![values(), nested()]),
+            (onnx("ScatterElements", 18), vec![values(), flat(), update()]),
+            (onnx("ScatterND", 18), vec![values(), nested(), update()]),
+        ];
+        for (operator, inputs) in table {
+            let error = operator.one(inputs).unwrap_err().to_string();
+            assert!(error.contains("out of range") || error.contains("negative"), "{error}");
+        }
+        let (on, off) = (Tensor::scalar(1), Tensor::scalar(0));
+        assert_eq!(tensorflow("OneHot").one([flat(), Tensor::scalar(3), on, off]).unwrap(), tensor([1, 3], [0; 3]));
+        let sliced = onnx("Slice", 18).one([values(), flat(), tensor([1], [i64::MAX])]).unwrap();
+        assert_eq!(sliced.len(), if index < 0 { 3 } else { 0 });
+    }
+}
+
+#[test]
+fn an_empty_axis_gives_an_empty_result() {
+    let empty = |shape: &[usize]| Tensor::zeros(DType::F32, shape).unwrap();
+    assert_eq!(onnx("Hardmax", 18).one([empty(&[2, 0])]).unwrap().shape(), [2, 0]);
+    let depthwise = tensorflow("DepthwiseConv2dNative").attr("strides", [1i64; 4]).attr("padding", "SAME");
+    assert_eq!(depthwise.one([empty(&[1, 3, 3, 0]), empty(&[2, 2, 0, 2])]).unwrap().shape(), [1, 3, 3, 0]);
+}
