@@ -17,6 +17,8 @@ mod pack;
 mod pointwise;
 mod prune;
 mod quantized;
+#[cfg(test)]
+mod random_graphs;
 mod recurrence;
 mod reductions;
 mod simplify;
