@@ -26,6 +26,9 @@ mod compose;
 mod deferred;
 mod error;
 mod exec;
+#[cfg(all(feature = "cli", any(fuzzing, test)))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod grad;
 mod graph;
 mod import;
