@@ -17,7 +17,10 @@ os.environ |= {
     "TF_NUM_INTEROP_THREADS": "1",
 }
 import tensorflow as tf
+from tensorflow.python.eager.context import context
+from tensorflow.python.eager.execute import execute
 from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework.op_def_library import value_to_attr_value
 
 MODEL = "model.pb"
 RECIPES: list[Callable[[Draw], Node]] = []
@@ -29,33 +32,43 @@ def recipe(function: Callable[[Draw], Node]) -> Callable[[Draw], Node]:
     return function
 
 
-def apply(node: Node, lookup: Callable[[Tensor], Any]) -> list[Any]:
-    names = [port.name for port in op_def_registry.get(node.operator).input_arg]
-    inputs = [[*map(lookup, given)] if isinstance(given, tuple) else lookup(given) for given in node.inputs]
-    return tf.nest.flatten(
-        getattr(tf.raw_ops, node.operator)(**dict(zip(names, inputs, strict=True)), **node.attributes)
-    )
+def attributes(node: Node) -> dict[str, Any]:
+    """The node's own, and the types and counts that follow from its inputs."""
+    definition = op_def_registry.get(node.operator)
+    types = {attribute.name for attribute in definition.attr if attribute.type == "type"}
+    found = dict(node.attributes)
+    for port, given in zip(definition.input_arg, node.inputs, strict=True):
+        found[port.type_attr] = (given[0] if port.number_attr else given).value.dtype
+        found[port.number_attr] = len(given) if port.number_attr else 0
+    return {name: tf.as_dtype(value) if name in types else value for name, value in found.items() if name}
 
 
 def evaluate(node: Node, seed: int) -> list[Any]:
-    values = [y.numpy() for y in apply(node, lambda x: tf.constant(x.value))[: node.output_count]]
-    # Kernels accept some nodes that a graph refuses, such as a window larger than its image.
-    with tf.Graph().as_default():
-        apply(node, lambda x: tf.constant(x.value))
-    return values
+    given = attributes(node)
+    count = sum(given.get(port.number_attr, 1) for port in op_def_registry.get(node.operator).output_arg)
+    flat = tuple(part for name, value in given.items() for part in (name, getattr(value, "as_datatype_enum", value)))
+    inputs = [tf.constant(x.value) for x in node.tensors()]
+    return [y.numpy() for y in execute(node.operator, count, inputs, flat, context())[: node.output_count]]
 
 
 def encode(
     nodes: list[Node], sources: list[Tensor], outputs: list[Tensor], seed: int
 ) -> tuple[bytes, dict[Tensor, str]]:
-    with tf.Graph().as_default() as graph:
-        made = {
-            x: tf.constant(x.value) if x.is_constant else tf.compat.v1.placeholder(x.value.dtype, x.declared_shape)
-            for x in sources
-        }
-        for node in nodes:
-            made.update(zip(node.outputs, apply(node, made.__getitem__), strict=False))
-    return graph.as_graph_def().SerializeToString(), {x: tensor.name for x, tensor in made.items()}
+    graph, names = tf.compat.v1.GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION}), {}
+
+    def add(operator: str, inputs: list[Tensor], given: dict[str, Any], results: list[Tensor]) -> None:
+        node = graph.node.add(name=f"n{len(graph.node)}", op=operator, input=[names[x] for x in inputs])
+        kinds = {attribute.name: attribute.type for attribute in op_def_registry.get(operator).attr}
+        for name, value in given.items():
+            node.attr[name].CopyFrom(value_to_attr_value(value, kinds[name], name))
+        names.update({y: f"{node.name}:{number}" for number, y in enumerate(results)})
+
+    for x in sources:
+        given = {"value": tf.make_tensor_proto(x.value)} if x.is_constant else {"shape": x.declared_shape}
+        add("Const" if x.is_constant else "Placeholder", [], given | {"dtype": x.value.dtype}, [x])
+    for node in nodes:
+        add(node.operator, node.tensors(), attributes(node), node.outputs)
+    return graph.SerializeToString(), names
 
 
 def ints(d: Draw, value: Any) -> Tensor:
@@ -256,7 +269,7 @@ def view(d: Draw) -> Node:
         *[Node("Transpose", [x, ints(d, d.sample(range(x.rank), x.rank))])] * 3,
         Node("Reshape", [x, ints(d, d.one([*x.shape[:cut], -1], [-1, *x.shape[cut:]], d.sample(x.shape, x.rank)))]),
         Node("ExpandDims", [x, ints(d, d.axis(x.rank + 1))]),
-        Node("Squeeze", [x], {"axis": [axis for axis in d.axes(x.rank) if x.shape[axis] == 1]}),
+        Node("Squeeze", [x], {"squeeze_dims": [axis for axis in d.axes(x.rank) if x.shape[axis] == 1]}),
         Node(d.one("Shape", "Size", "Rank"), [x]),
         Node(d.one("DepthToSpace", "SpaceToDepth"), [x], {"block_size": 2}),
         Node("SpaceToBatchND", [x, ints(d, [2]), ints(d, [[d.one(0, 1), d.one(0, 1)]])]),

@@ -54,6 +54,7 @@ pub use self::tensor::{DType, Element, Tensor};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/limits.md")]
 struct Manual;
 
 #[cfg(doctest)]

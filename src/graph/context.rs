@@ -46,7 +46,7 @@ impl<'a> Context<'a> {
     }
 
     /// Fails if the run must stop: it is cancelled, out of time, or over its memory. It costs a few nanoseconds, or a
-    /// look at the clock if there is a timeout. An operator that can take long on small tensors calls it now and then.
+    /// look at the clock if there is a timeout.
     #[inline]
     pub(crate) fn check(&mut self) -> Result<()> {
         limits::check().or_else(|_| {

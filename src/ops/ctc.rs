@@ -46,7 +46,7 @@ impl DecodeCtc {
             }
             CtcSearch::Beam { width, paths } => {
                 let mut beam = Beam::new(width);
-                steps.into_iter().try_for_each(|scores| beam.step(scores))?;
+                steps.into_iter().try_for_each(|scores| limits::check().and_then(|()| beam.step(scores)))?;
                 let best = beam.take_leaves();
                 ensure!(best.len() >= paths, "{paths} paths are asked for, but there are only {}", best.len());
                 Ok(best[..paths].iter().map(|&leaf| beam.path(leaf, self.merge_repeated)).collect())

@@ -20,6 +20,7 @@ impl Op for EditDistance {
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let (mut out, symbols) = (cx.output(0)?, inputs[0].values::<i64>());
         for (out, bounds) in out.values_mut().iter_mut().zip(inputs[1].values::<i64>().chunks(4)) {
+            cx.check()?;
             let [a, b] = [0, 2].map(|at| symbols.get(bounds[at] as usize..bounds[at + 1] as usize));
             let pair = a.zip(b).ok_or_else(|| Error::invalid("a sequence lies outside the symbols"))?;
             *out = strsim::generic_levenshtein(&pair.0.to_vec(), &pair.1.to_vec()) as i64;

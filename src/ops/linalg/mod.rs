@@ -12,6 +12,7 @@ use self::schur::Schur;
 use self::solve::Lu;
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, common_dtype};
+use crate::limits;
 use crate::tensor::{DType, Tensor, convert};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,6 +168,7 @@ fn each_matrix<T: Scalar>(
     let mut results: Vec<Tensor> =
         outputs.iter().map(|output| Tensor::zeros(T::DTYPE, output.shape())).collect::<Result<_>>()?;
     for number in 0..inputs[0].shape()[..inputs[0].rank() - 2].iter().product() {
+        limits::check()?;
         let parts = function(matrix(&inputs[0], number), matrix(&inputs[inputs.len() - 1], number))?;
         for (result, Matrix { values, .. }) in results.iter_mut().zip(parts) {
             result.values_mut()[number * values.len()..][..values.len()].copy_from_slice(&values);

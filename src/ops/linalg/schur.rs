@@ -4,6 +4,7 @@ use num_complex::Complex64;
 
 use super::matrix::{Matrix, Rotation};
 use crate::error::{Result, ensure};
+use crate::limits;
 
 type Square = Matrix<Complex64>;
 
@@ -31,6 +32,7 @@ impl Schur {
                     break;
                 }
                 ensure!(step < MOST_STEPS, "the eigenvalues don't converge");
+                limits::check()?;
                 form.chase(first, last, step % 10 == 0);
             }
         }
