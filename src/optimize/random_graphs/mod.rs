@@ -32,6 +32,7 @@ const FUSED: &[&str] = &[
     "IntegerLayer",
     "LayerNorm",
     "Pointwise",
+    "Recurrent",
 ];
 
 #[test]
