@@ -7,7 +7,6 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::{archive, npy};
-use crate::error::Error;
 use crate::limits;
 use crate::model::Model;
 use crate::tensor::Tensor;
