@@ -23,7 +23,8 @@ impl Backward for Unary {
         step.give(0, || match *self {
             Self::Activate(activation) => through_activation(activation, x, y, dy),
             Self::Neg => -dy,
-            Self::Abs => dy.cast(x.dtype()) * x.apply(Self::Sign),
+            Self::Abs if x.dtype().is_complex() => x * (dy / y.equal(0.0).select(y.alike(1.0), y)).cast(x.dtype()),
+            Self::Abs => dy * x.apply(Self::Sign),
             function => dy * slope(function, x, y, dy).conjugate(),
         });
         Ok(())

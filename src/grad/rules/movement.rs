@@ -255,9 +255,13 @@ impl Backward for Scatter {
                 step.give(2, || take(dy));
                 step.give(0, || dy);
             }
-            // As in TensorFlow, an update that a later one overwrites has the gradient of that one.
             Update::Replace => {
-                step.give(2, || take(dy));
+                // Writing the updates' numbers shows which ones a later one overwrites.
+                step.give(2, || {
+                    let numbers = step.builder.iota(updates.count()).reshape(updates.shape());
+                    let last = take(put(Update::Replace, step.builder.zeros(DType::I64, x.shape()), numbers));
+                    last.equal(numbers).select(take(dy), 0.0)
+                });
                 step.give(0, || put(Update::Replace, dy, step.builder.zeros(dy.dtype(), updates.shape())));
             }
             // As in TensorFlow, equal extremes share the gradient.

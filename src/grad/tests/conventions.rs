@@ -55,7 +55,7 @@ fn ties_kinks_and_straight_through_rules_follow_the_format() {
         (tf("Abs"), vec![floats([-1., 0.])], &[-1., 0.]),
         (tf("Pow"), vec![floats([0., -2.]), floats([2., 2.])], &[0., -4., 0., 0.]),
         (tf("DivNoNan"), vec![floats([1., 1.]), floats([0., 2.])], &[0., 0.5, 0., -0.25]),
-        (tf("Xlogy"), vec![floats([0.]), floats([0.])], &[0., 0.]),
+        (tf("Xlogy"), vec![floats([0., 0.]), floats([0., 2.])], &[f32::NEG_INFINITY, std::f32::consts::LN_2, 0., 0.]),
         (tf("RGBToHSV"), vec![floats([0., 0., 0.])], &[1., 0., 0.]),
         (tf("SoftmaxCrossEntropyWithLogits"), vec![tensor([1, 1], [5f32]), tensor([1, 1], [3f32])], &[-2., 0.]),
         (

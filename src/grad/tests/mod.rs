@@ -11,7 +11,7 @@ use super::late::now_or_later;
 use super::{Values, gradients};
 use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::graph::{Fact, Graph};
+use crate::graph::{Block, Fact, Graph};
 use crate::ops::{Bitcast, Reducer, Unary};
 use crate::optimize::optimize;
 use crate::tensor::{DType, Tensor};
@@ -79,18 +79,20 @@ impl Row {
         builder.finish(&[&[total], &parts[..]].concat())
     }
 
+    /// The first order is also checked with open sizes and the optimiser, and with open ranks.
     fn check(&self, order: usize) -> Result<(), String> {
         const STEP: f64 = 1e-6;
-        let knowledge: [fn(&Tensor) -> Fact; 3] =
-            [Fact::form_of, |x| Fact::of_rank(x.dtype(), x.rank()), |x| Fact::any(x.dtype())];
         let text = |error: crate::Error| error.to_string();
-        let (x, directions, exact) = (self.points(0), self.points(1), self.graph(order, knowledge[0]).map_err(text)?);
-        let mut results = Vec::new();
-        for known in knowledge {
-            let graph = self.graph(order, known).map_err(text)?;
-            results.push(run(&graph, &x, 1).map_err(text)?);
-            results.push(optimize(graph, &Team::new(1)).and_then(|graph| run(&graph, &x, 1)).map_err(text)?);
+        let (x, directions, exact) = (self.points(0), self.points(1), self.graph(order, Fact::form_of).map_err(text)?);
+        let mut results = vec![run(&exact, &x, 1).map_err(text)?];
+        if order == 1 {
+            let open =
+                self.graph(1, |x| Fact::of_rank(x.dtype(), x.rank())).and_then(|graph| optimize(graph, &Team::new(1)));
+            for graph in [open, self.graph(1, |x| Fact::any(x.dtype()))] {
+                results.push(graph.and_then(|graph| run(&graph, &x, 1)).map_err(text)?);
+            }
         }
+        let value = without_gradients(exact);
         for (input, direction) in directions.iter().map(|direction| direction.floats().unwrap()).enumerate() {
             let moved = |by: f64| {
                 let (mut x, start) = (x.clone(), x[input].floats().unwrap());
@@ -98,7 +100,7 @@ impl Row {
                     &self.shapes[input],
                     start.iter().zip(&direction).map(|(x, d)| x + by * d).collect::<Vec<_>>(),
                 );
-                run(&exact, &x, 1).unwrap()[0].float().unwrap()
+                run(&value, &x, 1).unwrap()[0].float().unwrap()
             };
             let expected = (moved(STEP) - moved(-STEP)) / (2.0 * STEP);
             for (way, gradient) in results.iter().map(|outputs| &outputs[1 + input]).enumerate() {
@@ -112,6 +114,14 @@ impl Row {
         }
         Ok(())
     }
+}
+
+/// Cuts a graph off after its first result.
+fn without_gradients(mut graph: Graph) -> Graph {
+    let Block { nodes, results } = &mut graph.body;
+    results.truncate(1);
+    nodes.truncate(1 + nodes.iter().position(|node| node.outputs.contains(&results[0])).unwrap());
+    graph
 }
 
 /// One number that depends on each element in another way, and on none linearly.

@@ -155,13 +155,12 @@ fn movements() -> Vec<Row> {
         }));
     }
     for update in [Update::Replace, Update::Add, Update::Mul, Update::Max, Update::Min] {
-        let last = if update == Update::Replace { 1 } else { 2 };
         rows.push(row(format!("{update:?} rows"), &[&[4, 2], &[3, 2]], move |x| {
-            Ok(x[0].scatter_rows(indices(x[0], &[3], &[2, 0, last]), x[1], update))
+            Ok(x[0].scatter_rows(indices(x[0], &[3], &[2, 0, 2]), x[1], update))
         }));
         let scatter = Scatter { indexing: Indexing::Elements(1), update };
         rows.push(row(format!("{scatter:?}"), &[&[2, 3], &[1, 2]], move |x| {
-            apply(scatter, &[x[0], indices(x[0], &[1, 2], &[2, last]), x[1]])
+            apply(scatter, &[x[0], indices(x[0], &[1, 2], &[2, 2]), x[1]])
         }));
     }
     rows

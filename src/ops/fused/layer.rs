@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use defrost_kernels::{
     Activation, ConvOptions, Epilogue, Filter, Image, Matrix, OutputWindow, PackedConv, PackedConvTranspose,
-    PackedMatrix, Padding, Team, gemm,
+    PackedMatrix, Padding, Team, gemm_in_turn,
 };
 
 use smallvec::SmallVec;
@@ -28,6 +29,8 @@ pub(crate) struct Layer {
     pub(crate) bias: Option<Arc<[f32]>>,
     pub(crate) has_residual: bool,
     pub(crate) activation: Activation,
+    /// Counts the products with a row or two, so that a loop reads the weights back and forth.
+    pub(crate) turns: Arc<AtomicUsize>,
 }
 
 /// Convolutions have one or two spatial axes.
@@ -68,6 +71,7 @@ impl Layer {
             scale: None,
             bias: None,
             has_residual: false,
+            turns: Arc::default(),
             activation,
         }
     }
@@ -157,7 +161,8 @@ impl Layer {
         match (packed, &self.linear) {
             (Some(Packed::Dense(weights)), _) => {
                 let rows = Matrix::dense(x.values(), [out.len() / channels, weights.shape()[0]]);
-                gemm(team, rows, weights, epilogue, out, channels);
+                let turn = if out.len() <= 2 * channels { self.turns.fetch_add(1, Ordering::Relaxed) } else { 0 };
+                gemm_in_turn(team, turn, rows, weights, epilogue, out, channels);
             }
             (Some(Packed::Conv(conv)), Linear::GatedConv(_)) if is_per_channel(&operands[1], x) => {
                 conv.run_scaled(team, image(x), operands[1].values(), epilogue, out, channels);

@@ -3,6 +3,8 @@
 //! The signs of such factors are a matter of convention. These methods, in this order of steps, give TensorFlow's for
 //! every QR decomposition and for the singular vectors of small real matrices.
 
+use std::cmp::Ordering;
+
 use super::matrix::{Matrix, Rotation, Scalar};
 
 /// Jacobi's methods converge quadratically, and need about ten sweeps.
@@ -91,7 +93,11 @@ fn sort_with_columns<T: Scalar>(values: &mut [f64], descending: bool, matrices: 
 
 /// The ascending eigenvalues, and the eigenvectors, of the Hermitian matrix with this lower triangle.
 pub(super) fn hermitian_eigen<T: Scalar>(lower: &Matrix<T>) -> [Matrix<T>; 2] {
-    let element = |row, column| if row >= column { lower[(row, column)] } else { lower[(column, row)].conj() };
+    let element = |row, column| match usize::cmp(&row, &column) {
+        Ordering::Greater => lower[(row, column)],
+        Ordering::Equal => lower[(row, column)].re().into(),
+        Ordering::Less => lower[(column, row)].conj(),
+    };
     let (mut a, mut vectors) =
         (Matrix::from_fn(lower.rows, lower.rows, element), Matrix::identity(lower.rows, lower.rows));
     if a.largest().is_nan() {

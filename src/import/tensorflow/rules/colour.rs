@@ -30,13 +30,14 @@ struct Colour<'a> {
 impl<'a> Colour<'a> {
     fn from_rgb(x: Value<'a>) -> Result<Self> {
         let [red, green, blue] = channels(x)?;
-        let (low, high) = (red.min(green).min(blue), red.max(green).max(blue));
+        let (low, high) = (blue.min(green).min(red), red.max(green).max(blue));
         // Dividing by 0 for a grey, although unused, would spoil the gradient.
         let range = low.less(high).select(high - low, 1.0);
         let share = |channel: Value<'a>| (channel - low) / range;
         // Around the greatest channel, the one before it fades and then the one after it rises.
         let around = |centre: f64, before: Value<'a>, after: Value<'a>| {
-            after.less(before).select(-share(before) + 1.0 + (centre + 5.0) % 6.0, share(after) + centre)
+            let hue = after.less(before).select(-share(before) + 1.0 + (centre + 5.0) % 6.0, share(after) + centre);
+            hue.with_gradient_from(&[before, after, range], |_, parts| Ok((parts[1] - parts[0]) / parts[2]))
         };
         let not_red = green.equal(high).select(around(2.0, red, blue), around(4.0, green, red));
         let hue = low.less(high).select(red.equal(high).select(around(0.0, blue, green), not_red), 0.0);
@@ -102,7 +103,7 @@ fn adjust_contrast(node: Node) -> Result<Value> {
     // The gradient keeps the precision of the images.
     Ok(y.cast(given.dtype()).with_gradient_from(&[given, factor], |y, inputs| {
         let (x, factor) = (inputs[0].widened(), inputs[1].cast(y.widened().dtype()));
-        Ok((x * factor + x.reduce(Reducer::Mean, &[-3, -2], true) * (-factor + 1.0)).cast(y.dtype()))
+        Ok((x * factor + (x * (-factor + 1.0)).reduce(Reducer::Mean, &[-3, -2], true)).cast(y.dtype()))
     }))
 }
 

@@ -27,8 +27,8 @@ pub(super) const RULES: &[Rule] = &[
         Ok(zero_where_zero(node, 1, |x, y| x * y)?.with_gradient_from(&node.inputs::<2>()?, |_, x| Ok(x[0] * x[1])))
     }),
     rule(&["Xdivy"], |node| zero_where_zero(node, 0, |x, y| x / y)),
-    rule(&["Xlogy"], |node| zero_where_zero(node, 0, |x, y| x * y.log())),
-    rule(&["Xlog1py"], |node| zero_where_zero(node, 0, |x, y| x * y.apply(Unary::Log1p))),
+    rule(&["Xlogy"], |node| times_logarithm(node, |x, y| x * y.log())),
+    rule(&["Xlog1py"], |node| times_logarithm(node, |x, y| x * y.apply(Unary::Log1p))),
     rule(&["ClipByValue"], |node| node.inputs().map(|[x, low, high]| x.min(high).max(low))),
     rule(&["Round", "Rint"], |node| node.emit(Unary::Round)),
     rule(&["Reciprocal", "Inv"], |node| node.emit(Unary::Reciprocal)),
@@ -78,16 +78,23 @@ fn squared_difference(node: Node) -> Result<Value> {
     Ok(difference.conjugate() * difference)
 }
 
+type Formula = for<'a> fn(Value<'a>, Value<'a>) -> Value<'a>;
+
 /// The formula's value, but 0 wherever one of the two inputs is, whatever the other holds.
-fn zero_where_zero<'a>(
-    node: Node<'a>,
-    input: usize,
-    formula: fn(Value<'a>, Value<'a>) -> Value<'a>,
-) -> Result<Value<'a>> {
+fn zero_where_zero<'a>(node: Node<'a>, input: usize, formula: Formula) -> Result<Value<'a>> {
     let [x, y] = node.inputs()?;
     let is_zero = node.input(input)?.equal(0.0);
     // The gradient of zero that goes back through the formula there must not meet an infinity.
     Ok(is_zero.select(x.alike(0.0), formula(x, is_zero.select(y.alike(1.0), y))))
+}
+
+/// Where `x` is 0 the gradient by it is still the logarithm.
+fn times_logarithm<'a>(node: Node<'a>, formula: Formula) -> Result<Value<'a>> {
+    let ([x, y], product) = (node.inputs()?, zero_where_zero(node, 0, formula)?);
+    Ok(product.with_gradient_from(&[product, x, y.stop_gradient()], move |_, parts| {
+        let (x, y) = (parts[1], parts[2]);
+        Ok(parts[0] + x * x.equal(0.0).select(formula(x.alike(1.0), y), 0.0))
+    }))
 }
 
 fn cast(node: Node) -> Result<Value> {

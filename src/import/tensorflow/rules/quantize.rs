@@ -193,8 +193,12 @@ fn quantize_and_dequantize(node: Node) -> Result<Value> {
     let clamped =
         if is_given { x.clamp(by_low.select(low, step * least), by_low.select(step * most, high)) } else { x };
     let rounded = round(clamped * from_low.min(from_high)) * step;
-    let stops_outside = is_given && node.operator() == "QuantizeAndDequantizeV4";
-    Ok(if stops_outside { straight_through(rounded, x, [low, high], [low, high]) } else { rounded.with_gradient_of(x) })
+    if !is_given || node.operator() != "QuantizeAndDequantizeV4" {
+        return Ok(rounded.with_gradient_of(x));
+    }
+    // TensorFlow gives only the ranges of channels a gradient.
+    let limits = if channel_axis(node)?.is_some() { [low, high] } else { [low, high].map(Value::stop_gradient) };
+    Ok(straight_through(rounded, x, [low, high], limits))
 }
 
 fn measured_range(node: Node<'_>) -> Result<[Value<'_>; 2]> {
