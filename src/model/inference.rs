@@ -64,7 +64,7 @@ impl Model {
 }
 
 fn check(mut graph: Graph, inputs: Vec<Tensor>, state: &mut RunState) -> Result<()> {
-    let mut placer = Placer { facts: &graph.facts, seen: HashSet::new() };
+    let mut placer = Placer { facts: &graph.facts, seen: HashSet::new(), scoped: Vec::new() };
     let first = placer.verify(&graph.inputs, &Origin::new("inputs", "Input"));
     placer.place(&mut graph.body, Some(first));
     Plan::new(&graph).run(&mut Context::new(&Team::new(1), state), &mut Frame::default(), inputs, None).map(drop)
@@ -74,17 +74,22 @@ fn check(mut graph: Graph, inputs: Vec<Tensor>, state: &mut RunState) -> Result<
 struct Placer<'a> {
     facts: &'a [Fact],
     seen: HashSet<&'a Symbol>,
+    /// The same symbols, in the order in which they were met.
+    scoped: Vec<&'a Symbol>,
 }
 
 impl Placer<'_> {
     fn place(&mut self, block: &mut Block, first: Option<Node>) {
         for mut node in std::mem::replace(&mut block.nodes, first.into_iter().collect()) {
+            let outer = self.scoped.len();
             let mut state = match &node.action {
                 Action::Loop(repeat) => Some(self.verify(&repeat.state, &node.origin)),
                 _ => None,
             };
             // A loop's first block is its test, which sees every state.
             node.action.blocks_mut().for_each(|inner| self.place(inner, state.take()));
+            // A gradient's loop takes up the symbols of a forward loop again, round by round.
+            self.scoped.drain(outer..).for_each(|symbol| _ = self.seen.remove(symbol));
             let verify = (!matches!(node.action, Action::Const(_))).then(|| self.verify(&node.outputs, &node.origin));
             block.nodes.extend([node].into_iter().chain(verify));
         }
@@ -93,11 +98,22 @@ impl Placer<'_> {
     fn verify(&mut self, wires: &[Wire], origin: &Origin) -> Node {
         let all = self.facts;
         let facts = wires.iter().map(|wire| &all[wire.0]);
-        let symbols = facts.clone().flat_map(|fact| &fact.dims).flatten().flat_map(Dim::symbols);
-        let new = symbols.filter(|&symbol| self.seen.insert(symbol)).cloned().collect();
+        let symbols = facts.clone().flat_map(sizes_in).flat_map(Dim::symbols);
+        let first = self.scoped.len();
+        self.scoped.extend(symbols.filter(|&symbol| self.seen.insert(symbol)));
+        let new = self.scoped[first..].iter().copied().cloned().collect();
         let action = Action::Op(Arc::new(Verify { facts: facts.cloned().collect(), new }));
         Node { action, inputs: wires.into(), outputs: Wires::new(), origin: origin.clone() }
     }
+}
+
+fn sizes_in(fact: &Fact) -> impl Iterator<Item = &Dim> {
+    let held = match &fact.content {
+        Content::Sizes(sizes) => &sizes[..],
+        Content::Items(_, count) | Content::Vacant(_, count) => std::slice::from_ref(count),
+        _ => &[],
+    };
+    fact.dims.iter().flatten().chain(held)
 }
 
 /// Fails unless its inputs fit these facts.
@@ -144,7 +160,7 @@ impl Sizes {
         {
             self.values.entry(only.clone()).or_insert(value);
         }
-        *dim == Dim::Unknown || dim.given(&|symbol| self.values.get(symbol).copied().into()).is(value)
+        dim.given(&|symbol| self.values.get(symbol).copied().into()).unify(&value.into()).is_some()
     }
 }
 

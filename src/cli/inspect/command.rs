@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::MOST_PORTS;
 use crate::graph::Dim;
 use crate::import::Input;
 
@@ -26,8 +25,7 @@ pub(super) fn shapes(inputs: &[Input], needed: &HashSet<&String>) -> Vec<String>
         let sizes = input.fact.dims.as_ref().map(|dims| dims.iter().map(size).collect::<Vec<_>>().join(","));
         format!("{}={}", input.name, sizes.as_deref().unwrap_or("SIZE,SIZE,..."))
     };
-    // Those past the first few go without, and get 1 for their open sizes.
-    inputs.iter().filter(|input| needed.contains(&input.name)).take(MOST_PORTS).map(shape).collect()
+    inputs.iter().filter(|input| needed.contains(&input.name)).map(shape).collect()
 }
 
 /// Quotes all but the characters that mean nothing to a shell.

@@ -137,14 +137,18 @@ impl Inspect {
         graph: &Graph,
     ) -> (Option<MultiplyAdds>, String) {
         let is_open = |input: &Input| input.fact.shape().is_none() && !input.has_default;
-        let example = inputs.iter().any(is_open).then(|| shapes::example(model, inputs, fetches));
+        // Too many shapes would fill the screen, and without one `run` takes 1 for each open size.
+        let is_crowded = inputs.iter().filter(|input| is_open(input)).count() > MOST_PORTS;
+        let sizes: &[usize] = if is_crowded { &[1] } else { &[64, 512, 1] };
+        let example = inputs.iter().any(is_open).then(|| shapes::example(model, inputs, fetches, sizes));
         let (shaped, graph) = match &example {
             None => (inputs, Some(graph)),
             Some(Some((shaped, graph))) => (&shaped[..], Some(graph)),
             Some(None) => (inputs, None),
         };
         let given = self.shapes.iter().map(|(name, _)| name);
-        let open = inputs.iter().filter(|input| is_open(input)).map(|input| &input.name);
+        let needs_shape = |input: &&Input| is_open(input) && (!is_crowded || input.fact.rank().is_none());
+        let open = inputs.iter().filter(needs_shape).map(|input| &input.name);
         let shapes = command::shapes(shaped, &given.chain(open).collect());
         let options = [self.fetching.options(), self.loading.options()].concat();
         let command = command::run(&self.model, options, shapes, inputs.iter().any(|input| !input.has_default));
@@ -172,11 +176,7 @@ impl Report {
         self.parameters.iter().try_for_each(|own| say(format_args!("parameters: {}", own.describe())))?;
         if let Some(work) = &self.multiply_adds {
             let is_open = self.inputs.iter().any(|port| port.fact.shape().is_none() && !port.has_default);
-            say(format_args!(
-                "multiply-adds{}: {}",
-                if is_open { " for the shapes below" } else { "" },
-                work.describe()
-            ))?;
+            say(format_args!("multiply-adds{}: {}", if is_open { " of the run below" } else { "" }, work.describe()))?;
         }
         say(format_args!("operators ({} nodes):", self.nodes))?;
         say_list(abridged(by_count(&self.operators), MOST_OPERATORS))?;

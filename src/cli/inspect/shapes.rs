@@ -12,9 +12,6 @@ use crate::limits;
 use crate::model::Model;
 use crate::tensor::{DType, checked_len};
 
-/// Sizes to try for the open ones of an example, other than the batch.
-const EXAMPLE_SIZES: [usize; 3] = [64, 512, 1];
-
 /// Reads `NAME=1,seq,?`.
 pub(super) fn parse(text: &str) -> Result<(String, Vec<Dim>)> {
     let (name, sizes) = text.rsplit_once('=').context("write it as NAME=1,224,224,3")?;
@@ -59,8 +56,14 @@ pub(super) fn inputs(model: &Model, shapes: &[(String, Vec<Dim>)], fetches: &[St
     Ok(inputs)
 }
 
-/// The inputs with numbers for their open sizes, such that the model takes them, and its graph for those.
-pub(super) fn example(model: &Model, inputs: &[Input], fetches: &[String]) -> Option<(Vec<Input>, Graph)> {
+/// The inputs with numbers for their open sizes, such that the model takes them, and its graph for those. A first axis
+/// gets 1, and the others the first of `sizes` that works.
+pub(super) fn example(
+    model: &Model,
+    inputs: &[Input],
+    fetches: &[String],
+    sizes: &[usize],
+) -> Option<(Vec<Input>, Graph)> {
     let with_size = |size: usize| {
         let mut named = HashMap::<&Dim, usize>::new();
         let mut filled = Vec::new();
@@ -76,7 +79,7 @@ pub(super) fn example(model: &Model, inputs: &[Input], fetches: &[String]) -> Op
         let graph = model.import_for(&filled, fetches).ok()?;
         Some((filled, graph))
     };
-    EXAMPLE_SIZES.into_iter().find_map(with_size)
+    sizes.iter().copied().find_map(with_size)
 }
 
 #[derive(Serialize)]

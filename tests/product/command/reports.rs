@@ -40,7 +40,7 @@ fn inspect_counts_parameters_and_multiply_adds() {
     let folder = Folder::new();
     let weights = constant("w", FLOAT, &[30, 50], packed(&[0f32; 1500]));
     folder.write("dense.pb", graph([placeholder("x", FLOAT, &[-1, 30]), weights, node("y", "MatMul", &["x", "w"])]));
-    let lines = ["parameters: 1.5 k (6.0 kB)", "multiply-adds for the shapes below: 1.5 k", "--shape x=1,30"];
+    let lines = ["parameters: 1.5 k (6.0 kB)", "multiply-adds of the run below: 1.5 k", "--shape x=1,30"];
     folder.defrost("inspect dense.pb").exits(0).prints(&lines);
     folder.defrost("inspect dense.pb --shape x=4,?").prints(&["y: float32 [4, 50]", "multiply-adds: 6.0 k"]);
     let reports = DIGITS.map(|path| Folder::repository().defrost(&format!("inspect {path} --json")).json());
