@@ -5,6 +5,8 @@ use crate::import::{Outline, Role};
 
 /// An error leaps at a node if it is this many times that of the node's inputs.
 const LEAP: f64 = 30.0;
+/// Cancellation seldom magnifies an error this much, so such a leap is a fault of its own.
+const SHEER_LEAP: f64 = 1000.0;
 
 /// The checks, laid over the graph.
 pub(super) struct Evidence<'a> {
@@ -29,13 +31,35 @@ impl<'a> Evidence<'a> {
     }
 
     /// The index of the first check that fails, or else of the first that is harmless. If `skips_rounding`, one that
-    /// is off by little against its largest values comes after all others.
+    /// is off by little against its largest values comes after all others, and a slight one after a
+    /// sheer leap.
     pub(super) fn first_fault(&self, skips_rounding: bool) -> Option<usize> {
         let is_rounding = |check: &Check| skips_rounding && check.is_within_rounding();
         let readers = self.first_readers();
         let differing = self.checks.iter().enumerate().filter(|(_, check)| !check.comparison.passed);
         let rank = |check: &Check| (check.harmless, is_rounding(check), self.named_for(check.position, &readers));
-        differing.min_by_key(|(_, check)| rank(check)).map(|(index, _)| index)
+        let (first, check) = differing.min_by_key(|(_, check)| rank(check))?;
+        let is_doubtful = skips_rounding && check.is_slight();
+        Some(is_doubtful.then(|| self.first_sheer_leap()).flatten().unwrap_or(first))
+    }
+
+    fn first_sheer_leap(&self) -> Option<usize> {
+        let inherited = self.inherited_errors();
+        self.checks.iter().position(|check| {
+            let leaps = check.relative_error().is_some_and(|error| error > SHEER_LEAP * inherited[check.position]);
+            check.has_failed() && !check.is_slight() && leaps
+        })
+    }
+
+    /// For each node, the largest error of the nearest tensors before it that were compared.
+    fn inherited_errors(&self) -> Vec<f64> {
+        let (mut inherited, mut handed_on) = (Vec::new(), Vec::<f64>::new());
+        for (node, checks) in self.by_node.iter().enumerate() {
+            let error = self.outline.sources(node).map(|source| handed_on[source]).fold(0.0, f64::max);
+            inherited.push(error);
+            handed_on.push(checks.iter().filter_map(|check| check.relative_error()).reduce(f64::max).unwrap_or(error));
+        }
+        inherited
     }
 
     /// The node to name for a tensor of this node.
@@ -60,19 +84,14 @@ impl<'a> Evidence<'a> {
     /// The first node before the culprit whose error is far above both rounding and the error of its inputs.
     pub(super) fn suspect(&self, culprit: usize) -> Option<NodeName> {
         let before = self.ancestry(self.outline.sources(culprit), |_| true);
-        let mut errors: Vec<f64> = Vec::new();
-        for (node, checks) in self.by_node[..culprit].iter().enumerate() {
-            let inherited = self.outline.sources(node).map(|source| errors[source]).fold(0.0, f64::max);
-            let leaps = |check: &&Check| {
-                check.comparison.passed
-                    && check.relative_error().is_some_and(|error| error > check.noise.max(LEAP * inherited))
-            };
-            if before[node] && checks.iter().any(leaps) {
-                return Some(self.name(node));
-            }
-            errors.push(checks.iter().filter_map(|check| check.relative_error()).reduce(f64::max).unwrap_or(inherited));
-        }
-        None
+        let inherited = self.inherited_errors();
+        let leaps = |check: &&Check| {
+            let least = check.noise.max(LEAP * inherited[check.position]);
+            before[check.position]
+                && check.comparison.passed
+                && check.relative_error().is_some_and(|error| error > least)
+        };
+        self.checks.iter().find(leaps).map(|check| self.name(check.position))
     }
 
     /// Whether no floats that were computed from the inputs are known to be right before this node.

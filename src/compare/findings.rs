@@ -10,6 +10,9 @@ use super::node::NodeReport;
 use super::ranking::TopK;
 use crate::import::Outline;
 
+/// How many times the rounding of one node an error may grow to over a whole graph.
+const BUILT_UP: f64 = 50.0;
+
 #[derive(Serialize)]
 pub(crate) struct Findings {
     pub(crate) passed: usize,
@@ -79,7 +82,7 @@ pub(crate) struct Divergence {
     pub(crate) read_by: Option<NodeName>,
     /// How many nodes without a reference lie between it and the last tensors that match.
     pub(crate) unchecked_before: usize,
-    /// How many earlier tensors fail, but by no more than rounding.
+    /// How many earlier tensors fail, but so slightly that rounding could explain it.
     pub(crate) rounded_before: usize,
     /// An earlier node that passes, but at which the error leaps.
     pub(crate) suspect: Option<NodeName>,
@@ -131,6 +134,13 @@ impl Check {
         found.is_some_and(|found| found.tolerance.is_some() && found.peak_error <= self.noise)
     }
 
+    /// Whether rounding that has built up could explain it.
+    pub(super) fn is_slight(&self) -> bool {
+        let found = self.comparison.differences.as_ref();
+        found.is_some_and(|found| found.tolerance.is_some() && found.peak_error.is_finite())
+            && self.relative_error().is_some_and(|error| error <= BUILT_UP * self.noise)
+    }
+
     /// `None` if the tensors can't be subtracted.
     pub(crate) fn relative_error(&self) -> Option<f64> {
         self.comparison.differences.as_ref()?.relative_error
@@ -161,7 +171,7 @@ impl Divergence {
             count => Some(format!("{count} nodes before it have no reference, and may be at fault instead")),
         };
         let rounded = (self.rounded_before > 0)
-            .then(|| format!("the failures before it ({}) are no larger than rounding", self.rounded_before));
+            .then(|| format!("the failures before it ({}) are slight, and may be rounding", self.rounded_before));
         read_by.chain(input_cause).chain(suspect).chain(unchecked).chain(rounded).collect()
     }
 }

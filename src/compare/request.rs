@@ -140,10 +140,7 @@ impl Request<'_> {
             tensor: fault.comparison.name.clone(),
             read_by: evidence.reader(position),
             unchecked_before: if position == fault.position { evidence.unchecked_before(position) } else { 0 },
-            rounded_before: checks[..check]
-                .iter()
-                .filter(|check| check.has_failed() && check.is_within_rounding())
-                .count(),
+            rounded_before: checks[..check].iter().filter(|check| check.has_failed() && check.is_slight()).count(),
             suspect: evidence.suspect(position).filter(|_| !self.isolate),
             input_cause: pair.map(|pair| self.input_cause(pair, &fault.comparison)).transpose()?.flatten(),
             position,

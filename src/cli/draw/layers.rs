@@ -8,7 +8,7 @@ const BOX_GAP: f64 = 24.0;
 const LANE_GAP: f64 = 12.0;
 const SWEEPS: usize = 8;
 /// How much more a box resists being moved than a lane does.
-const BOX_WEIGHT: f64 = 50.0;
+const BOX_WEIGHT: f64 = 10_000.0;
 
 /// A box, or a lane's passage through one row. The boxes come first, in the caller's order.
 #[derive(Default)]

@@ -41,8 +41,10 @@ fn a_failure_within_rounding_does_not_hide_a_later_fault() {
     let folder = Folder::new();
     folder.write("model.pb", squares(["x", "shifted", "y"], 0.0));
     let arguments = "compare model.pb -i x=[1000,0,0,0] --expected shifted=[1000,0.001,0,0] y=[5,6,7,8]";
-    folder.defrost(arguments).exits(1).prints(&["node: `y`", "before it (1) are no larger than rounding"]);
+    folder.defrost(arguments).exits(1).prints(&["node: `y`", "before it (1) are slight"]);
     folder.defrost(&format!("{arguments} --atol 1e-4")).exits(1).prints(&["node: `shifted`"]);
+    let arguments = "compare model.pb -i x=[1,0,0,0] --expected shifted=[1,0.0002,0,0] y=[5,6,7,8]";
+    folder.defrost(arguments).exits(1).prints(&["node: `y`"]);
 }
 
 #[test]
