@@ -192,13 +192,13 @@ mod tests {
 
     #[test]
     fn unrelated_values_have_no_cause() {
-        let tiny = |seed| Cause::Factor { factor: 1e-4 }.apply(&random(&[4, 4, 3], seed)).unwrap();
+        let tiny = |seed| Cause::Factor { factor: 1e-4 }.apply(&random([4, 4, 3], seed)).unwrap();
         let table = [
-            (random(&[4, 4, 3], 1), random(&[4, 4, 3], 2)),
+            (random([4, 4, 3], 1), random([4, 4, 3], 2)),
             (tiny(1), tiny(2)),
-            (random(&[2], 1), random(&[2], 2)),
-            (random(&[], 1), random(&[], 2)),
-            (random(&[6], 1), Tensor::zeros(DType::F32, &[6]).unwrap()),
+            (random([2], 1), random([2], 2)),
+            (random([], 1), random([], 2)),
+            (random([6], 1), Tensor::zeros(DType::F32, &[6]).unwrap()),
         ];
         for (got, expected) in table {
             assert_eq!(Cause::find(&got, &expected, BOUNDS).unwrap(), None, "{got:?}");
