@@ -56,8 +56,9 @@ impl<'b> Value<'b> {
         self.marked(Steer::Stop, &[])
     }
 
-    pub(crate) fn refuse_gradient(self, reason: &str) -> Self {
-        self.marked(Steer::Refuse(reason.into()), &[])
+    /// Makes it an error to take a gradient through this value, or from it to the `sources`.
+    pub(crate) fn refuse_gradient(self, sources: &[Self], reason: &str) -> Self {
+        self.marked(Steer::Refuse(reason.into()), sources)
     }
 
     /// This value, whose gradient goes straight to another of the same type and shape.

@@ -6,13 +6,13 @@ use crate::error::Result;
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, one};
 use crate::tensor::Tensor;
 
-/// Gives its input.
+/// Gives its first input.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Steer {
     /// A value that a gradient is taken by. Nothing is known of its contents, so nothing is folded into constants.
     Watch,
     Stop,
-    /// A gradient that arrives is an error with this message.
+    /// A gradient that is bound for any of its inputs is an error with this message.
     Refuse(Arc<str>),
 }
 

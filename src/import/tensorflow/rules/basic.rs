@@ -23,7 +23,7 @@ fn constant(node: Node) -> Result<Value> {
 
 fn prevent_gradient(node: Node) -> Result<Value> {
     let reason = format!("the graph forbids a gradient here. {}", node.attr_or("message", String::new())?);
-    Ok(node.input(0)?.refuse_gradient(reason.trim_end()))
+    Ok(node.input(0)?.refuse_gradient(&[], reason.trim_end()))
 }
 
 fn annotated(node: Node) -> Result<Value> {

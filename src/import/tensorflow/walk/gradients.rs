@@ -1,8 +1,9 @@
 //! What the walk does for gradients: it marks the tensors that they are taken by, and the nodes that bring their own.
 
+use std::collections::HashSet;
+
 use super::emit::{Emitter, Slot, Slots};
 use super::flat::Outlet;
-use crate::builder::Value;
 use crate::error::Result;
 use crate::import::rule::Values;
 
@@ -32,7 +33,8 @@ impl<'b> Emitter<'_, 'b> {
             return Ok(vec![output.with_gradient_of(self.value(input)?)]);
         }
         let reason = format!("its gradient was the Python function `{name}`, which the file does not hold");
-        Ok(outputs.into_iter().map(|output: Value| output.refuse_gradient(&reason)).collect())
+        let sources: Values = inputs.iter().map(|&input| self.value(input)).collect::<Result<_>>()?;
+        Ok(outputs.into_iter().map(|output| output.refuse_gradient(&sources, &reason)).collect())
     }
 
     /// What a node passes on. That may be into or out of a function whose gradient is another function.
@@ -42,10 +44,24 @@ impl<'b> Emitter<'_, 'b> {
         match (self.slot(input)?, callee.and_then(|body| program.gradients.get(&body.name))) {
             (Slot::Value(value), Some(name)) => {
                 let reason = format!("its gradient is the function `{name}`, which is not supported");
-                self.as_node(node, || Ok(Slot::Value(value.refuse_gradient(&reason))))
+                self.as_node(node, || Ok(Slot::Value(value.refuse_gradient(&self.arguments_of(node, input), &reason))))
             }
             (slot, _) => Ok(slot),
         }
+    }
+
+    /// The arguments of a call that one of its results is made from, by whatever operators.
+    fn arguments_of(&self, call: usize, (result, _): Outlet) -> Values<'b> {
+        let (mut arguments, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![result]);
+        let site = |node: usize| (self.flat.nodes[node].call, self.flat.nodes[node].index);
+        while let Some(node) = pending.pop() {
+            if site(node) != site(call) {
+                pending.extend(self.flat.predecessors(node).filter(|&earlier| seen.insert(earlier)));
+            } else if let Ok(Slot::Value(argument)) = self.slot((node, 0)) {
+                arguments.push(argument);
+            }
+        }
+        arguments
     }
 
     /// TensorFlow's swish has a custom gradient only to save memory.
