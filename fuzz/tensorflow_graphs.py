@@ -35,8 +35,8 @@ def recipe(function: Callable[[Draw], Node]) -> Callable[[Draw], Node]:
 def attributes(node: Node) -> dict[str, Any]:
     """The node's own, and the types and counts that follow from its inputs."""
     definition = op_def_registry.get(node.operator)
-    types = {attribute.name for attribute in definition.attr if attribute.type == "type"}
-    found = dict(node.attributes)
+    types = {attribute.name: attribute.default_value.type for attribute in definition.attr if attribute.type == "type"}
+    found = types | node.attributes
     for port, given in zip(definition.input_arg, node.inputs, strict=True):
         found[port.type_attr] = (given[0] if port.number_attr else given).value.dtype
         found[port.number_attr] = len(given) if port.number_attr else 0
@@ -92,7 +92,7 @@ def smooth(d: Draw) -> Node:
 @recipe
 def sharp(d: Draw) -> Node:
     operators = (
-        "Floor Ceil Round Rint Sqrt Rsqrt Log Log1p Reciprocal IsNan IsInf IsFinite Asin Acosh Atanh Sign Lgamma Invert"
+        "Floor Ceil Round Rint Sqrt Rsqrt Log Log1p Reciprocal IsNan IsInf IsFinite Asin Acosh Atanh Sign Lgamma"
     )
     return Node(d.choice(operators.split()), [d.tensor(NUMBERS, exact=True)])
 
@@ -180,7 +180,9 @@ def segments(d: Draw) -> Node:
     x, kind = d.tensor(FLOATS + INTEGERS, 1, finite=True, exact=True), d.one("Sum", "Max", "Min", "Prod", "Mean")
     if d.chance():
         return Node(f"Segment{kind}", [x, ints(d, sorted(d.several(x.shape[0], 0, 1, 3)))])
-    return Node(f"UnsortedSegment{kind}", [x, ints(d, d.several(x.shape[0], -1, 0, 1, 2)), ints(d, 3)])
+    return Node(
+        f"UnsortedSegment{kind.replace('Mean', 'Sum')}", [x, ints(d, d.several(x.shape[0], -1, 0, 1, 2)), ints(d, 3)]
+    )
 
 
 @recipe
