@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+SINGLE = ("float32",)
 FLOATS = ("float32", "float32", "float32", "float64")
 INTEGERS = ("int32", "int64")
 NUMBERS = FLOATS + FLOATS + INTEGERS + ("uint8", "int8")
@@ -47,9 +48,16 @@ class Node:
         return [tensor for given in self.inputs if given for tensor in (given if isinstance(given, tuple) else [given])]
 
 
+class Recipes(list[Callable[["Draw"], Node]]):
+    def add(self, recipe: Callable[["Draw"], Node]) -> Callable[["Draw"], Node]:
+        """A decorator. A recipe that is added twice is drawn twice as often."""
+        self.append(recipe)
+        return recipe
+
+
 class Format(Protocol):
     MODEL: str
-    RECIPES: list[Callable[["Draw"], Node]]
+    RECIPES: Recipes
 
     def evaluate(self, node: Node, seed: int) -> list[Any]: ...
     def encode(

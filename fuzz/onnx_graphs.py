@@ -3,22 +3,16 @@
 Values are `finite` where the standard leaves NaN open, and `exact` where a rounding error would grow into a step.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from drawing import ANY, FLOATS, INTEGERS, NUMBERS, Draw, Node, Tensor
+from drawing import ANY, FLOATS, INTEGERS, NUMBERS, SINGLE, Draw, Node, Recipes, Tensor
 from onnx import helper, numpy_helper
 
 MODEL = "model.onnx"
-RECIPES: list[Callable[[Draw], Node]] = []
-SINGLE = ("float32",)
-
-
-def recipe(function: Callable[[Draw], Node]) -> Callable[[Draw], Node]:
-    RECIPES.append(function)
-    return function
+RECIPES = Recipes()
+recipe = RECIPES.add
 
 
 def opset(seed: int) -> int:

@@ -4,11 +4,10 @@ Values are `finite` where those treat NaN by its place in a vector, and `exact` 
 """
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from drawing import ANY, FLOATS, INTEGERS, NUMBERS, Draw, Node, Tensor
+from drawing import ANY, FLOATS, INTEGERS, NUMBERS, SINGLE, Draw, Node, Recipes, Tensor
 
 os.environ |= {
     "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -23,13 +22,8 @@ from tensorflow.python.framework import op_def_registry
 from tensorflow.python.framework.op_def_library import value_to_attr_value
 
 MODEL = "model.pb"
-RECIPES: list[Callable[[Draw], Node]] = []
-SINGLE = ("float32",)
-
-
-def recipe(function: Callable[[Draw], Node]) -> Callable[[Draw], Node]:
-    RECIPES.append(function)
-    return function
+RECIPES = Recipes()
+recipe = RECIPES.add
 
 
 def attributes(node: Node) -> dict[str, Any]:
@@ -54,7 +48,8 @@ def evaluate(node: Node, seed: int) -> list[Any]:
 def encode(
     nodes: list[Node], sources: list[Tensor], outputs: list[Tensor], seed: int
 ) -> tuple[bytes, dict[Tensor, str]]:
-    graph, names = tf.compat.v1.GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION}), {}
+    graph = tf.compat.v1.GraphDef(versions={"producer": tf.version.GRAPH_DEF_VERSION})
+    names: dict[Tensor, str] = {}
 
     def add(operator: str, inputs: list[Tensor], given: dict[str, Any], results: list[Tensor]) -> None:
         node = graph.node.add(name=f"n{len(graph.node)}", op=operator, input=[names[x] for x in inputs])

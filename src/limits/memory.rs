@@ -5,6 +5,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
+use bytes::Bytes;
+
 use super::scope::with_budget;
 use super::{Limits, over};
 use crate::error::Result;
@@ -103,7 +105,7 @@ impl Charge {
         self.bytes
     }
 
-    pub(super) fn resize(&mut self, bytes: usize) {
+    pub(crate) fn resize(&mut self, bytes: usize) {
         if bytes != self.bytes {
             *self = Self::default();
             *self = Self::taken(bytes);
@@ -157,6 +159,12 @@ impl<T> DerefMut for Charged<T> {
 impl<T> AsRef<[T]> for Charged<T> {
     fn as_ref(&self) -> &[T] {
         &self.items
+    }
+}
+
+impl From<Charged<u8>> for Bytes {
+    fn from(bytes: Charged<u8>) -> Self {
+        Self::from_owner(bytes)
     }
 }
 

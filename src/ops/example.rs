@@ -211,6 +211,6 @@ impl Field {
             let strings = parts.iter().map(|part| part.strings()).collect::<Result<Vec<_>>>()?;
             return Tensor::from_shared_strings(shape, strings.concat());
         }
-        Tensor::from_bytes(self.dtype, shape, parts.iter().map(|part| part.bytes()).collect::<Vec<_>>().concat().into())
+        Tensor::from_vec(self.dtype, shape, parts.iter().map(|part| part.bytes()).collect::<Vec<_>>().concat())
     }
 }

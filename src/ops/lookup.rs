@@ -7,12 +7,13 @@ use bytes::Bytes;
 
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, exactly, one};
+use crate::limits::Charged;
 use crate::tensor::{DType, Tensor, wrong_type};
 
 /// The bytes of each element, so that one map serves keys and values of every type.
 pub(super) fn cells(tensor: &Tensor) -> Result<Vec<Bytes>> {
     let Some(width) = tensor.dtype().width() else { return Ok(tensor.strings()?.to_vec()) };
-    let packed = Bytes::copy_from_slice(tensor.bytes());
+    let packed = Bytes::from(Charged::new(tensor.bytes().to_vec()));
     Ok((0..tensor.len()).map(|index| packed.slice(index * width..(index + 1) * width)).collect())
 }
 
@@ -20,7 +21,7 @@ pub(super) fn cells(tensor: &Tensor) -> Result<Vec<Bytes>> {
 pub(super) fn from_cells(dtype: DType, shape: &[usize], cells: Vec<Bytes>) -> Result<Tensor> {
     match dtype {
         DType::String => Tensor::from_shared_strings(shape, cells),
-        _ => Tensor::from_bytes(dtype, shape, cells.concat().into()),
+        _ => Tensor::from_vec(dtype, shape, cells.concat()),
     }
 }
 

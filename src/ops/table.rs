@@ -9,6 +9,7 @@ use super::lookup::{cells, from_cells};
 use super::text::parse_numbers;
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, exactly, one};
+use crate::limits::Charge;
 use crate::tensor::{DType, Tensor, checked_len};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +66,7 @@ struct Table {
     form: TableForm,
     is_ready: bool,
     entries: HashMap<Bytes, SmallVec<[Bytes; 1]>>,
+    charge: Charge,
 }
 
 impl Op for TableOp {
@@ -90,7 +92,8 @@ impl Op for TableOp {
         if let Self::Declare { form, fresh } = self
             && (*fresh || !tables.contains_key(name))
         {
-            let table = Table { form: form.clone(), is_ready: form.is_mutable, entries: HashMap::new() };
+            let (entries, charge) = Default::default();
+            let table = Table { form: form.clone(), is_ready: form.is_mutable, entries, charge };
             tables.insert(name.clone(), table);
         }
         let outputs = tables.get_mut(name).ok_or_else(never_filled).and_then(|table| self.apply(table, &inputs[1..]));
@@ -173,6 +176,7 @@ impl Table {
             let agrees = self.form.is_mutable || earlier.is_none_or(|earlier| earlier[..] == *value);
             ensure!(agrees, "key {index} repeats an earlier one with another value");
         }
+        self.charge.resize(self.entries.capacity() * (2 + len) * size_of::<Bytes>());
         Ok(())
     }
 

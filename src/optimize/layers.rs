@@ -7,6 +7,7 @@ use defrost_kernels::Activation;
 use super::editor::Rule;
 use super::term::Term;
 use crate::builder::Value;
+use crate::limits;
 use crate::ops::fused::{Layer, LayerNorm, Linear};
 use crate::ops::{Binary, Conv, ConvTranspose, MatMul, Normalize, Pad, Padding, Pool, Pooling, Unary, Window};
 use crate::tensor::{DType, Tensor};
@@ -183,10 +184,12 @@ fn affine(term: Term) -> Option<Value> {
     if let Some(mut layer) = open_layer(x) {
         let has_own_channels = x.fact().dim(-1).size() == Some(layer.channels());
         (has_own_channels && (affine.factors.is_none() || !layer.has_residual)).then_some(())?;
+        limits::keep(layer.channels() * size_of::<f32>()).ok()?;
         affine.follow(&mut layer.scale, &mut layer.bias);
         return Some(term.builder().apply(layer, &x.input_values()));
     }
     let norm = layer_norm(x.sole()?)?;
+    limits::keep(2 * size_of_val(&*norm.scale)).ok()?;
     let (mut scale, mut bias) = (Some(norm.scale), Some(norm.bias));
     affine.follow(&mut scale, &mut bias);
     Some(x.input(0).value().apply(LayerNorm { scale: scale?, bias: bias?, ..norm }))

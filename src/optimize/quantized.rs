@@ -11,6 +11,7 @@ use super::editor::Rule;
 use super::term::Term;
 use crate::builder::Value;
 use crate::graph::Graph;
+use crate::limits;
 use crate::ops::fused::IntegerLayer;
 use crate::ops::{Binary, Cast, Dequantize, Gather, IntegerMatMul, Unary};
 use crate::tensor::DType;
@@ -47,6 +48,7 @@ fn layer(term: Term) -> Option<Value> {
     let (weights, zero_points) = (term.input(1).constant()?, term.input(3).constant()?);
     let (shape, signed) = (weights.shape().try_into().ok()?, weights.dtype() == DType::I8);
     let matrix = IntegerMatrix { bytes: weights.bytes(), shape, signed, zero_points: zero_points.bytes() };
+    limits::keep(weights.len()).ok()?;
     let layer = (!weights.is_empty()).then(|| IntegerLayer::new(PackedIntegers::new(term.team(), matrix)))?;
     Some(term.builder().apply(layer, &[term.input(0).value(), term.input(2).value()]))
 }

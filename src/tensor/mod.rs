@@ -146,10 +146,15 @@ impl Tensor {
         let wanted = len * dtype.width().ok_or_else(|| wrong_type(dtype))?;
         ensure!(bytes.len() == wanted, "{dtype} {shape:?} takes {wanted} bytes, but there are {}", bytes.len());
         if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
-            bytes = bytes.iter().map(|&byte| u8::from(byte != 0)).collect();
+            bytes = Charged::new(bytes.iter().map(|&byte| u8::from(byte != 0)).collect()).into();
         }
         let storage = Storage::Borrowed(Arc::new(Borrowed::new(bytes)));
         Ok(Self { dtype, shape: shape.into(), len, offset: 0, storage })
+    }
+
+    /// Like [`Self::from_bytes`], for values that a run has made, and that count towards its memory.
+    pub(crate) fn from_vec(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
+        Self::from_bytes(dtype, shape, Charged::new(bytes).into())
     }
 
     pub(crate) fn from_shared_strings(shape: &[usize], values: Vec<Bytes>) -> Result<Self> {
@@ -210,7 +215,7 @@ impl Tensor {
         if dtype.width() == self.dtype.width() && dtype != DType::Bool {
             return Self { dtype, ..self.clone() }.reshaped(shape);
         }
-        Self::from_bytes(dtype, shape, Bytes::copy_from_slice(self.bytes()))
+        Self::from_vec(dtype, shape, self.bytes().to_vec())
     }
 
     /// The packed elements, at any alignment. Empty for strings and containers.

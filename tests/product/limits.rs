@@ -119,6 +119,22 @@ fn strings_and_lists_count_too() {
 }
 
 #[test]
+fn a_table_can_not_grow_for_ever() {
+    let of_ints = |table: Message, name| table.attr(name, message().int(6, INT32));
+    let nodes = [
+        ["key_dtype", "value_dtype"].into_iter().fold(node("table", "MutableHashTableV2", &[]), of_ints),
+        int("count", 1000),
+        node("end", "AddV2", &["n", "count"]),
+        node("keys", "Range", &["n", "end", "1"]),
+        node("insert", "LookupTableInsertV2", &["table", "keys", "keys"]),
+        node("y", "LookupTableSizeV2", &["table", "^insert"]),
+    ];
+    let mut session = load(&with_n(nodes), Limits::default().memory(MIB)).session(Options::default().outputs(["y"]));
+    let mut failures = (0..30).filter_map(|run| Some((run, session.run([("n", arr0(run * 1000))]).err()?.kind())));
+    assert!(matches!(failures.next(), Some((3.., ErrorKind::Limit))));
+}
+
+#[test]
 fn limits_can_be_lowered_and_raised() {
     let many_axes = with_n([ints("ones", &[1; 40]), node("y", "Fill", &["ones", "n"])]);
     let table = [

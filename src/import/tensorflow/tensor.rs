@@ -8,6 +8,7 @@ use super::proto::attr_value::{ListValue, Value};
 use super::proto::{AttrValue, TensorProto, TensorShapeProto};
 use crate::error::{Error, Result, ensure};
 use crate::import::attributes::Attribute;
+use crate::limits;
 use crate::tensor::{DType, Element, Tensor, checked_len};
 
 pub(super) fn dtype(code: i32) -> Result<DType> {
@@ -94,8 +95,9 @@ fn fill(listed: &Tensor, shape: &[usize]) -> Result<Tensor> {
 }
 
 fn fill_strings(listed: &[Bytes], shape: &[usize]) -> Result<Tensor> {
-    let mut strings = listed.to_vec();
-    strings.resize(checked_len(DType::String, shape)?, listed.last().cloned().unwrap_or_default());
+    let (mut strings, len) = (listed.to_vec(), checked_len(DType::String, shape)?);
+    limits::afford(len * size_of::<Bytes>())?;
+    strings.resize(len, listed.last().cloned().unwrap_or_default());
     Tensor::from_shared_strings(shape, strings)
 }
 

@@ -120,7 +120,7 @@ fn animation<'a>((width, height): (u32, u32), decoder: impl AnimationDecoder<'a>
         pixels.extend_from_slice(frame.map_err(damaged)?.buffer());
     }
     ensure!(count > 0, "the animation has no frames");
-    Tensor::from_bytes(DType::U8, &[count, height, width, 4], pixels.into())
+    Tensor::from_vec(DType::U8, &[count, height, width, 4], pixels)
 }
 
 fn jpeg_2000(bytes: &[u8]) -> Result<Tensor> {
@@ -132,7 +132,7 @@ fn jpeg_2000(bytes: &[u8]) -> Result<Tensor> {
         return Err(Error::unsupported(format_args!("JPEG 2000 images with {colours} colours are not supported")));
     }
     let shape = [1, height, width, colours + usize::from(image.has_alpha())];
-    Tensor::from_bytes(DType::U8, &shape, image.decode().map_err(damaged)?.into())
+    Tensor::from_vec(DType::U8, &shape, image.decode().map_err(damaged)?)
 }
 
 fn with_channels(pixels: Tensor, channels: usize, manner: Manner) -> Result<Tensor> {

@@ -53,7 +53,7 @@ impl Writer {
     }
 
     pub(super) fn finish(self, shape: &[usize]) -> Result<Tensor> {
-        let mut rest = Bytes::from_owner(Charged::new(self.bytes));
+        let mut rest = Bytes::from(Charged::new(self.bytes));
         let total = rest.len();
         let strings = self.ends.into_iter().map(|end| rest.split_to(end - (total - rest.len())));
         Tensor::from_shared_strings(shape, strings.collect())
