@@ -24,6 +24,9 @@ pub mod cli;
 mod compare;
 mod compose;
 mod deferred;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod embedding;
 mod error;
 mod exec;
 #[cfg(all(feature = "cli", any(fuzzing, test)))]

@@ -21,6 +21,7 @@ mod run;
 mod terminal;
 mod test;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
@@ -63,7 +64,12 @@ impl Verdict {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let CommandLine { command, verbose } = CommandLine::parse();
+    run(std::env::args_os().collect()).into()
+}
+
+/// Runs a command, once in a process, and gives the exit status. The first argument is the program's name.
+pub fn run(arguments: Vec<OsString>) -> u8 {
+    let CommandLine { command, verbose } = CommandLine::parse_from(arguments);
     terminal::start_tracing(verbose);
     let verdict = match command {
         Command::Inspect(inspect) => inspect.execute(),
@@ -77,11 +83,11 @@ pub fn main() -> ExitCode {
         Command::Completions(completions) => completions.execute(),
     };
     match verdict {
-        Ok(Verdict::Success) => ExitCode::SUCCESS,
-        Ok(Verdict::Mismatch) => ExitCode::from(1),
+        Ok(Verdict::Success) => 0,
+        Ok(Verdict::Mismatch) => 1,
         Err(error) => {
             terminal::report(&error);
-            ExitCode::from(2)
+            2
         }
     }
 }

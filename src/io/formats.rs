@@ -7,7 +7,7 @@ use clap::Args;
 use super::picture::Pictures;
 use super::table::Tables;
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub(crate) struct Formats {
     #[command(flatten)]
     pub(super) pictures: Pictures,
@@ -17,13 +17,17 @@ pub(crate) struct Formats {
     #[command(flatten)]
     pub(crate) tables: Tables,
     /// Is told of each choice that was made for the user.
-    #[arg(skip = (|_| ()) as fn(&dyn Display))]
-    listener: fn(&dyn Display),
+    #[arg(skip)]
+    listener: Option<fn(&dyn Display)>,
 }
 
 impl Formats {
     pub(crate) fn telling(&self, listener: fn(&dyn Display)) -> Self {
-        Self { listener, ..self.clone() }
+        Self { listener: Some(listener), ..self.clone() }
+    }
+
+    pub(crate) fn silent(&self) -> Self {
+        Self { listener: None, ..self.clone() }
     }
 
     /// The choices for files that hold outputs.
@@ -32,6 +36,6 @@ impl Formats {
     }
 
     pub(crate) fn note(&self, note: impl Display) {
-        (self.listener)(&note);
+        self.listener.iter().for_each(|listener| listener(&note));
     }
 }

@@ -37,6 +37,12 @@ enum Content {
 }
 
 impl Given {
+    /// A value that comes from no file.
+    pub(crate) fn array(name: String, tensor: &Tensor) -> Result<Self> {
+        let content = Content::NumPy(npy::as_stored(tensor)?);
+        Ok(Self { name, origin: "the array".to_owned(), content, formats: Formats::default() })
+    }
+
     pub(crate) fn decode(&self, wanted: &Fact) -> Result<Tensor> {
         let Self { name, origin, formats, .. } = self;
         let takes_files = wanted.dtype == DType::String || (wanted.dtype == DType::U8 && wanted.rank() == Some(1));
@@ -50,10 +56,10 @@ impl Given {
             Content::Table(bytes, tensors) => {
                 let own = [(name.clone(), wanted.clone())];
                 // A table for several tensors has been opened before, and its notes have been given.
-                let (tensors, formats) =
-                    if tensors.is_empty() { (&own[..], formats) } else { (&tensors[..], &formats.telling(|_| ())) };
-                Rows::open(Cursor::new(bytes.clone()), origin, tensors, &[], formats)
-                    .and_then(|rows| table::decode(rows, name, wanted, &formats.tables))
+                let (tensors, opening) =
+                    if tensors.is_empty() { (&own[..], formats) } else { (&tensors[..], &formats.silent()) };
+                Rows::open(Cursor::new(bytes.clone()), origin, tensors, &[], opening)
+                    .and_then(|rows| table::decode(rows, name, wanted, formats))
             }
         };
         tensor.with_context(|| format!("{origin} for `{name}` ({wanted})"))

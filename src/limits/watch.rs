@@ -10,7 +10,10 @@ use crate::error::{Error, ErrorKind, Result};
 ///
 /// Clones are the same token. A run stops before its next operator, with [`ErrorKind::Cancelled`].
 #[derive(Clone, Debug, Default)]
-pub struct Cancellation(Arc<AtomicBool>);
+pub struct Cancellation {
+    is_set: Arc<AtomicBool>,
+    poll: Option<fn() -> bool>,
+}
 
 impl Cancellation {
     /// A token that is not cancelled.
@@ -20,17 +23,22 @@ impl Cancellation {
 
     /// Stops the runs in progress, and all later ones until [`Self::reset`].
     pub fn cancel(&self) {
-        self.0.store(true, Relaxed);
+        self.is_set.store(true, Relaxed);
     }
 
     /// Lets the sessions run again.
     pub fn reset(&self) {
-        self.0.store(false, Relaxed);
+        self.is_set.store(false, Relaxed);
     }
 
     /// Whether runs are being stopped.
     pub fn is_cancelled(&self) -> bool {
-        self.0.load(Relaxed)
+        self.is_set.load(Relaxed) || self.poll.is_some_and(|poll| poll())
+    }
+
+    /// A token that is also cancelled whenever `poll` says so.
+    pub(crate) fn polling(poll: fn() -> bool) -> Self {
+        Self { poll: Some(poll), ..Self::default() }
     }
 }
 

@@ -41,7 +41,7 @@ impl Sheet {
 
 impl<'a> Decoder<'a> {
     pub(super) fn new(model: &'a Model, model_path: &'a Path, ports: Vec<(String, Fact)>, formats: Formats) -> Self {
-        Self { model, model_path, ports, silent: formats.telling(|_| ()), telling: formats }
+        Self { model, model_path, ports, silent: formats.silent(), telling: formats }
     }
 
     pub(super) fn open_table(&self, path: &Path, keep: &[String], with_notes: bool) -> Result<(Arc<Sheet>, Rows)> {
@@ -55,7 +55,7 @@ impl<'a> Decoder<'a> {
                 Error::input(format_args!("it has no column `{name}`"))
                     .with_hint(format_args!("add --columns {name}=COLUMNS, or give all rows one value with -i"))
             );
-            let own = head.columns_for(name, wanted, &formats.tables, &kept)?;
+            let own = head.columns_for(name, wanted, formats, &kept)?;
             table::shape_for([1, own.len()], wanted).with_context(|| format!("for `{name}` ({wanted})"))?;
             columns.push(own);
         }

@@ -45,7 +45,7 @@ impl Item {
 
 /// Only the files' names are held; rows are read as they are needed.
 pub(super) struct Items<'a> {
-    files: Vec<PathBuf>,
+    files: Vec<Box<Path>>,
     decoder: &'a Decoder<'a>,
     keep: &'a [String],
 }
@@ -55,7 +55,7 @@ impl<'a> Items<'a> {
         let mut files = Vec::new();
         for argument in arguments {
             let is_folder = argument.metadata().is_ok_and(|metadata| metadata.is_dir());
-            files.extend(if is_folder { files_under(argument)? } else { vec![argument.clone()] });
+            files.extend(if is_folder { files_under(argument)? } else { vec![argument.as_path().into()] });
         }
         Ok(Self { files, decoder, keep })
     }
@@ -104,7 +104,7 @@ impl<'a> Items<'a> {
 }
 
 /// The pictures, sounds and arrays at any depth, in the order of their paths. Hidden ones are left out.
-fn files_under(root: &Path) -> Result<Vec<PathBuf>> {
+fn files_under(root: &Path) -> Result<Vec<Box<Path>>> {
     let (mut files, mut others, mut visited) = (Vec::new(), 0, HashSet::new());
     let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
@@ -118,7 +118,7 @@ fn files_under(root: &Path) -> Result<Vec<PathBuf>> {
             match entry.path() {
                 _ if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
                 path if path.is_dir() => folders.push(path),
-                path if is_item(&io::ending(&path)) => files.push(path),
+                path if is_item(&io::ending(&path)) => files.push(path.as_path().into()),
                 _ => others += 1,
             }
         }

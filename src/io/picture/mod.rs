@@ -16,7 +16,7 @@ use crate::tensor::DType;
 pub(crate) const ENDINGS: [&str; 12] =
     ["jpg", "jpeg", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff", "pgm", "ppm", "jp2"];
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Pictures and sounds")]
 pub(super) struct Pictures {
     /// The numbers that pixels become [default: unit for floats, bytes for integers]

@@ -1,6 +1,6 @@
 //! The value in a cell.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 use serde_json::Value;
 
@@ -63,7 +63,14 @@ pub(super) fn literal(cell: &str, dtype: DType, decimal: Option<Decimal>) -> Res
         _ => {}
     }
     let text = plain(cell);
-    let number: f64 = text.parse().ok().with_context(|| format!("`{cell:.40}` is not a number"))?;
+    let Ok(number) = text.parse::<f64>() else {
+        let hint = if is_like_a_value(cell) {
+            "save numbers without units or separators of thousands"
+        } else {
+            "--columns picks the columns to feed"
+        };
+        bail!(Error::input(format_args!("`{cell:.40}` is not a number")).with_hint(hint));
+    };
     if cell.contains(['.', ',']) && may_be_thousands(cell) && Decimal::in_number(cell) != decimal {
         bail!(
             Error::input(format_args!("the mark in `{cell}` may start a fraction or separate thousands"))

@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use super::{Head, Tables};
 use crate::error::Error;
 use crate::graph::Fact;
+use crate::io::Formats;
 use crate::io::axes::holding;
 
 /// How many names of columns a message lists.
@@ -62,10 +63,10 @@ impl Head {
         &self,
         name: &str,
         wanted: &Fact,
-        tables: &Tables,
+        formats: &Formats,
         except: &[usize],
     ) -> Result<Vec<usize>> {
-        if let Some(selection) = tables.selection(name) {
+        if let Some(selection) = formats.tables.selection(name) {
             return self.find(&selection.columns);
         }
         let named = self.named(name);
@@ -75,7 +76,18 @@ impl Head {
         if named.len() > 1 || (named.len() == 1 && fills_a_row) {
             return Ok(named);
         }
-        Ok((0..self.is_used.len()).filter(|column| self.is_used[*column] && !except.contains(column)).collect())
+        let is_fed = |column: &usize| self.is_used[*column] && !except.contains(column);
+        let columns: Vec<usize> = (0..self.is_used.len()).filter(is_fed).collect();
+        // A model does not know its features' names, so only the user can tell that their order is wrong.
+        if !self.names.is_empty() && columns.len() > 1 {
+            let listed: Vec<String> = columns.iter().take(LISTED).map(|&column| self.label(column)).collect();
+            let more = if columns.len() > LISTED { "…" } else { "" };
+            formats.note(format_args!(
+                "`{name}` takes the columns {}{more} in this order (see --columns)",
+                listed.join(", ")
+            ));
+        }
+        Ok(columns)
     }
 
     fn named(&self, name: &str) -> Vec<usize> {

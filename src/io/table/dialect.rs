@@ -14,12 +14,10 @@ use super::Row;
 /// How much of a file's start tells its encoding and its delimiter.
 const SAMPLE_BYTES: u64 = 1 << 18;
 
+pub(super) type Records = Box<dyn Iterator<Item = Result<Row>>>;
+
 /// Gives the delimiter, and the rows that are not blank. A line break as the delimiter means that lines are not split.
-pub(super) fn records(
-    mut file: impl Read + 'static,
-    delimiter: Option<u8>,
-    has_text: bool,
-) -> Result<(u8, Box<dyn Iterator<Item = Result<Row>>>)> {
+pub(super) fn records(mut file: impl Read + 'static, delimiter: Option<u8>, has_text: bool) -> Result<(u8, Records)> {
     let mut sample = Vec::new();
     file.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
     ensure!(!sample.is_empty(), "the file is empty");

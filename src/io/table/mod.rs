@@ -12,6 +12,7 @@ use clap::Args;
 use self::cells::Decimal;
 use self::columns::Selection;
 pub(crate) use self::rows::{Head, Row, Rows};
+use super::Formats;
 use super::axes::{holding, joined, with_unit_axes};
 use crate::error::Error;
 use crate::graph::Fact;
@@ -20,7 +21,7 @@ use crate::tensor::Tensor;
 /// The endings of files that are tables.
 pub(crate) const ENDINGS: [&str; 4] = ["csv", "tsv", "tab", "txt"];
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Tables")]
 pub(crate) struct Tables {
     /// The columns that make an input, by name or by number from 1, such as age,height or x=2..65
@@ -53,9 +54,9 @@ impl Tables {
 }
 
 /// All rows as one tensor.
-pub(super) fn decode(rows: Rows, name: &str, wanted: &Fact, tables: &Tables) -> Result<Tensor> {
+pub(super) fn decode(rows: Rows, name: &str, wanted: &Fact, formats: &Formats) -> Result<Tensor> {
     let head = rows.head().clone();
-    let columns = head.columns_for(name, wanted, tables, &[])?;
+    let columns = head.columns_for(name, wanted, formats, &[])?;
     let read = |row: Result<Row>| {
         let row = row?;
         head.values(&row, &columns, wanted.dtype).with_context(|| format!("line {}", row.line))

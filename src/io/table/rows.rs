@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::cells::{self, Decimal};
 use super::columns::is_column_of;
-use super::dialect::records;
+use super::dialect::{Records, records};
 use crate::error::Error;
 use crate::graph::Fact;
 use crate::io::{Formats, literal};
@@ -47,7 +47,7 @@ pub(crate) struct Head {
 pub(crate) struct Rows {
     head: Arc<Head>,
     sampled: VecDeque<Result<Row>>,
-    rest: Box<dyn Iterator<Item = Result<Row>>>,
+    rest: Records,
 }
 
 impl Rows {

@@ -86,6 +86,7 @@ fn options_settle_what_a_table_leaves_open() {
         assert_eq!(ended.json()["x"], json!([expected]), "{contents}");
     }
     folder.write("x.csv", "0,1,2\n1,2,3\n").defrost("run sums.pb -i x.csv").tells(&["line 1 is read as data"]);
+    folder.write("x.csv", "c,a,b\n1,2,3\n").defrost("run sums.pb -i x.csv").tells(&["columns c, a, b in this order"]);
     folder.defrost("run sums.pb -i x.csv --columns d").refuses(&["no column `d`"]);
 }
 

@@ -1,0 +1,52 @@
+"""Runs TensorFlow graphs and ONNX models on the CPU, and checks them against reference tensors."""
+
+from defrost._compare import Comparison, compare
+from defrost._errors import (
+    CancelledError,
+    Error,
+    FileError,
+    InputError,
+    InvalidModelError,
+    LimitError,
+    TimedOutError,
+    UnsupportedError,
+)
+from defrost._model import Limits, Model, Port, load
+from defrost._native import VERSION, Cancellation
+from defrost._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    NodeArg,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+)
+
+__version__ = VERSION
+__all__ = [
+    "Cancellation",
+    "CancelledError",
+    "Comparison",
+    "Error",
+    "ExecutionMode",
+    "FileError",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InputError",
+    "InvalidModelError",
+    "LimitError",
+    "Limits",
+    "Model",
+    "NodeArg",
+    "Port",
+    "RunOptions",
+    "SessionOptions",
+    "TimedOutError",
+    "UnsupportedError",
+    "compare",
+    "get_available_providers",
+    "get_device",
+    "load",
+]

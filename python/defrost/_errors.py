@@ -1,0 +1,56 @@
+"""The exceptions."""
+
+
+class Error(Exception):
+    """What went wrong and where. `hint` has advice on the way out, if there is any."""
+
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        return super().__str__() + (f"\n  hint: {self.hint}" if self.hint else "")
+
+
+class FileError(Error, OSError):
+    """A file could not be read."""
+
+
+class InvalidModelError(Error):
+    """The model is damaged, or one of its nodes can't work on the values that reach it."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The model needs something that defrost does not have."""
+
+
+class InputError(Error, ValueError):
+    """The caller's values or names don't fit the model."""
+
+
+class LimitError(Error):
+    """One of the `Limits` was passed, or the system has no more memory."""
+
+
+class TimedOutError(Error, TimeoutError):
+    """The run took longer than its timeout."""
+
+
+class CancelledError(Error):
+    """The run was stopped through its `Cancellation`."""
+
+
+_BY_KIND: dict[str, type[Error]] = {
+    "Io": FileError,
+    "Invalid": InvalidModelError,
+    "Unsupported": UnsupportedError,
+    "Input": InputError,
+    "Limit": LimitError,
+    "TimedOut": TimedOutError,
+    "Cancelled": CancelledError,
+}
+
+
+def of_kind(kind: str, message: str, hint: str | None) -> Error:
+    """The exception for an error of the engine."""
+    error = _BY_KIND.get(kind, Error)(message)
+    error.hint = hint and hint.replace("--max-", "Limits.")
+    return error

@@ -1,0 +1,191 @@
+"""A loaded model."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from defrost import _native
+from defrost._parcel import Parcel
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_KEPT_GRADIENTS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What a model may take of the machine. `None` leaves a limit at its default."""
+
+    memory: int | None = None
+    """The bytes of all tensors at once."""
+    tensor: int | None = None
+    """The bytes of one tensor."""
+    rank: int | None = None
+    """The number of a tensor's axes."""
+    nodes: int | None = None
+    """The number of operators, with functions inlined."""
+    nesting: int | None = None
+    """The depth of branches, loops, function calls or lists inside each other."""
+    unpacked: int | None = None
+    """The bytes that a checkpoint's index may unpack to."""
+    pixels: int | None = None
+    """The pixels of a decoded image."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of a model."""
+
+    name: str
+    dtype: str
+    """NumPy's name of the type, or `string`, `sequence`, `optional`, `map` or `unknown`."""
+    shape: tuple[int | str | None, ...] | None
+    """An open size is its name, or `None`. The whole is `None` if even the number of axes is open."""
+    has_default: bool = False
+    """Whether it is an input that need not be fed."""
+    item_types: tuple[str, ...] = ()
+    """The types of what lies in a container, from the outside in."""
+
+
+@dataclass(frozen=True)
+class Loading:
+    signature: str | None
+    tags: Sequence[str] | None
+    checkpoint: Path | None
+    allow_newer_opset: bool
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Running:
+    threads: int
+    optimize: bool
+    seed: int
+    timeout: float | None
+
+
+def load(
+    model: PathLike | bytes,
+    *,
+    threads: int = 0,
+    optimize: bool = True,
+    seed: int = 0,
+    timeout: float | None = None,
+    limits: Limits | None = None,
+    signature: str | None = None,
+    tags: Sequence[str] | None = None,
+    checkpoint: PathLike | None = None,
+    allow_newer_opset: bool = False,
+) -> "Model":
+    """Loads a TensorFlow graph, a SavedModel folder or an ONNX model, from its path or its bytes.
+
+    A file is mapped rather than read, so it must not be rewritten while the model is in use.
+
+    Args:
+        threads: The most threads that one run uses; 0 is one for each core.
+        optimize: Whether to rewrite the graph for speed, which may change rounding and nothing else.
+        seed: The seed of the model's random operators.
+        timeout: The seconds after which a run raises `TimedOutError`.
+        limits: What the model may take of the machine.
+        signature: The SavedModel's signature whose keys name the inputs and outputs.
+        tags: The tags of the SavedModel's graph.
+        checkpoint: The checkpoint with a TensorFlow graph's variables.
+        allow_newer_opset: Load an ONNX model that is newer than defrost knows, at the risk of wrong results.
+    """
+    source = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else Path(model).absolute()
+    checkpoint = None if checkpoint is None else Path(checkpoint).absolute()
+    loading = Loading(signature, _names(tags), checkpoint, allow_newer_opset, limits or Limits())
+    return Model(Parcel(source), loading, Running(threads, optimize, seed, timeout))
+
+
+class Model:
+    """A model that `load` has read. Threads can share it, and it can be pickled."""
+
+    def __init__(self, parcel: Parcel, loading: Loading, running: Running) -> None:
+        self._parcel, self._loading = parcel, loading
+        self._graph = _native.Model(parcel.source, loading)
+        self._start(running)
+
+    def _start(self, running: Running) -> None:
+        self._running = running
+        self._runner = _native.Runner(self._graph, running)
+        self._gradients: dict[tuple[str, ...], tuple[_native.Runner, str]] = {}
+
+    @cached_property
+    def inputs(self) -> tuple[Port, ...]:
+        """The inputs that the model's own outputs depend on."""
+        return tuple(_port(*description) for description in self._graph.inputs())
+
+    @cached_property
+    def outputs(self) -> tuple[Port, ...]:
+        """The model's own outputs. A frozen graph declares none, so these are the likely ones."""
+        return tuple(_port(*description) for description in self._graph.outputs())
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: str | Sequence[str] | None = None,
+        *,
+        cancellation: _native.Cancellation | None = None,
+    ) -> dict[str, Any]:
+        """Computes the named tensors, by default the model's own outputs. Any tensor can be fed or asked for.
+
+        An array must have the input's type. Lists and Python's numbers are converted to it.
+        """
+        return self._runner.run(dict(inputs), _names(outputs), cancellation)
+
+    def grad(
+        self,
+        inputs: Mapping[str, Any],
+        of: str,
+        wrt: str | Sequence[str],
+        upstream: object = None,
+        *,
+        cancellation: _native.Cancellation | None = None,
+    ) -> dict[str, Any]:
+        """The gradients of the sum of `of * upstream` with respect to inputs, inner tensors or weights.
+
+        `upstream` has the shape of `of`, and is all ones by default.
+        """
+        key = (of, *(_names(wrt) or ()))
+        known = self._gradients.get(key)
+        if known is None:
+            graph = self._graph.gradient(of, key[1:])
+            known = _native.Runner(graph, self._running), graph.inputs()[-1][0]
+            self._gradients = dict([*self._gradients.items(), (key, known)][-_KEPT_GRADIENTS:])
+        runner, upstream_name = known
+        return runner.run({**inputs, **({} if upstream is None else {upstream_name: upstream})}, None, cancellation)
+
+    def with_options(
+        self,
+        *,
+        threads: int | None = None,
+        optimize: bool | None = None,
+        seed: int | None = None,
+        timeout: float | None = None,
+    ) -> "Model":
+        """The model with fresh variables and other options of `load`. The two share their weights."""
+        changes: dict[str, Any] = {"threads": threads, "optimize": optimize, "seed": seed, "timeout": timeout}
+        other = object.__new__(Model)
+        vars(other).update(vars(self))
+        other._start(replace(self._running, **{key: value for key, value in changes.items() if value is not None}))
+        return other
+
+    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[object, ...]]:
+        return Model, (self._parcel, self._loading, self._running)
+
+    def __repr__(self) -> str:
+        source = self._parcel.source
+        return f"<defrost.Model {source if isinstance(source, Path) else f'of {len(source)} bytes'}>"
+
+
+def _names(names: str | Sequence[str] | None) -> Sequence[str] | None:
+    return [names] if isinstance(names, str) else names
+
+
+def _port(name: str, types: list[str], shape: list[int | str | None] | None, has_default: bool) -> Port:
+    is_tensor = shape is not None and len(types) == 1
+    return Port(name, types[0], tuple(shape or ()) if is_tensor else None, has_default, tuple(types[1:]))

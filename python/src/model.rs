@@ -1,0 +1,113 @@
+//! Loads a model, and describes it.
+
+use std::path::PathBuf;
+
+use defrost::{Limits, LoadOptions, Port, Size, embedding};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::detached;
+
+#[pyclass(frozen, module = "defrost._native")]
+pub(crate) struct Model(pub(crate) defrost::Model);
+
+#[derive(FromPyObject)]
+enum Source {
+    Contents(PyBackedBytes),
+    Path(PathBuf),
+}
+
+/// The attributes of `defrost._model.Loading`.
+#[derive(FromPyObject)]
+struct Loading {
+    signature: Option<String>,
+    tags: Option<Vec<String>>,
+    checkpoint: Option<PathBuf>,
+    allow_newer_opset: bool,
+    limits: Bounds,
+}
+
+/// The attributes of `defrost.Limits`.
+#[derive(FromPyObject)]
+struct Bounds {
+    memory: Option<usize>,
+    tensor: Option<usize>,
+    rank: Option<usize>,
+    nodes: Option<usize>,
+    nesting: Option<usize>,
+    unpacked: Option<usize>,
+    pixels: Option<usize>,
+}
+
+impl From<Loading> for LoadOptions {
+    fn from(Loading { signature, tags, checkpoint, allow_newer_opset, limits }: Loading) -> Self {
+        let options = Self::default().allow_newer_opset(allow_newer_opset).limits(limits.into());
+        let options = signature.into_iter().fold(options, Self::signature);
+        checkpoint.into_iter().fold(tags.into_iter().fold(options, Self::tags), Self::checkpoint)
+    }
+}
+
+impl From<Bounds> for Limits {
+    fn from(Bounds { memory, tensor, rank, nodes, nesting, unpacked, pixels }: Bounds) -> Self {
+        let setters: [(_, fn(Self, usize) -> Self); _] = [
+            (memory, Self::memory),
+            (tensor, Self::tensor_bytes),
+            (rank, Self::rank),
+            (nodes, Self::nodes),
+            (nesting, Self::nesting),
+            (unpacked, Self::unpacked_bytes),
+            (pixels, Self::image_pixels),
+        ];
+        setters.into_iter().fold(Self::default(), |limits, (bound, set)| bound.into_iter().fold(limits, set))
+    }
+}
+
+#[derive(IntoPyObject)]
+enum Axis {
+    Known(usize),
+    Named(Option<String>),
+}
+
+/// The name, the types from the outside in, the shape, and whether it has a default.
+type Description = (String, Vec<String>, Option<Vec<Axis>>, bool);
+
+fn describe(port: &Port) -> Description {
+    let axis = |size: &Size| {
+        size.known().map_or_else(|| Axis::Named(Some(size.to_string()).filter(|name| name != "?")), Axis::Known)
+    };
+    let shape = port.tensor_type().shape.sizes().map(|sizes| sizes.iter().map(axis).collect());
+    let types = embedding::port_types(port).iter().map(ToString::to_string).collect();
+    (port.name().to_owned(), types, shape, port.has_default())
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python, source: Source, loading: Loading) -> PyResult<Self> {
+        let load = || match &source {
+            Source::Contents(bytes) => defrost::Model::from_bytes_with(&bytes[..], loading.into()),
+            Source::Path(path) => defrost::Model::load_with(path, loading.into()),
+        };
+        detached(py, load).map(Self)
+    }
+
+    fn format(&self) -> String {
+        embedding::format(&self.0)
+    }
+
+    fn inputs(&self, py: Python) -> PyResult<Vec<Description>> {
+        detached(py, || Ok(self.0.inputs()?.iter().map(describe).collect()))
+    }
+
+    fn outputs(&self, py: Python) -> Vec<Description> {
+        py.detach(|| self.0.outputs().iter().map(describe).collect())
+    }
+
+    fn inner_tensors(&self, py: Python) -> PyResult<Vec<String>> {
+        detached(py, || embedding::inner_tensors(&self.0))
+    }
+
+    fn gradient(&self, py: Python, of: &str, wrt: Vec<String>) -> PyResult<Self> {
+        detached(py, || self.0.gradient(of, wrt)).map(Self)
+    }
+}
