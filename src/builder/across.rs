@@ -3,7 +3,7 @@
 use super::Value;
 use crate::error::{Result, ensure};
 use crate::graph::mark_axes;
-use crate::ops::{ArgExtreme, Reducer, Running, Scan};
+use crate::ops::{ArgExtreme, Reducer, Running, Scan, Transpose};
 use crate::tensor::DType;
 
 /// What an index reduction looks for. Of equal extremes the first wins, and NaN beats every number.
@@ -37,10 +37,8 @@ impl<'b> Value<'b> {
         let Merged { value, axis, moved } = self.merged(axes)?;
         let sums = value.apply(scan(axis));
         let Some((_, order)) = moved else { return Ok(sums) };
-        let mut back: Vec<usize> = (0..order.len()).collect();
-        back.sort_by_key(|&place| order[place]);
         let sizes: Vec<i64> = order.iter().map(|&axis| axis as i64).collect();
-        Ok(sums.reshape(self.shape().gather(&sizes[..], 0)).transpose(&back))
+        Ok(sums.reshape(self.shape().gather(&sizes[..], 0)).transpose(&Transpose(order).inverse().0))
     }
 
     /// The `int64` position of an element within these axes, or within all.

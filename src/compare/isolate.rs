@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::layout::transposed;
 use crate::error::Result;
 use crate::graph::{Action, Context, Fact, Facts, Graph, Handling, Node, Op, Tensors, Wire, one};
-use crate::ops::Transpose;
 use crate::optimize::Tap;
 use crate::tensor::{DType, Tensor};
 
@@ -43,10 +42,8 @@ pub(super) fn isolate(graph: &mut Graph, taps: &mut [Option<Tap>], references: &
 }
 
 fn as_on_wire(reference: &Tensor, tap: &Tap) -> Option<Tensor> {
-    let Some(Transpose(axes)) = &tap.layout else { return Some(reference.clone()) };
-    let mut inverse: Vec<usize> = (0..axes.len()).collect();
-    inverse.sort_by_key(|&axis| axes[axis]);
-    transposed(reference, &inverse).ok()
+    let Some(layout) = &tap.layout else { return Some(reference.clone()) };
+    transposed(reference, &layout.inverse().0).ok()
 }
 
 impl Op for Substitute {

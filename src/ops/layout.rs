@@ -9,6 +9,20 @@ use crate::tensor::Tensor;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Transpose(pub(crate) Vec<usize>);
 
+impl Transpose {
+    /// The transposition that undoes this one.
+    pub(crate) fn inverse(&self) -> Self {
+        let mut back: Vec<usize> = (0..self.0.len()).collect();
+        back.sort_by_key(|&place| self.0[place]);
+        Self(back)
+    }
+
+    /// The transposition that does `first`, and then this one.
+    pub(crate) fn after(&self, first: &Self) -> Self {
+        Self(self.0.iter().map(|&axis| first.0[axis]).collect())
+    }
+}
+
 impl Op for Transpose {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [x] = exactly(inputs)?;

@@ -108,11 +108,10 @@ fn map_rows(cx: &mut Context, x: Tensor, axes: &[i64], kernel: RowKernel) -> Res
     let len: usize = x.shape().iter().zip(&marks).filter_map(|(size, &marked)| marked.then_some(size)).product();
     let mut order: Vec<usize> = (0..x.rank()).collect();
     order.sort_by_key(|&axis| marks[axis]);
-    let mut back: Vec<usize> = (0..x.rank()).collect();
-    back.sort_by_key(|&place| order[place]);
-    let rows = cx.apply(&Transpose(order), [x])?;
+    let to_rows = Transpose(order);
+    let rows = cx.apply(&to_rows, [x])?;
     let mut out = cx.buffer(rows.dtype(), rows.shape())?;
     kernel(cx.team, &rows, len, &mut out);
     cx.recycle(rows);
-    one(cx.apply(&Transpose(back), [out])?)
+    one(cx.apply(&to_rows.inverse(), [out])?)
 }

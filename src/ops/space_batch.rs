@@ -29,7 +29,7 @@ impl Op for SpaceToBatch {
         let x = pad(cx, inputs[0].take(), &inputs[1], 1)?;
         let space = shape[1..].iter().zip(&self.0).flat_map(|(&blocks, &block)| [blocks, block]);
         let split: Vec<usize> = [x.shape()[0]].into_iter().chain(space).chain([rest(&shape, axes)]).collect();
-        one(cx.apply(&Transpose(blocks_first(axes)), [x.reshaped(&split)?])?.reshaped(&shape)?)
+        one(cx.apply(&blocks_first(axes), [x.reshaped(&split)?])?.reshaped(&shape)?)
     }
 
     fn handling(&self) -> Handling {
@@ -51,10 +51,8 @@ impl Op for BatchToSpace {
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let (x, mut shape, axes) = (inputs[0].take(), cx.output_shape(0)?, self.0.len());
         let split = [&self.0[..], &shape[..1], &x.shape()[1..=axes], &[rest(&shape, axes)]].concat();
-        let (order, mut back) = (blocks_first(axes), (0..split.len()).collect::<Vec<_>>());
-        back.sort_by_key(|&place| order[place]);
         (1..).zip(&self.0).for_each(|(axis, block)| shape[axis] = x.shape()[axis] * block);
-        let whole = cx.apply(&Transpose(back), [x.reshaped(&split)?])?.reshaped(&shape)?;
+        let whole = cx.apply(&blocks_first(axes).inverse(), [x.reshaped(&split)?])?.reshaped(&shape)?;
         cx.recycle(x);
         one(pad(cx, whole, &inputs[1], -1)?)
     }
@@ -88,9 +86,9 @@ fn rest(shape: &[usize], axes: usize) -> usize {
     shape[axes + 1..].iter().product()
 }
 
-/// The order that takes `[batch, (blocks, block).., rest]` to `[block.., batch, blocks.., rest]`.
-fn blocks_first(axes: usize) -> Vec<usize> {
-    (1..=axes).map(|axis| 2 * axis).chain([0]).chain((0..=axes).map(|axis| 2 * axis + 1)).collect()
+/// Takes `[batch, (blocks, block).., rest]` to `[block.., batch, blocks.., rest]`.
+fn blocks_first(axes: usize) -> Transpose {
+    Transpose((1..=axes).map(|axis| 2 * axis).chain([0]).chain((0..=axes).map(|axis| 2 * axis + 1)).collect())
 }
 
 fn pad(cx: &mut Context, x: Tensor, pairs: &Tensor, sign: i64) -> Result<Tensor> {

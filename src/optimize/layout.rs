@@ -27,7 +27,7 @@ pub(super) const RULES: &[Rule] = &[
 fn merge(term: Term) -> Option<Value> {
     let (outer, x) = (term.op::<Transpose>()?, term.input(0));
     let inner = x.op::<Transpose>()?;
-    Some(x.input(0).value().transpose(&outer.0.iter().map(|&axis| inner.0[axis]).collect::<Vec<_>>()))
+    Some(x.input(0).value().transpose(&outer.after(inner).0))
 }
 
 /// A product reads a transposed matrix where it lies. Its left operand is not worth it if the weights can be packed.
@@ -59,7 +59,7 @@ impl ChannelsFirst {
     }
 
     fn inverse(self) -> Vec<usize> {
-        [0].into_iter().chain(2..self.0).chain([1]).collect()
+        Transpose(self.order()).inverse().0
     }
 
     /// Where an axis is before the transposition.

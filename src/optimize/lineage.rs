@@ -41,8 +41,8 @@ impl Lineage {
             Some(&wire) => Some(Tap { wire, layout: tap.layout.clone() }),
             None => {
                 let (wire, inner) = transpositions.get(&tap.wire)?;
-                let both = |outer: &Transpose| Transpose(outer.0.iter().map(|&axis| inner.0[axis]).collect());
-                Some(Tap { wire: *wire, layout: Some(tap.layout.as_ref().map_or_else(|| inner.clone(), both)) })
+                let layout = tap.layout.as_ref().map_or_else(|| inner.clone(), |outer| outer.after(inner));
+                Some(Tap { wire: *wire, layout: Some(layout) })
             }
         };
         let follow = |&wire: &Wire| {

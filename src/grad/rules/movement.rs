@@ -84,15 +84,9 @@ impl Backward for Upstream {
     }
 }
 
-pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut back: Vec<usize> = (0..order.len()).collect();
-    back.sort_by_key(|&place| order[place]);
-    back
-}
-
 impl Backward for Transpose {
     fn backward(&self, step: &Step) -> Result<()> {
-        step.give(0, || step.gradient(0).transpose(&inverse(&self.0)));
+        step.give(0, || step.gradient(0).transpose(&self.inverse().0));
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use super::{Backward, Rule, Step, rule};
 use crate::builder::Value;
 use crate::error::Result;
 use crate::ops::gradient::SumTo;
-use crate::ops::{Reduce, Reducer, Running, Scan};
+use crate::ops::{Reduce, Reducer, Running, Scan, Transpose};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[rule::<Reduce>, rule::<Scan>, rule::<SumTo>];
@@ -46,7 +46,7 @@ fn product_of_others<'b>(x: Value<'b>, is_reduced: &[bool]) -> Value<'b> {
     let rows = moved.merge_axes(kept as i64, order.len() as i64);
     let [before, after] =
         [false, true].map(|reverse| rows.apply(Scan { kind: Running::Product, axis: -1, exclusive: true, reverse }));
-    (before * after).reshape(moved.shape()).transpose(&super::movement::inverse(&order))
+    (before * after).reshape(moved.shape()).transpose(&Transpose(order).inverse().0)
 }
 
 impl Backward for Scan {
