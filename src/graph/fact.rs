@@ -176,6 +176,13 @@ impl Fact {
         }))
     }
 
+    /// The one element of an integer tensor such as a count, as far as it is known.
+    pub(crate) fn element(&self) -> Result<Dim> {
+        let Some(mut all) = self.elements()? else { return Ok(Dim::Unknown) };
+        ensure!(all.len() == 1, "expected one integer, but found {self}");
+        Ok(all.swap_remove(0))
+    }
+
     /// The sizes of a tensor that must have this rank.
     pub(crate) fn dims_of_rank(&self, rank: usize, what: &str) -> Result<Dims> {
         ensure!(self.rank().is_none_or(|own| own == rank), "{what} must have {rank} axes, but it is {self}");

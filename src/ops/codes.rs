@@ -80,7 +80,7 @@ impl Op for UnpackCodes {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [x, count] = exactly(inputs)?;
         ensure!(count.len().unify(&1.into()).is_some(), "the count must be one number, but it is {count}");
-        let count = count.elements()?.map_or(Dim::Unknown, |mut all| all.swap_remove(0));
+        let count = count.element()?;
         let words = self.0.words(&count, x.dtype)?;
         let is_possible = count.known().is_none_or(|count| count >= 0 && words.known().is_some());
         ensure!(is_possible && words.unify(&x.dim(-1)).is_some(), "the rows of {x} don't hold {count} codes");

@@ -123,10 +123,7 @@ impl Parts {
             }
         };
         let total = sizes.iter().fold(Dim::Known(0), |total, size| total + size);
-        let fits = match whole.known() {
-            Some(_) => total == *whole,
-            None => true,
-        };
+        let fits = whole.known().is_none() || total == *whole;
         let is_negative = sizes.iter().filter_map(Dim::known).any(|size| size < 0);
         ensure!(fits && !is_negative, "an axis of size {whole} can't be split into {self}");
         Ok(sizes)

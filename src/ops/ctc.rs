@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::{BinaryHeap, HashMap};
 
+use super::rows::sparse_layout;
 use super::scan::log_add_exp;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly};
@@ -96,10 +97,8 @@ impl Op for DecodeCtc {
 }
 
 fn sparse(rows: &[&[i64]]) -> Result<[Tensor; 3]> {
-    let places = (0..).zip(rows).flat_map(|(entry, row)| (0..row.len() as i64).flat_map(move |place| [entry, place]));
-    let (values, longest) = (rows.concat(), rows.iter().map(|row| row.len()).max().unwrap_or(0));
-    let indices = Tensor::new(&[values.len(), 2], &places.collect::<Vec<_>>())?;
-    Ok([indices, Tensor::vector(&values), Tensor::vector(&[rows.len() as i64, longest as i64])])
+    let (indices, shape) = sparse_layout(&rows.iter().map(|row| row.len()).collect::<Vec<_>>())?;
+    Ok([indices, Tensor::vector(&rows.concat()), shape])
 }
 
 fn greedy<'a>(steps: impl Iterator<Item = &'a [f64]>, blank: i64, merge_repeated: bool) -> Path {

@@ -5,7 +5,8 @@ use prost::Message;
 
 use self::proto::feature::Kind;
 use self::proto::{Feature, Record};
-use super::text::{check_strings, sparse_layout, splits_of};
+use super::rows::{sparse_layout, splits_of};
+use super::text::check_strings;
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Context, Dim, Dims, Fact, Facts, Op, Tensors};
 use crate::tensor::{DType, Tensor, checked_len};

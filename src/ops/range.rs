@@ -20,9 +20,7 @@ impl Op for Range {
         let Some(step) = step.value() else { return one(Fact::of_rank(dtype, 1)) };
         ensure!(step.float()? != 0.0, "the step of a range is 0");
         let len = if dtype.is_integer() {
-            let element =
-                |fact: &Fact| fact.elements().map(|all| all.map_or(Dim::Unknown, |mut all| all.swap_remove(0)));
-            let span = (element(limit)? - element(start)?) * step.int()?.signum();
+            let span = (limit.element()? - start.element()?) * step.int()?.signum();
             span.max(&0.into()).div_ceil(step.int()?.saturating_abs())
         } else if let Some((start, limit)) = start.value().zip(limit.value()) {
             // The count is rounded as the values are.

@@ -136,9 +136,7 @@ impl List {
             (Self::Set { grows: false } | Self::Scatter { grows: false }, [list, ..]) => list.item_count(),
             (Self::Insert, [list, ..]) => list.item_count() + 1,
             (Self::Erase, [list, _]) => list.item_count() - 1,
-            (Self::Resize, [_, count, _]) => {
-                count.elements().ok().flatten().and_then(|mut only| only.pop()).unwrap_or(Dim::Unknown)
-            }
+            (Self::Resize, [_, count, _]) => count.element().unwrap_or(Dim::Unknown),
             (Self::Extend, [list, other]) => list.item_count() + other.item_count(),
             (Self::Unstack { axis }, [x]) => x.dim(*axis),
             (Self::Cut { .. }, [_, sizes]) if sizes.rank() == Some(1) => sizes.len(),

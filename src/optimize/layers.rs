@@ -44,8 +44,8 @@ fn halve_huge_weights(term: Term) -> Option<Value> {
 
 /// Zeros around an image become the padding of the convolution or the pool that reads it.
 fn padding(term: Term) -> Option<Value> {
-    let (builder, mut inputs) =
-        (term.builder(), term.op::<Conv>().map(drop).or(term.op::<Pool>().map(drop)).map(|()| term.input_values())?);
+    (term.op::<Conv>().is_some() || term.op::<Pool>().is_some()).then_some(())?;
+    let (builder, mut inputs) = (term.builder(), term.input_values());
     let padded = term.input(0);
     padded.op::<Pad>().filter(|&&pad| pad == Pad::Constant && padded.input(2).number() == Some(0.0))?;
     let (x, amounts) = (padded.input(0), padded.input(1).constant()?.ints().ok()?);
@@ -136,15 +136,10 @@ impl Affine {
     fn of(term: Term) -> Option<(Term, Self)> {
         let op = *term.f32()?.op::<Binary>()?;
         term.either(op).find_map(|[x, constant]| {
-            let constant = constant.constant()?;
             let channels = x.fact().dim(-1).size().filter(|&channels| channels <= 1 << 20)?;
-            let is_per_channel =
-                constant.len() == 1 || (constant.len() == channels && constant.shape().last() == Some(&channels));
-            if !is_per_channel || constant.rank() > x.rank()? {
-                return None;
-            }
+            let each: Vec<f32> = constant.per_channel(x, channels)?;
             let values = |change: fn(f32) -> f32| {
-                let values: Vec<f32> = constant.values().iter().copied().map(change).cycle().take(channels).collect();
+                let values: Vec<f32> = each.iter().copied().map(change).collect();
                 values.iter().all(|value| value.is_finite()).then_some(values)
             };
             let (factors, terms) = match op {
@@ -211,24 +206,21 @@ fn layer_norm(term: Term) -> Option<LayerNorm> {
 }
 
 fn activation(term: Term) -> Option<Value> {
-    let &Unary::Activate(activation) = term.op()? else { return None };
+    let (x, activation) = term.activation()?;
     // An epilogue works on one pixel at a time, so on a few channels a costly function would waste most of each vector.
     let is_cheap = matches!(activation, Activation::Relu | Activation::Clamp { .. });
     let has_few_channels = term.rank()? > 2 && term.fact().dim(-1).size()? < 4;
     if has_few_channels && !is_cheap {
         return None;
     }
-    Some(term.builder().apply(Layer { activation, ..open_layer(term.input(0))? }, &term.input(0).input_values()))
+    Some(term.builder().apply(Layer { activation, ..open_layer(x)? }, &x.input_values()))
 }
 
 fn residual(term: Term) -> Option<Value> {
     // The later layer takes the earlier one's result, which keeps the order in which they run.
     let sides = term.either(Binary::Add).filter_map(|[x, other]| {
         let layer = open_layer(x).filter(|layer| !layer.has_residual)?;
-        let (own, theirs) = (x.dims()?, other.dims()?);
-        let may_be_equal = own.len() == theirs.len()
-            && own.iter().zip(&theirs).all(|(a, b)| a.known() == b.known() || !(a.is(1) || b.is(1)));
-        may_be_equal.then_some((x, other, layer))
+        x.may_be_shaped_like(other).then_some((x, other, layer))
     });
     let (x, other, layer) = sides.max_by_key(|(x, ..)| x.value().wire())?;
     Some(term.builder().apply(Layer { has_residual: true, ..layer }, &[x.input_values(), vec![other.value()]].concat()))
@@ -236,9 +228,9 @@ fn residual(term: Term) -> Option<Value> {
 
 /// Exporters put reshapes between a product and its bias or activation. Those that keep the channels move out of the way.
 fn before_view(term: Term) -> Option<Value> {
-    let view = match term.op::<Unary>() {
-        Some(Unary::Activate(_)) => term.input(0),
-        _ => Affine::of(term)?.0,
+    let view = match term.activation() {
+        Some((view, _)) => view,
+        None => Affine::of(term)?.0,
     };
     let x = view.sole()?.viewed().filter(|x| open_layer(*x).is_some() && x.fact().dim(-1) == view.fact().dim(-1))?;
     let inputs: Vec<Value> =

@@ -3,12 +3,12 @@
 use std::cmp::Ordering;
 
 use super::editor::Rule;
-use super::term::Term;
+use super::term::{Term, broadcasts};
 use crate::builder::Value;
 use crate::graph::{Dim, mark_axes, resolve_axis};
 use crate::ops::{
-    ArgExtreme, Binary, Cast, Compare, Concat, Conv, ConvTranspose, Dequantize, MatMul, Normalize, Pad, Quantize,
-    QuantizeDynamically, Reduce, Resize, Select, ShapeOf, Slice, Softmax, Split, Transpose, Unary,
+    ArgExtreme, Concat, Conv, ConvTranspose, Dequantize, MatMul, Normalize, Pad, Quantize, QuantizeDynamically, Reduce,
+    Resize, ShapeOf, Slice, Softmax, Split, Transpose,
 };
 
 pub(super) const RULES: &[Rule] = &[
@@ -93,13 +93,7 @@ impl ChannelsFirst {
 }
 
 fn is_element_wise(term: Term) -> bool {
-    term.op::<Binary>().is_some()
-        || term.op::<Unary>().is_some()
-        || term.op::<Cast>().is_some()
-        || term.op::<Compare>().is_some()
-        || term.op::<Quantize>().is_some()
-        || term.op::<Dequantize>().is_some()
-        || term.op::<Select>().is_some()
+    term.node().is_some_and(broadcasts) || term.op::<Quantize>().is_some() || term.op::<Dequantize>().is_some()
 }
 
 /// Whether a value surely has its channels last.

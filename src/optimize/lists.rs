@@ -46,7 +46,7 @@ fn is_empty(list: Term) -> bool {
 }
 
 fn element(number: Term) -> Option<Dim> {
-    number.fact().elements().ok()?.filter(|all| all.len() == 1)?.pop().filter(|size| *size != Dim::Unknown)
+    number.fact().element().ok().filter(|size| *size != Dim::Unknown)
 }
 
 /// Whether a vector holds the numbers from 0 up to `count`.

@@ -68,9 +68,9 @@ impl<'e> Gathered<'e> {
                 self.steps += formula.steps();
                 return formula.renumbered(&mut |index| self.input(term.input(index)));
             }
-            if let Some(&Unary::Activate(activation)) = term.op() {
+            if let Some((x, activation)) = term.activation() {
                 self.steps += 1;
-                return Formula::Activate(activation, Formula::Input(self.input(term.input(0))).into());
+                return Formula::Activate(activation, Formula::Input(self.input(x)).into());
             }
         }
         Formula::Input(self.input(term))

@@ -2,9 +2,6 @@
 //!
 //! Nothing is reassociated here: where a result is quantised again, a change of rounding would become a whole step.
 
-use std::sync::Arc;
-
-use bytemuck::Pod;
 use defrost_kernels::{Activation, IntegerMatrix, PackedIntegers};
 
 use super::editor::Rule;
@@ -13,7 +10,7 @@ use crate::builder::Value;
 use crate::graph::Graph;
 use crate::limits;
 use crate::ops::fused::IntegerLayer;
-use crate::ops::{Binary, Cast, Dequantize, Gather, IntegerMatMul, Unary};
+use crate::ops::{Binary, Cast, Dequantize, Gather, IntegerMatMul};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -59,18 +56,11 @@ fn open_layer(term: Term, inputs: usize) -> Option<IntegerLayer> {
     (term.inputs().count() == inputs && layer.activation == Activation::Identity).then(|| layer.clone())
 }
 
-/// A constant that has one value for all channels of `x` or for each, and adds no axes to it.
-fn per_channel<T: Pod>(constant: Term, x: Term, layer: &IntegerLayer) -> Option<Arc<[T]>> {
-    let (constant, channels) = (constant.constant()?, layer.channels());
-    let fits = constant.len() == 1 || (constant.len() == channels && constant.shape().last() == Some(&channels));
-    (fits && constant.rank() <= x.rank()?).then(|| constant.values().iter().copied().cycle().take(channels).collect())
-}
-
 fn floats(term: Term) -> Option<Value> {
     let sums = term.f32()?.op::<Cast>().map(|_| term.input(0))?.sole()?;
     let with_offsets = sums.either(Binary::Add).find_map(|[x, offsets]| {
         let layer = open_layer(x, SUMS)?;
-        Some((x, IntegerLayer { offsets: Some(per_channel(offsets, x, &layer)?), ..layer }))
+        Some((x, IntegerLayer { offsets: Some(offsets.per_channel::<i32>(x, layer.channels())?.into()), ..layer }))
     });
     let (x, layer) = with_offsets.or_else(|| Some((sums, open_layer(sums, SUMS)?)))?;
     Some(term.builder().apply(layer, &[x.input_values(), vec![term.builder().scalar(DType::F32, 1.0)]].concat()))
@@ -83,7 +73,8 @@ fn scale(term: Term) -> Option<Value> {
         let layer = open_layer(x, FLOATS).filter(|layer| is_unscaled(layer) && layer.bias.is_none())?;
         let is_single = |number: &Term| number.fact().len().is(1) && number.rank() <= x.rank();
         let mut parts = factor.either(Binary::Mul).chain([[x.input(2), factor]]).filter(|[whole, _]| is_single(whole));
-        let split = parts.find_map(|[whole, each]| Some((whole, Some(per_channel(each, x, &layer)?))));
+        let split =
+            parts.find_map(|[whole, each]| Some((whole, Some(each.per_channel::<f32>(x, layer.channels())?.into()))));
         let (whole, scales) = split.or_else(|| is_single(&factor).then_some((factor, None)))?;
         Some(term.builder().apply(IntegerLayer { scales, ..layer }, &[x.input(0), x.input(1), whole].map(Term::value)))
     })
@@ -92,23 +83,20 @@ fn scale(term: Term) -> Option<Value> {
 fn bias(term: Term) -> Option<Value> {
     term.either(Binary::Add).find_map(|[x, bias]| {
         let layer = open_layer(x, FLOATS).filter(|layer| layer.bias.is_none())?;
-        Some(
-            term.builder()
-                .apply(IntegerLayer { bias: Some(per_channel(bias, x, &layer)?), ..layer }, &x.input_values()),
-        )
+        let bias = Some(bias.per_channel::<f32>(x, layer.channels())?.into());
+        Some(term.builder().apply(IntegerLayer { bias, ..layer }, &x.input_values()))
     })
 }
 
 fn residual(term: Term) -> Option<Value> {
     term.either(Binary::Add).find_map(|[x, other]| {
-        let (layer, own, theirs) = (open_layer(x, FLOATS)?, x.dims()?, other.dims()?);
-        let may_be_equal = own.len() == theirs.len() && own.iter().zip(&theirs).all(|(a, b)| a.is(1) == b.is(1));
-        may_be_equal.then(|| term.builder().apply(layer, &[x.input_values(), vec![other.value()]].concat()))
+        let layer = open_layer(x, FLOATS).filter(|_| x.may_be_shaped_like(other))?;
+        Some(term.builder().apply(layer, &[x.input_values(), vec![other.value()]].concat()))
     })
 }
 
 fn activation(term: Term) -> Option<Value> {
-    let (&Unary::Activate(activation), x) = (term.op()?, term.input(0)) else { return None };
+    let (x, activation) = term.activation()?;
     let layer = open_layer(x, FLOATS).or_else(|| open_layer(x, FLOATS + 1))?;
     Some(term.builder().apply(IntegerLayer { activation, ..layer }, &x.input_values()))
 }

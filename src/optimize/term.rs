@@ -1,11 +1,12 @@
 //! A wire as rewrite rules see it, with the means to match what made it.
 
+use bytemuck::Pod;
 use defrost_kernels::{Activation, Team};
 
 use super::editor::Editor;
 use crate::builder::{Builder, Value};
 use crate::graph::{Action, Dims, Fact, Node, Op, Wire};
-use crate::ops::{Binary, Reshape, Squeeze, Unary, Unsqueeze};
+use crate::ops::{Binary, Cast, Compare, Reshape, Select, Squeeze, Unary, Unsqueeze};
 use crate::tensor::{DType, Tensor};
 
 #[derive(Clone, Copy)]
@@ -95,6 +96,26 @@ impl<'e> Term<'e> {
         self.constant().filter(|tensor| tensor.len() == 1 && tensor.dtype().is_real())?.float().ok()
     }
 
+    /// A constant that has one value for all channels of `x` or for each, and adds no axes to it, as one for each.
+    pub(super) fn per_channel<T: Pod>(self, x: Self, channels: usize) -> Option<Vec<T>> {
+        let constant = self.constant()?;
+        let fits = constant.len() == 1 || (constant.len() == channels && constant.shape().last() == Some(&channels));
+        (fits && constant.rank() <= x.rank()?)
+            .then(|| constant.values().iter().copied().cycle().take(channels).collect())
+    }
+
+    /// Whether the two have one rank, and neither is known to broadcast to the other.
+    pub(super) fn may_be_shaped_like(self, other: Self) -> bool {
+        let Some((own, theirs)) = self.dims().zip(other.dims()) else { return false };
+        own.len() == theirs.len() && own.iter().zip(&theirs).all(|(a, b)| a.is(1) == b.is(1))
+    }
+
+    /// Matches any activation, and gives its input and its function.
+    pub(super) fn activation(self) -> Option<(Self, Activation)> {
+        let &Unary::Activate(activation) = self.op()? else { return None };
+        Some((self.input(0), activation))
+    }
+
     pub(super) fn unary(self, op: Unary) -> Option<Self> {
         (self.op() == Some(&op)).then(|| self.input(0))
     }
@@ -142,6 +163,15 @@ impl<'e> Term<'e> {
     pub(super) fn redo_on(self, first: Value<'e>) -> Option<Value<'e>> {
         self.redo(&[&[first], &self.input_values()[1..]].concat())
     }
+}
+
+/// Whether a node is a primitive that broadcasts all its inputs, and works on them element by element.
+pub(super) fn broadcasts(node: &Node) -> bool {
+    node.op::<Binary>().is_some()
+        || node.op::<Unary>().is_some()
+        || node.op::<Cast>().is_some()
+        || node.op::<Compare>().is_some()
+        || node.op::<Select>().is_some()
 }
 
 /// Whether a constant of a model is the number that a formula has, give or take how it was written down.

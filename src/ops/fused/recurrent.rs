@@ -49,7 +49,7 @@ impl Op for Recurrent {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let mut facts = Facts::new();
         for (cell, steps, first, operands) in self.parts(inputs) {
-            let (steps, rows) = (steps.elements()?.map_or(Dim::Unknown, |all| all[0].clone()), first[0].dim(0));
+            let (steps, rows) = (steps.element()?, first[0].dim(0));
             let matrix = |width: usize| Fact::new(DType::F32, [rows.clone(), width.into()]);
             for (first, [state, _]) in first.iter().zip(&cell.states) {
                 ensure!(matrix(state.width).admits(first), "a state should be {}, but is {first}", matrix(state.width));

@@ -6,11 +6,12 @@ use std::ops::Range;
 use bytes::Bytes;
 use smallvec::smallvec;
 
+use super::Hash;
 use super::hash::combine;
 use super::writer::Writer;
-use super::{Hash, sparse_layout};
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors};
+use crate::ops::rows::sparse_layout;
 use crate::tensor::{DType, Tensor, checked_len};
 
 /// Inputs: the indices of the sparse columns, their values, their shapes, and then dense matrices. Gives a sparse matrix.

@@ -8,11 +8,11 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use smallvec::smallvec;
 
-use super::rows::rows_of;
+use super::check_strings;
 use super::writer::Writer;
-use super::{check_strings, splits_of};
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one};
+use crate::ops::rows::{rows_of, splits_of};
 use crate::tensor::{DType, Tensor};
 
 /// From the tokens and row splits of a ragged matrix to those of its joined n-grams.

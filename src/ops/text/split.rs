@@ -4,9 +4,10 @@ use bytes::Bytes;
 use smallvec::smallvec;
 
 use super::map::is_space;
-use super::{Tokens, character_starts, check_strings, sparse_layout};
+use super::{Tokens, character_starts, check_strings};
 use crate::error::Result;
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly};
+use crate::ops::rows::sparse_layout;
 use crate::tensor::{DType, Tensor, checked_len};
 
 #[derive(Debug)]

@@ -2,11 +2,11 @@
 
 use smallvec::smallvec;
 
-use super::rows::rows_of;
 use super::writer::Writer;
-use super::{check_strings, excerpt, splits_of};
+use super::{check_strings, excerpt};
 use crate::error::{Result, bail, ensure};
 use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one};
+use crate::ops::rows::{rows_of, splits_of};
 use crate::tensor::{DType, Tensor, checked_len};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use crate::builder::{Builder, Value};
 use crate::graph::{Action, Dim, Fact, Node, Wire, resolve_axis};
 use crate::ops::fused::{Cell, Formula, Layer, Part, Pointwise, Work};
-use crate::ops::{Binary, Cast, Compare, Concat, Gather, List, Select, Slice, Split, Tile, Unary, Unsqueeze};
+use crate::ops::{Concat, Gather, List, Select, Slice, Split, Tile, Unary, Unsqueeze};
+use crate::optimize::term::broadcasts;
 use crate::tensor::DType;
 
 /// Far above real layers. It keeps a cell's sums of widths from overflowing, and its scratch space small.
@@ -142,15 +143,10 @@ impl<'b> Body<'b> {
                 self.builder.apply(Tile, &[first?, self.builder.int(1).concat_with(self.fixed(node.inputs[1])?)]),
             );
         }
-        let is_elementwise = node.op::<Pointwise>().is_some()
-            || node.op::<Binary>().is_some()
-            || node.op::<Unary>().is_some()
-            || node.op::<Compare>().is_some()
-            || node.op::<Cast>().is_some()
-            || node.op::<Select>().is_some();
+        let is_element_wise = broadcasts(node) || node.op::<Pointwise>().is_some();
         let is_product = node.op().and_then(Layer::matrix).is_some() && self.fact(node.inputs[0]).rank() == Some(2);
         let varies = node.inputs.iter().any(|&wire| matches!(self.meaning(wire), Meaning::Each(_)));
-        (varies && (is_elementwise || is_product)).then_some(())?;
+        (varies && (is_element_wise || is_product)).then_some(())?;
         let aligned = |&wire: &Wire| match self.meaning(wire) {
             Meaning::Fixed(value) => Some(value),
             Meaning::Each(all) => Some(all.unsqueeze(&(1..=rank - self.fact(wire).rank()? as i64).collect::<Vec<_>>())),

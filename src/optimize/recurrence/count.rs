@@ -46,7 +46,7 @@ impl<'b> Counter<'b> {
 fn size(value: Value) -> Option<Dim> {
     let fact = value.fact();
     let is_index = matches!(fact.dtype, DType::I32 | DType::I64) && fact.rank() == Some(0);
-    is_index.then(|| fact.elements().ok()??.pop())?
+    fact.element().ok().filter(|_| is_index)
 }
 
 /// The number of steps as `int64`, if the loop goes on just while some counters have not reached fixed bounds.

@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::tensor::{DType, Tensor};
 
 /// The indices and the shape of a sparse matrix whose rows have these lengths.
-pub(crate) fn sparse_layout(lengths: &[usize]) -> Result<(Tensor, Tensor)> {
+pub(super) fn sparse_layout(lengths: &[usize]) -> Result<(Tensor, Tensor)> {
     let mut indices = Tensor::zeros(DType::I64, &[lengths.iter().sum(), 2])?;
     let places = lengths.iter().zip(0..).flat_map(|(&len, row)| (0..len as i64).flat_map(move |column| [row, column]));
     indices.values_mut::<i64>().iter_mut().zip(places).for_each(|(slot, index)| *slot = index);
@@ -15,7 +15,7 @@ pub(crate) fn sparse_layout(lengths: &[usize]) -> Result<(Tensor, Tensor)> {
 }
 
 /// Where each row starts, and where the last one ends.
-pub(crate) fn splits_of(lengths: impl IntoIterator<Item = usize>) -> Tensor {
+pub(super) fn splits_of(lengths: impl IntoIterator<Item = usize>) -> Tensor {
     let mut splits = vec![0];
     for len in lengths {
         splits.push(splits[splits.len() - 1] + len as i64);
