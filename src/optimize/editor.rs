@@ -32,6 +32,8 @@ pub(super) struct Editor<'a> {
     nodes: Vec<Option<Node>>,
     wires: Vec<WireState>,
     fuel: usize,
+    /// Whether any node has gone, as each that is replaced does.
+    has_dropped: bool,
     lineage: &'a mut Lineage,
 }
 
@@ -43,15 +45,27 @@ struct WireState {
     replacement: Option<Wire>,
 }
 
+/// Takes a pruned graph, and gives one.
 pub(super) fn rewrite(mut graph: Graph, team: &Team, rules: &[Rule], lineage: &mut Lineage) -> Graph {
     let (body, wires) = (std::mem::take(&mut graph.body), vec![WireState::default(); graph.facts.len()]);
     let fuel = REWRITES_PER_NODE * wires.len();
-    let mut editor = Editor { builder: Builder::resume(graph), team, rules, nodes: Vec::new(), wires, fuel, lineage };
+    let mut editor = Editor {
+        builder: Builder::resume(graph),
+        team,
+        rules,
+        nodes: Vec::new(),
+        wires,
+        fuel,
+        has_dropped: false,
+        lineage,
+    };
     editor.count_uses(&body);
     let body = editor.block(body);
     debug_assert!(editor.fuel > 0, "rules undo each other");
     let mut graph = editor.builder.into_graph(body);
-    prune(&mut graph);
+    if editor.has_dropped {
+        prune(&mut graph);
+    }
     graph
 }
 
@@ -158,6 +172,7 @@ impl Editor<'_> {
                 node.outputs.iter().all(|wire| self.wires[wire.0].uses == 0) && !node.action.has_effects()
             };
             let Some(node) = self.nodes[index].take_if(is_unused) else { continue };
+            self.has_dropped = true;
             if node.multiply_adds(|wire| self.builder.value(wire).fact()).is_some() {
                 products.extend(node.origin.multipliers().iter().rev().cloned());
             }

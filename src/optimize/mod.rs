@@ -64,8 +64,7 @@ pub(crate) fn optimize_with_lineage(mut graph: Graph, team: &Team, lineage: &mut
             hoist::RULES,
         ],
     );
-    graph = sink::sink(hoist::hoist(graph));
-    prune::prune(&mut graph);
+    graph = move_products_out_of_loops(graph);
     graph = sweep(
         graph,
         &[fold::RULES, layers::RULES, strides::RULES, quantized::RULES, reductions::RULES, norms::LATE_RULES],
@@ -73,6 +72,20 @@ pub(crate) fn optimize_with_lineage(mut graph: Graph, team: &Team, lineage: &mut
     tracing::info_span!("pack").in_scope(|| pack::pack(&mut graph, team))?;
     graph = sweep(graph, &[depthwise::RULES, pointwise::RULES]);
     depthwise::fuse_means(&mut graph);
-    let (graph, has_cells) = recurrence::fuse(graph);
-    Ok(if has_cells { sweep(graph, &[fold::RULES, simplify::RULES, lists::RULES]) } else { graph })
+    let (mut graph, has_cells) = recurrence::fuse(graph);
+    if has_cells {
+        prune::prune(&mut graph);
+        graph = sweep(graph, &[fold::RULES, simplify::RULES, lists::RULES]);
+    }
+    Ok(graph)
+}
+
+fn move_products_out_of_loops(graph: Graph) -> Graph {
+    let wires = graph.facts.len();
+    let mut graph = sink::sink(hoist::hoist(graph));
+    // A product that has moved has new wires.
+    if graph.facts.len() > wires {
+        prune::prune(&mut graph);
+    }
+    graph
 }
