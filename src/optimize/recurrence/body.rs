@@ -126,7 +126,7 @@ impl<'b> Body<'b> {
             }
             _ => return None,
         };
-        self.reads_a_sequence = true;
+        self.reads_a_sequence |= matches!(self.meaning(node.inputs[1]), Meaning::Each(_));
         Some(all)
     }
 

@@ -5,9 +5,6 @@ use crate::graph::{Dim, Loop, Node, Wire};
 use crate::ops::{Binary, Compare};
 use crate::tensor::DType;
 
-/// No sequence is this long, and a difference of two numbers within it can't overflow.
-const FAR: i64 = 1 << 61;
-
 /// An integer that goes up or down by one in each step.
 #[derive(Clone, Copy)]
 pub(super) struct Counter<'b> {
@@ -84,9 +81,9 @@ pub(super) fn steps<'b>(
     least.filter(|_| conditions.is_empty())
 }
 
-/// How many whole numbers lie from `low` up to `high`.
+/// How many whole numbers lie from `low` up to `high`, or the largest `int64` if there are more.
 fn distance<'b>(low: Value<'b>, high: Value<'b>) -> Option<Value<'b>> {
     let (is_sure, [low, high]) =
         ((size(high)? - size(low)?).is_at_least(0), [low, high].map(|end| end.cast(DType::I64)));
-    Some(if is_sure { high - low } else { (high.clamp(-FAR, FAR) - low.clamp(-FAR, FAR)).max(0) })
+    Some(if is_sure { high - low } else { high.clamp(low, low.min(0) + i64::MAX) - low })
 }

@@ -130,3 +130,32 @@ fn a_step_that_mixes_rows_stays_a_loop() {
     });
     assert_eq!([count(&names, "Recurrent"), count(&names, "Block")], [0, 1]);
 }
+
+#[test]
+fn a_counter_may_lie_at_either_end_of_its_range() {
+    for start in [i64::MIN, -1, i64::MAX - 3] {
+        let names = remaining(&[5, 2, WIDTH], |x| {
+            let open_zero = x.less(x).cast(DType::I64).reduce_all(Reducer::Sum);
+            let last = x.builder().repeat(
+                &[x.builder().int(0), open_zero + start, x.gather(0, 0)],
+                |all| Ok(all[0].less(x.size(0)) & all[1].less(start + 3) & all[1].less(i64::MAX)),
+                |all| Ok(vec![all[0] + 1, all[1] + 1, (all[2] + x.gather(all[0], 0)).tanh()]),
+            );
+            last.unwrap()[2]
+        });
+        assert_eq!(count(&names, "Recurrent"), 1);
+    }
+}
+
+#[test]
+fn a_loop_that_always_reads_the_same_slice_stays_a_loop() {
+    let names = remaining(&[5, 2, WIDTH], |x| {
+        let last = x.builder().repeat(
+            &[x.builder().int(0), x.gather(0, 0)],
+            |all| Ok(all[0].less(9)),
+            |all| Ok(vec![all[0] + 1, (all[1] + x.gather(1, 0)).tanh()]),
+        );
+        last.unwrap()[1]
+    });
+    assert_eq!([count(&names, "Recurrent"), count(&names, "Block")], [0, 1]);
+}
