@@ -1,4 +1,4 @@
-//! The `float32` operators that only the optimiser makes. Each does the work of several primitives.
+//! The operators that only the optimiser makes. Each does the work of several primitives.
 
 mod attention;
 mod cell;
