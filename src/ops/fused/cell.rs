@@ -45,7 +45,7 @@ enum Place {
 #[derive(Clone)]
 pub(crate) enum Work {
     /// Of a packed dense layer. Its residual must be a whole register or operand, with all rows.
-    Product(Layer),
+    Product(Box<Layer>),
     /// An input may have one column that serves for all.
     Formula(Formula),
     /// The second input where the first is not zero, and else the third.

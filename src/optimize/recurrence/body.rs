@@ -179,7 +179,7 @@ impl<'b> Body<'b> {
                 if layer.has_residual && !(inputs[1].is_whole() && self.width(node.inputs[1]) == Some(width)) {
                     inputs[1] = self.cell.compute(Work::Formula(Formula::Input(0)), vec![inputs[1]], width);
                 }
-                Work::Product(layer.clone())
+                Work::Product(Box::new(layer.clone()))
             }
             (_, Some(Pointwise(formula)), ..) => Work::Formula(formula.clone()),
             (.., Some(&Unary::Activate(activation)), _) => {
