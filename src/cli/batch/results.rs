@@ -1,5 +1,6 @@
 //! Streams a job's results, one record for each item.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
@@ -70,11 +71,7 @@ impl Results {
     }
 
     pub(super) fn add(&mut self, item: &Item, outputs: &[(String, Tensor)]) -> Result<()> {
-        let mut values = Vec::new();
-        for (name, text) in [(ITEM.to_owned(), item.name.as_str())].into_iter().chain(item.kept()) {
-            values.push((name, Tensor::from_strings(&[], [text])?));
-        }
-        values.extend_from_slice(outputs);
+        let values = named_values(item, outputs)?;
         let line = match self.format {
             Format::Table(delimiter) => {
                 let mut record = Record::default();
@@ -127,6 +124,24 @@ impl Results {
     pub(super) fn close(self) -> Result<()> {
         self.file.map_or(Ok(()), |(file, name)| file.sync_all().with_context(|| format!("can't write {name}")))
     }
+}
+
+/// The item's name, its kept cells and its outputs. A name gets underscores while it is taken; outputs choose first.
+fn named_values(item: &Item, outputs: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>> {
+    let mut taken = HashSet::new();
+    let mut unique = |mut name: String| {
+        while !taken.insert(name.clone()) {
+            name.push('_');
+        }
+        name
+    };
+    let mut values = vec![(unique(ITEM.to_owned()), Tensor::from_strings(&[], [item.name.as_str()])?)];
+    let outputs: Vec<_> = outputs.iter().map(|(name, tensor)| (unique(name.clone()), tensor.clone())).collect();
+    for (name, cell) in item.kept() {
+        values.push((unique(name), Tensor::from_strings(&[], [cell])?));
+    }
+    values.extend(outputs);
+    Ok(values)
 }
 
 /// Opens the file for adding to it. Hours of results are never replaced, and two jobs never write to one file.

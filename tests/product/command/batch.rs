@@ -50,6 +50,15 @@ fn rows_keep_their_identifiers_and_a_bad_row_is_named() {
 }
 
 #[test]
+fn a_kept_column_hides_neither_the_item_nor_an_output() {
+    let folder = Folder::new();
+    let ended = folder
+        .write("in.csv", "item,twice,a,b,c\nhat,yes,1,2,3\n")
+        .defrost("batch sums.pb in.csv --keep item,twice --json");
+    assert_eq!(ended.json(), json!({ "item": "in.csv#1", "item_": "hat", "twice_": "yes", "twice": [2., 6., 12.] }));
+}
+
+#[test]
 fn results_do_not_depend_on_how_items_are_batched() {
     let folder = Folder::new();
     folder.write("in.csv", rows(0..11)).write("open.pb", passing(FLOAT, &[-1, 3]));
