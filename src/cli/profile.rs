@@ -5,14 +5,16 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
 use super::terminal::{note, say};
 use crate::exec::{Effort, Observer};
 use crate::graph::{Op, Origin};
-use crate::{Session, Tensor, io};
+use crate::io::save::replace;
+use crate::model::Session;
+use crate::tensor::Tensor;
 
 /// The rows of each table in the text form.
 const SLOWEST: usize = 20;
@@ -158,7 +160,7 @@ pub(super) fn save_trace(session: &mut Session, feeds: &[(String, Tensor)], path
     if events.len() == MOST_EVENTS {
         note(format_args!("the trace has only the first {MOST_EVENTS} steps of the run"));
     }
-    let saved = io::save::replace(path, |file| {
+    replace(path, |file| {
         write!(file, r#"{{"displayTimeUnit":"ms","traceEvents":["#)?;
         for (index, (key, Effort { start, time, multiply_adds })) in events.iter().enumerate() {
             let Step { node, operator, description, .. } = &steps[key];
@@ -168,6 +170,7 @@ pub(super) fn save_trace(session: &mut Session, feeds: &[(String, Tensor)], path
             writeln!(file, "{}{event}", if index > 0 { "," } else { "" })?;
         }
         Ok(writeln!(file, "]}}")?)
-    });
-    saved.with_context(|| format!("can't save {}", path.display()))
+    })?;
+    note(format_args!("saved {}", path.display()));
+    Ok(())
 }

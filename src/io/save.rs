@@ -23,16 +23,24 @@ pub(crate) fn save(path: &Path, tensors: &[(&str, &Tensor)], formats: &Formats) 
         "csv" => table::write::write(file, b',', tensors),
         "tsv" => table::write::write(file, b'\t', tensors),
         "safetensors" => safetensors::write(file, tensors.iter().copied()),
-        "jpg" | "jpeg" | "wav" | "xlsx" | "txt" => {
+        other
+            if picture::ENDINGS.contains(&other)
+                || table::ENDINGS.contains(&other)
+                || matches!(other, "wav" | "xlsx" | "jsonl") =>
+        {
             bail!("the formats for saving are .npz, .npy, .json, .csv, .tsv, .safetensors and .png")
         }
         _ => npz::write(file, tensors.iter().copied()),
     };
-    replace(path, write).with_context(|| format!("can't save {}", path.display()))
+    replace(path, write)
 }
 
-/// Writes beside the target, and renames the finished file over it.
+/// Writes beside the target, and renames the finished file over it. Errors name the file.
 pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
+    write_and_rename(path, write).with_context(|| format!("can't save {}", path.display()))
+}
+
+fn write_and_rename(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     ensure!(target.is_file() || !target.exists(), "it is not a regular file");
     let partial = target.with_file_name(format!(".defrost-{}.partial", std::process::id()));

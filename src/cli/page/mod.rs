@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::terminal::{escaped, note};
@@ -37,8 +37,7 @@ pub(super) fn document(title: &str, body: Markup) -> Markup {
 }
 
 pub(super) fn write(path: &Path, markup: Markup) -> Result<()> {
-    let written = replace(path, |file| Ok(file.write_all(markup.0.as_bytes())?));
-    written.with_context(|| format!("can't save {}", path.display()))?;
+    replace(path, |file| Ok(file.write_all(markup.0.as_bytes())?))?;
     note(format_args!("saved {}", path.display()));
     Ok(())
 }

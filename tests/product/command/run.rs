@@ -44,6 +44,7 @@ fn a_failed_save_leaves_the_folder_as_it_was() {
     folder.defrost("run sums.pb -i x=[[1,2,3]] -o sums -o twice --save out.npy").refuses(&["can't save out.npy"]);
     folder.defrost("run sums.pb -i x=[1] --save out.npz").exits(2);
     folder.defrost("run sums.pb -i x=[[1,2,3]] --save missing/out.npz").refuses(&["missing/out.npz"]);
+    folder.defrost("run sums.pb -i x=[[1,2,3]] --save out.bmp").refuses(&["the formats for saving are"]);
     folder.defrost("run sums.pb -i x=[[1,2,3]] --save .").refuses(&["not a regular file"]);
     assert_eq!([folder.read("out.npy"), folder.read("out.npz")], [b"earlier"; 2]);
     assert_eq!(folder.0.read_dir().unwrap().count(), 3);
