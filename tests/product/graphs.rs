@@ -155,7 +155,7 @@ fn a_run_checks_names_of_sizes_and_needs_only_what_its_outputs_do() -> Result<()
 fn a_model_can_be_extended_at_both_ends_and_extended_again() -> Result<()> {
     let pixels = Array2::from_shape_fn((5, 64), |(n, at)| if at % 8 == n + 2 { 255u8 } else { 0 });
     let images = Array4::from_shape_fn((5, 8, 8, 1), |(n, _, x, _)| f32::from(x == n + 2));
-    for path in ["testdata/digits/tensorflow/model.pb", "testdata/digits/onnx/model.onnx"] {
+    for path in DIGITS {
         let (digits, graph, outer) = (Model::load(path)?, Graph::new(), Graph::new());
         let bytes = graph.placeholder("bytes", DType::U8, ("count", 64))?;
         let image = (bytes.cast(DType::F32)? / 255)?.reshape(&[0, 8, 8, 1])?;

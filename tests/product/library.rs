@@ -5,8 +5,6 @@ use defrost::{DType, ErrorKind, Model, Options, Port, Tensor};
 
 use crate::models::*;
 
-const DIGITS: [&str; 2] = ["testdata/digits/tensorflow/model.pb", "testdata/digits/onnx/model.onnx"];
-
 fn sums() -> Model {
     Model::from_bytes(running_sums().as_ref()).unwrap()
 }

@@ -8,6 +8,9 @@ pub const INT32: i64 = 3;
 pub const UINT8: i64 = 4;
 pub const STRING: i64 = 7;
 
+/// One trained network, in both formats.
+pub const DIGITS: [&str; 2] = ["testdata/digits/tensorflow/model.pb", "testdata/digits/onnx/model.onnx"];
+
 #[derive(Clone, Default)]
 pub struct Message(Vec<u8>);
 

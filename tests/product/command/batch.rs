@@ -9,8 +9,6 @@ use super::Folder;
 use super::files::*;
 use crate::models::*;
 
-const STRING: i64 = 7;
-
 fn rows(range: std::ops::Range<usize>) -> String {
     range.map(|row| format!("{row},1,{}\n", row % 7)).collect()
 }

@@ -33,7 +33,7 @@ fn each_failing_case_gets_a_line_with_its_reason() {
     let starts = [
         "FAIL suite/b: `twice`: float32 [1, 3], 1 of 3 values are off, the first at [0, 2] (got 12.0, expected 13.0)",
         "FAIL suite/d: model.pb: the file is empty",
-        "FAIL suite/e: it checks gradients",
+        "FAIL suite/e: `twice`: float32 [1, 3], 3 of 3 values are off",
         "FAIL suite/f: it has neither expected.npz",
         "2 passed, 4 failed",
     ];

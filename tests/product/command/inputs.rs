@@ -6,7 +6,6 @@ use super::Folder;
 use super::files::*;
 use crate::models::*;
 
-const STRING: i64 = 7;
 const INT64: i64 = 9;
 const BOOL: i64 = 10;
 const BFLOAT16: i64 = 14;

@@ -12,9 +12,7 @@ use super::Folder;
 use super::files::*;
 use crate::models::*;
 
-const UINT8: i64 = 4;
 const INT16: i64 = 5;
-const STRING: i64 = 7;
 
 /// What a model of this input is fed.
 fn fed(folder: &Folder, dtype: i64, sizes: &[i64], arguments: &str) -> Value {

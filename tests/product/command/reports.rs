@@ -5,8 +5,6 @@ use serde_json::json;
 use super::Folder;
 use crate::models::*;
 
-const DIGITS: [&str; 2] = ["testdata/digits/tensorflow/model.pb", "testdata/digits/onnx/model.onnx"];
-
 #[test]
 fn inspect_shows_ports_and_operators() {
     let folder = Folder::new();

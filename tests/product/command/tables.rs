@@ -6,8 +6,6 @@ use super::Folder;
 use super::files::*;
 use crate::models::*;
 
-const STRING: i64 = 7;
-
 fn utf16(text: &str) -> Vec<u8> {
     packed(&format!("\u{feff}{text}").encode_utf16().collect::<Vec<_>>())
 }
