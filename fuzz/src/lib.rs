@@ -67,7 +67,8 @@ fn some_value(port: &Port) -> Option<Tensor> {
     fn cycled<T: Element + Copy>(shape: &[usize], len: usize, values: [T; 3]) -> Option<Tensor> {
         Tensor::new(shape, &values.into_iter().cycle().take(len).collect::<Vec<_>>()).ok()
     }
-    let shape: Vec<usize> = port.shape().unwrap_or_default().iter().map(|size| size.unwrap_or(2)).collect();
+    let shape: Vec<usize> =
+        port.shape().sizes().unwrap_or_default().iter().map(|size| size.known().unwrap_or(2)).collect();
     let len = shape.iter().try_fold(1usize, |len, &size| len.checked_mul(size)).filter(|&len| len <= 1 << 14)?;
     match port.dtype() {
         DType::F32 => cycled(&shape, len, [0.5f32, -2.0, 1.0]),

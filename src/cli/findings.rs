@@ -58,7 +58,7 @@ fn print_check(check: &Check, in_detail: bool) -> Result<()> {
         }
         let bounds = found.tolerance.filter(|_| !comparison.passed);
         details.extend(bounds.map(|bounds| format!("allowed: {:e} + {:e} × |expected|", bounds.atol, bounds.rtol)));
-        let overall = found.relative_error.zip(found.cosine_similarity).filter(|(error, _)| *error > 0.0);
+        let overall = found.overall_error.zip(found.cosine_similarity).filter(|(error, _)| *error > 0.0);
         details
             .extend(overall.map(|(error, cosine)| format!("overall error {error:.2e}, cosine similarity {cosine:.6}")));
     }

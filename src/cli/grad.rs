@@ -6,11 +6,11 @@ use anyhow::Result;
 use clap::Args;
 
 use super::Verdict;
+use super::delivery::Delivery;
 use super::job::Job;
-use super::run::Report;
 use super::terminal::note;
 use crate::io::convert::{conform, is_convertible};
-use crate::io::{self, npy};
+use crate::io::npy;
 
 /// Compute the gradients of a tensor with respect to inputs, inner tensors or weights
 #[derive(Args)]
@@ -25,7 +25,7 @@ pub(super) struct Grad {
     #[arg(long, value_name = "FILE.npy")]
     upstream: Option<PathBuf>,
     #[command(flatten)]
-    report: Report,
+    delivery: Delivery,
     #[command(flatten)]
     job: Job,
 }
@@ -37,15 +37,15 @@ impl Grad {
         let fetches = model.source().outputs();
         let mut feeds = self.job.feeds(&model, &fetches)?;
         if let Some(path) = &self.upstream {
-            let (name, given) =
-                (original.upstream_name(), io::read(path, |bytes| npy::read(&bytes[..], bytes.len() as u64))?);
+            let (name, given) = (original.upstream_name(), npy::load(path)?);
             let upstream = conform(&given, &model.expected(&name)?, is_convertible)?;
             if npy::stored_dtype(upstream.dtype()) != given.dtype() {
                 note(format_args!("{} holds {}; converted to {}", path.display(), given.dtype(), upstream.dtype()));
             }
             feeds.push((name, upstream));
         }
-        self.report.give(&self.job, &self.job.start(&model, &feeds, &fetches)?.1)?;
+        let (_, outputs) = self.job.start(&model, &feeds, &fetches)?;
+        self.delivery.give(&self.job, &outputs, None)?;
         Ok(Verdict::Success)
     }
 }

@@ -1,17 +1,14 @@
-//! What `run`, `compare` and `bench` share: one model, its inputs, and a run of it.
+//! What the commands that run one model share: that model, its inputs, and a run of it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 
 use super::arguments::{Loading, Running};
 use super::inputs::{self, Feeds, Inputs};
-use super::terminal::note;
 use crate::error::{Error, ErrorKind};
-use crate::io::save::save;
 use crate::model::{Model, Outputs, Session};
-use crate::tensor::Tensor;
 
 #[derive(Args)]
 pub(super) struct Job {
@@ -39,13 +36,6 @@ impl Job {
         let mut feeds = self.feeds(model, fetches)?;
         self.inputs.add_random(model, &mut feeds, fetches, self.running.seed)?;
         Ok(feeds)
-    }
-
-    /// Saves tensors in the format that the name's ending chooses.
-    pub(super) fn save(&self, path: &Path, tensors: &[(&str, &Tensor)]) -> Result<()> {
-        save(path, tensors, &self.inputs.formats())?;
-        note(format_args!("saved {}", path.display()));
-        Ok(())
     }
 
     /// Starts a session, and runs it once.

@@ -6,6 +6,7 @@ mod bench;
 mod classes;
 mod compare;
 mod completions;
+mod delivery;
 mod draw;
 mod findings;
 mod grad;

@@ -1,25 +1,14 @@
 //! `defrost run`
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use clap::Args;
 
 use super::Verdict;
 use super::arguments::Fetching;
-use super::classes::{self, Classes};
+use super::classes::Classes;
+use super::delivery::Delivery;
 use super::findings::check_numerics;
 use super::job::Job;
-use super::terminal::{say, say_json};
-use crate::io::json::{self, element_text};
-use crate::model::Outputs;
-use crate::tensor::{DType, Tensor};
-
-/// A tensor of up to this many values, in up to this many rows, is printed whole.
-const MOST_VALUES: usize = 200;
-const MOST_ROWS: usize = 20;
-/// How many values stand for each end of a larger one.
-const ENDS: usize = 4;
 
 /// Run a model, and print or save its outputs
 #[derive(Args)]
@@ -27,7 +16,9 @@ pub(super) struct Run {
     #[command(flatten)]
     fetching: Fetching,
     #[command(flatten)]
-    report: Report,
+    delivery: Delivery,
+    #[command(flatten)]
+    classes: Classes,
     /// Name the first node that yields NaN or an infinity, if one does, and exit with 1
     #[arg(long)]
     check_numerics: bool,
@@ -35,100 +26,16 @@ pub(super) struct Run {
     job: Job,
 }
 
-/// What becomes of the results.
-#[derive(Args)]
-pub(super) struct Report {
-    /// Save the outputs as .npz, .safetensors, .json, .csv or .tsv or, if there is just one, as .npy or .png
-    #[arg(long, value_name = "FILE")]
-    save: Option<PathBuf>,
-    /// Print every value, as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    classes: Classes,
-}
-
 impl Run {
     pub(super) fn execute(&self) -> Result<Verdict> {
-        let model = self.job.load()?;
+        let (model, top) = (self.job.load()?, self.classes.top()?);
         let fetches = self.fetching.announced(&model);
         let feeds = self.job.feeds(&model, &fetches)?;
-        if self.check_numerics && !check_numerics(&self.job, &model, &feeds, &fetches, self.report.json)? {
+        if self.check_numerics && !check_numerics(&self.job, &model, &feeds, &fetches, self.delivery.json)? {
             return Ok(Verdict::Mismatch);
         }
-        self.report.give(&self.job, &self.job.start(&model, &feeds, &fetches)?.1)?;
+        let (_, outputs) = self.job.start(&model, &feeds, &fetches)?;
+        self.delivery.give(&self.job, &outputs, top)?;
         Ok(Verdict::Success)
     }
-}
-
-impl Report {
-    pub(super) fn give(&self, job: &Job, outputs: &Outputs) -> Result<()> {
-        let top = self.classes.top()?;
-        let outputs: Vec<_> = outputs.iter().collect();
-        let ranked = top.as_ref().map(|top| top.apply(&outputs)).transpose()?;
-        let results = ranked.as_deref().map_or_else(|| outputs.clone(), classes::borrowed);
-        self.save.iter().try_for_each(|path| job.save(path, &results))?;
-        match top {
-            _ if self.json => say_json(&json::Named(&results))?,
-            Some(top) => {
-                for (&(name, tensor), ranking) in outputs.iter().zip(top.rank(&outputs)?) {
-                    ranking.map_or_else(|| self.print(name, tensor), |best| classes::print(name, tensor, &best))?;
-                }
-            }
-            None => outputs.iter().try_for_each(|(name, tensor)| self.print(name, tensor))?,
-        }
-        Ok(())
-    }
-
-    fn print(&self, name: &str, tensor: &Tensor) -> Result<()> {
-        say(format_args!("{name}: {tensor:?}"))?;
-        match tensor.items() {
-            _ if self.save.is_some() => Ok(()),
-            _ if holds_maps(tensor) => say(format_args!("  {}", serde_json::to_string(&json::Nested(tensor))?)),
-            Ok([value]) if tensor.dtype() == DType::Optional => self.print(name, value),
-            Ok(items) => {
-                let mut shown = items.iter().take(MOST_ROWS).enumerate();
-                shown.try_for_each(|(number, item)| self.print(&format!("{name}/{number}"), item))?;
-                if items.len() > MOST_ROWS {
-                    say(format_args!("... and {} more", items.len() - MOST_ROWS))
-                } else {
-                    Ok(())
-                }
-            }
-            Err(_) => lines(tensor)?.iter().try_for_each(|line| say(format_args!("  {line}"))),
-        }
-    }
-}
-
-fn holds_maps(tensor: &Tensor) -> bool {
-    tensor.dtype() == DType::Map || tensor.items().is_ok_and(|items| items.iter().any(holds_maps))
-}
-
-/// A line for each row of the last axis, or a summary.
-fn lines(tensor: &Tensor) -> Result<Vec<String>> {
-    let (len, row_len) = (tensor.len(), tensor.shape().last().map_or(1, |&size| size.max(1)));
-    let span = |start: usize, count: usize| -> Result<String> {
-        Ok((start..start + count).map(|index| element_text(tensor, index)).collect::<Result<Vec<_>>>()?.join(" "))
-    };
-    if len <= MOST_VALUES && len / row_len <= MOST_ROWS {
-        return (0..len).step_by(row_len).map(|start| span(start, row_len)).collect();
-    }
-    let mut lines = vec![format!("{} ... {}", span(0, ENDS)?, span(len - ENDS, ENDS)?)];
-    if tensor.dtype().is_real() {
-        lines.push(statistics(tensor)?);
-    }
-    Ok(lines)
-}
-
-fn statistics(tensor: &Tensor) -> Result<String> {
-    let wide = tensor.cast(DType::F64)?;
-    let numbers = || wide.values::<f64>().iter().copied().enumerate().filter(|(_, value)| !value.is_nan());
-    let least = numbers().reduce(|best, next| if next.1 < best.1 { next } else { best });
-    let most = numbers().reduce(|best, next| if next.1 > best.1 { next } else { best });
-    let Some(((least, _), (most, _))) = least.zip(most) else { return Ok("all are NaN".to_owned()) };
-    let count = numbers().count();
-    let mean = (numbers().map(|(_, value)| value).sum::<f64>() / count as f64) as f32;
-    let nans = if count < tensor.len() { format!(", {} NaN", tensor.len() - count) } else { String::new() };
-    let (min, max) = (element_text(tensor, least)?, element_text(tensor, most)?);
-    Ok(format!("min {min}, max {max} (element {most}), mean {mean:?}{nans}"))
 }

@@ -46,7 +46,7 @@ impl<'a> Evidence<'a> {
     fn first_sheer_leap(&self) -> Option<usize> {
         let inherited = self.inherited_errors();
         self.checks.iter().position(|check| {
-            let leaps = check.relative_error().is_some_and(|error| error > SHEER_LEAP * inherited[check.position]);
+            let leaps = check.overall_error().is_some_and(|error| error > SHEER_LEAP * inherited[check.position]);
             check.has_failed() && !check.is_slight() && leaps
         })
     }
@@ -57,7 +57,7 @@ impl<'a> Evidence<'a> {
         for (node, checks) in self.by_node.iter().enumerate() {
             let error = self.outline.sources(node).map(|source| handed_on[source]).fold(0.0, f64::max);
             inherited.push(error);
-            handed_on.push(checks.iter().filter_map(|check| check.relative_error()).reduce(f64::max).unwrap_or(error));
+            handed_on.push(checks.iter().filter_map(|check| check.overall_error()).reduce(f64::max).unwrap_or(error));
         }
         inherited
     }
@@ -89,7 +89,7 @@ impl<'a> Evidence<'a> {
             let least = check.noise.max(LEAP * inherited[check.position]);
             before[check.position]
                 && check.comparison.passed
-                && check.relative_error().is_some_and(|error| error > least)
+                && check.overall_error().is_some_and(|error| error > least)
         };
         self.checks.iter().find(leaps).map(|check| self.name(check.position))
     }
@@ -130,7 +130,7 @@ impl<'a> Evidence<'a> {
     }
 
     fn is_clean(&self, node: usize) -> bool {
-        let is_clean = |check: &&Check| check.comparison.passed && check.relative_error().unwrap_or(0.0) <= check.noise;
+        let is_clean = |check: &&Check| check.comparison.passed && check.overall_error().unwrap_or(0.0) <= check.noise;
         !self.by_node[node].is_empty() && self.by_node[node].iter().all(is_clean)
     }
 

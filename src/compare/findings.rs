@@ -50,12 +50,12 @@ pub(crate) struct Check {
     /// The index of its node in the outline.
     #[serde(skip)]
     pub(crate) position: usize,
-    /// The relative error that rounding alone may give a tensor of its type.
+    /// The overall error that rounding alone may give a tensor of its type.
     #[serde(skip)]
     pub(super) noise: f64,
 }
 
-/// How far each side lies from the result in double precision, as relative errors.
+/// How far each side lies from the result in double precision, as overall errors.
 #[derive(Serialize)]
 pub(crate) struct Truth {
     pub(crate) defrost_error: f64,
@@ -138,12 +138,12 @@ impl Check {
     pub(super) fn is_slight(&self) -> bool {
         let found = self.comparison.differences.as_ref();
         found.is_some_and(|found| found.tolerance.is_some() && found.peak_error.is_finite())
-            && self.relative_error().is_some_and(|error| error <= BUILT_UP * self.noise)
+            && self.overall_error().is_some_and(|error| error <= BUILT_UP * self.noise)
     }
 
     /// `None` if the tensors can't be subtracted.
-    pub(crate) fn relative_error(&self) -> Option<f64> {
-        self.comparison.differences.as_ref()?.relative_error
+    pub(crate) fn overall_error(&self) -> Option<f64> {
+        self.comparison.differences.as_ref()?.overall_error
     }
 
     /// What was recognised, in phrases.

@@ -221,7 +221,7 @@ fn judge(pair: &Pair, truth: &Tensor) -> Result<Option<Truth>> {
     }
     let (truth, bounds) = (truth.cast(DType::F64)?, Tolerance::default().bounds(DType::F64));
     let error = |side: &Tensor| -> Result<f64> {
-        Ok(differences(&side.cast(DType::F64)?, &truth, bounds)?.relative_error.unwrap_or(f64::INFINITY))
+        Ok(differences(&side.cast(DType::F64)?, &truth, bounds)?.overall_error.unwrap_or(f64::INFINITY))
     };
     let (defrost_error, reference_error) = (error(&pair.got)?, error(&pair.reference.tensor)?);
     let nearer = match defrost_error.total_cmp(&reference_error) {
@@ -237,7 +237,7 @@ fn built_up(before: usize, isolated: &[Check]) -> Option<String> {
     if before == 0 || isolated.iter().any(|check| !check.comparison.passed) {
         return None;
     }
-    let errors = isolated.iter().filter_map(|check| Some((check.relative_error()?, check)));
+    let errors = isolated.iter().filter_map(|check| Some((check.overall_error()?, check)));
     let (error, worst) = errors.max_by(|a, b| a.0.total_cmp(&b.0))?;
     Some(format!(
         "every node passes on its own, yet {before} of the tensors differ in a whole run: small errors build up, \

@@ -27,7 +27,7 @@ pub(crate) struct Differences {
     pub(crate) max_rel_error_at: Option<Place>,
     /// The length of the difference over that of the reference, among the finite values. `None` for strings, and if the
     /// reference is all 0 and the difference is not.
-    pub(crate) relative_error: Option<f64>,
+    pub(crate) overall_error: Option<f64>,
     /// For floats, if there are several and neither side is all 0.
     pub(crate) cosine_similarity: Option<f64>,
     /// The largest error over the largest value of the reference. NaN or an infinity on one side makes it infinite.
@@ -152,7 +152,7 @@ pub(super) fn differences(got: &Tensor, expected: &Tensor, bounds: Bounds) -> Re
         max_abs_error_at: place_of(tally.absolute)?,
         max_rel_error: tally.relative.0,
         max_rel_error_at: place_of(tally.relative)?,
-        relative_error: Some(if tally.errors == 0.0 { 0.0 } else { (tally.errors / tally.references).sqrt() })
+        overall_error: Some(if tally.errors == 0.0 { 0.0 } else { (tally.errors / tally.references).sqrt() })
             .filter(|error| error.is_finite() && dtype != DType::String),
         cosine_similarity: Some(tally.products / (tally.results.sqrt() * tally.references.sqrt()))
             .filter(|cosine| cosine.is_finite() && got.len() > 1)

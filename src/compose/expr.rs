@@ -11,8 +11,10 @@ use crate::tensor::DType;
 
 /// A tensor of a [`Graph`]. It displays as its type and shape.
 ///
-/// Each operator gives a `Result`, and so do `+`, `-`, `*`, `/`, `&`, `|` and `!`, which take a tensor or a number on
-/// either side: `(a * b + c)?`, `(1.0 - x)?`. Integers wrap, and divide towards zero. A negative axis counts from the end.
+/// Each operator gives a `Result`, and so do `+`, `-`, `*`, `/`, `&`, `|` and `!`. The right side is any [`Operand`](super::Operand),
+/// and the left may be a `Result` or an `f64` if the right is a tensor: `(a * b + c)?`, `(1.0 - x)?`.
+///
+/// Integers wrap, and divide towards zero. A negative axis counts from the end.
 #[derive(Clone, Copy)]
 pub struct Expr<'g> {
     pub(super) graph: &'g Graph,

@@ -1,6 +1,7 @@
 //! NumPy's file of one array.
 
 use std::io::{Read, Write};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -50,6 +51,10 @@ pub(crate) fn as_stored(tensor: &Tensor) -> Result<Tensor> {
         Ok(strings) => Tensor::from_shared_strings(tensor.shape(), strings.iter().cloned().map(unpadded).collect())?,
         Err(_) => tensor.cast(stored_dtype(tensor.dtype()))?,
     })
+}
+
+pub(crate) fn load(path: &Path) -> Result<Tensor> {
+    super::read(path, |bytes| read(&bytes[..], bytes.len() as u64))
 }
 
 /// Reads an array that takes `file_len` bytes with its header.

@@ -10,7 +10,7 @@ use crate::limits::Limits;
 
 /// How [`Model::load_with`](super::Model::load_with) reads a model. Start from the default, and chain the changes.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
+#[must_use]
 pub struct LoadOptions {
     pub(super) allow_newer_opset: bool,
     pub(super) limits: Limits,

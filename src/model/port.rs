@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::graph::{Dim, Fact, TensorType};
+use crate::graph::{Fact, Shape, TensorType};
 use crate::tensor::DType;
 
 /// An input or an output of a model. It displays as `name: float32 [batch, 3]`.
@@ -28,12 +28,12 @@ impl Port {
         self.fact.dtype
     }
 
-    /// The size of each axis, or `None` for one that is open; `None` in all if even the rank is.
-    pub fn shape(&self) -> Option<Vec<Option<usize>>> {
-        Some(self.fact.dims.as_ref()?.iter().map(Dim::size).collect())
+    /// Its shape, as far as that is known before a run.
+    pub fn shape(&self) -> Shape {
+        self.tensor_type().shape
     }
 
-    /// Its type and shape, with the names of sizes and the formulas over them.
+    /// Its type and its shape together.
     pub fn tensor_type(&self) -> TensorType {
         TensorType::of(&self.fact)
     }

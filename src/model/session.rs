@@ -168,7 +168,7 @@ mod tests {
     fn a_repeated_run_takes_new_memory_only_for_its_output() {
         let model = Model::load(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/digits/tensorflow/model.pb")).unwrap();
         let input = model.inputs().unwrap().remove(0);
-        let shape: Vec<usize> = input.shape().unwrap().into_iter().map(|size| size.unwrap_or(5)).collect();
+        let shape: Vec<usize> = input.shape().sizes().unwrap().iter().map(|size| size.known().unwrap_or(5)).collect();
         let mut session = model.session(Options::default().outputs(["digit"]));
         let mut blocks_after_a_run = || {
             session.run([(input.name(), random(&shape, 0))]).unwrap();

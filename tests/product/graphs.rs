@@ -181,7 +181,7 @@ fn two_models_with_state_are_refused_since_their_names_could_meet() -> Result<()
     let [first, second] = [(); 2].map(|()| Model::load("testdata/tensorflow/vocabulary").unwrap());
     let (input, output) = (first.inputs()?.remove(0), first.outputs().remove(0));
     let graph = Graph::new();
-    let feeds = [(input.name(), graph.placeholder("x", input.dtype(), input.tensor_type().shape)?)];
+    let feeds = [(input.name(), graph.placeholder("x", input.dtype(), input.shape())?)];
     graph.import(&first, &feeds, [output.name()])?;
     graph.import(&first, &feeds, [output.name()])?;
     assert_eq!(graph.import(&second, &feeds, [output.name()]).unwrap_err().kind(), ErrorKind::Unsupported);

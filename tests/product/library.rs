@@ -1,7 +1,7 @@
 //! The public API.
 
 use defrost::ndarray::{Array4, array};
-use defrost::{DType, ErrorKind, Model, Options, Port, Tensor};
+use defrost::{DType, ErrorKind, Model, Options, Port, Size, Tensor};
 
 use crate::models::*;
 
@@ -28,7 +28,8 @@ fn ports_tell_names_types_and_shapes() {
     for path in DIGITS {
         let model = Model::load(path).unwrap();
         let ports = [model.inputs().unwrap(), model.outputs()].concat();
-        let found: Vec<_> = ports.iter().map(|port| (port.name(), port.dtype(), port.shape().unwrap())).collect();
+        let sizes = |port: &Port| port.shape().sizes().unwrap().iter().map(Size::known).collect::<Vec<_>>();
+        let found: Vec<_> = ports.iter().map(|port| (port.name(), port.dtype(), sizes(port))).collect();
         let expected = [
             ("image", DType::F32, vec![None, Some(8), Some(8), Some(1)]),
             ("probabilities", DType::F32, vec![None, Some(10)]),

@@ -49,7 +49,7 @@ impl Scale {
 
 /// `None` for a failure that subtraction doesn't show, such as NaN or another shape.
 fn error(check: &Check) -> Option<f64> {
-    let error = check.relative_error();
+    let error = check.overall_error();
     if check.comparison.passed { error.or(Some(0.0)) } else { error.filter(|&error| error > 0.0) }
 }
 

@@ -47,7 +47,7 @@ impl Report<'_> {
                 }
                 (number(found.map(|found| found.mismatches as f64), |count| count.to_string()))
                 (number(found.map(|found| found.max_abs_error), scientific))
-                (number(check.relative_error(), scientific))
+                (number(check.overall_error(), scientific))
                 (number(found.and_then(|found| found.cosine_similarity), |cosine| format!("{cosine:.6}")))
             }
         }

@@ -10,7 +10,7 @@ use crate::graph::Fact;
 use crate::io::convert::conform;
 use crate::io::{self, case, npy, npz, proto};
 use crate::model::{Model, Outputs};
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 /// Fails with the reason why the case does.
 pub(super) fn check(test: &Test, folder: &Path) -> Result<()> {
@@ -29,6 +29,11 @@ pub(super) fn check(test: &Test, folder: &Path) -> Result<()> {
     }
 }
 
+/// Only what NumPy had to widen is converted: a case's types must be the model's.
+fn is_widened(stored: DType, wanted: DType) -> bool {
+    stored == npy::stored_dtype(wanted)
+}
+
 struct Runner<'a> {
     test: &'a Test,
     model: Model,
@@ -40,8 +45,7 @@ impl Runner<'_> {
         let read = |name| io::read(&folder.join(name), |bytes| npz::read(&bytes, &self.model));
         let mut inputs = if folder.join(case::INPUTS).exists() { read(case::INPUTS)? } else { Vec::new() };
         for (name, tensor) in &mut inputs {
-            // Only what NumPy had to widen is converted: a case's types must be the model's.
-            *tensor = conform(tensor, &self.model.expected(name)?, |from, to| from == npy::stored_dtype(to))?;
+            *tensor = conform(tensor, &self.model.expected(name)?, is_widened)?;
         }
         let expected = read(case::EXPECTED)?.into_iter();
         let references: Vec<_> =
@@ -49,11 +53,8 @@ impl Runner<'_> {
         let fetches: Vec<String> = references.iter().map(|reference| reference.name.clone()).collect();
         let model = gradient_of.map_or_else(|| Ok(self.model.clone()), |of| self.model.gradient(of, &fetches))?;
         if gradient_of.is_some() && folder.join(case::UPSTREAM).exists() {
-            let (name, upstream) = (
-                self.model.upstream_name(),
-                io::read(&folder.join(case::UPSTREAM), |bytes| npy::read(&bytes[..], bytes.len() as u64))?,
-            );
-            let upstream = conform(&upstream, &model.expected(&name)?, |from, to| from == npy::stored_dtype(to))?;
+            let (name, upstream) = (self.model.upstream_name(), npy::load(&folder.join(case::UPSTREAM))?);
+            let upstream = conform(&upstream, &model.expected(&name)?, is_widened)?;
             inputs.push((name, upstream));
         }
         let outputs = self.run(&model, inputs, fetches)?;
