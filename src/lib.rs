@@ -57,8 +57,11 @@ pub use self::tensor::{DType, Element, Tensor};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
+struct Library;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/limits.md")]
-struct Manual;
+struct Limiting;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/building.md")]

@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::limits::{Limiting, Watchdog, seconds};
 use super::terminal::note;
-use crate::model::{LoadOptions, Model, Options};
+use crate::model::{LoadOptions, Model, Options, cores};
 
 /// How to load a model. Every command that reads one takes these.
 #[derive(Args)]
@@ -123,10 +123,6 @@ impl Running {
     pub(super) fn threads(&self) -> usize {
         self.threads.filter(|&count| count > 0).map_or_else(cores, usize::from)
     }
-}
-
-pub(super) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 pub(super) fn non_negative(text: &str) -> Result<f64> {

@@ -90,15 +90,13 @@ impl Compare {
         let formats = self.job.inputs.formats().of_outputs();
         let expected = given::read_all(&self.expected, model, &formats, || Ok(model.source().outputs()))?;
         ensure!(expected.is_empty() == self.expected.is_empty(), "there is no tensor in {}", self.expected.join(", "));
-        let mut fetches: Vec<String> = expected.iter().map(|value| value.name.clone()).collect();
-        if expected.is_empty() {
-            fetches = if self.outputs.is_empty() { model.source().outputs() } else { self.outputs.clone() };
-        }
-        let feeds = if expected.is_empty() {
-            self.job.feeds_or_random(model, &fetches)
+        let (feeds, fetches) = if expected.is_empty() {
+            let fetches = if self.outputs.is_empty() { model.source().outputs() } else { self.outputs.clone() };
+            (self.job.feeds_or_random(model, &fetches)?, fetches)
         } else {
-            self.job.feeds(model, &fetches)
-        }?;
+            let fetches: Vec<String> = expected.iter().map(|value| value.name.clone()).collect();
+            (self.job.feeds(model, &fetches)?, fetches)
+        };
         let request = Request {
             runner: Runner { model, feeds: &feeds, options: &self.job.running.options() },
             expected: &expected,

@@ -135,7 +135,6 @@ impl<'a> Evidence<'a> {
     }
 
     fn name(&self, node: usize) -> NodeName {
-        let node = &self.outline.nodes[node];
-        NodeName { node: node.name.clone(), operator: node.operator.clone() }
+        NodeName::from(&self.outline.nodes[node])
     }
 }

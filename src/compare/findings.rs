@@ -8,7 +8,7 @@ use super::Comparison;
 use super::cause::Cause;
 use super::node::NodeReport;
 use super::ranking::TopK;
-use crate::import::Outline;
+use crate::import::{FileNode, Outline};
 
 /// How many times the rounding of one node an error may grow to over a whole graph.
 const BUILT_UP: f64 = 50.0;
@@ -173,6 +173,12 @@ impl Divergence {
         let rounded = (self.rounded_before > 0)
             .then(|| format!("the failures before it ({}) are slight, and may be rounding", self.rounded_before));
         read_by.chain(input_cause).chain(suspect).chain(unchecked).chain(rounded).collect()
+    }
+}
+
+impl From<&FileNode> for NodeName {
+    fn from(node: &FileNode) -> Self {
+        Self { node: node.name.clone(), operator: node.operator.clone() }
     }
 }
 

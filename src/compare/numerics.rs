@@ -72,7 +72,6 @@ impl Runner<'_> {
         let names: Vec<String> = targets.iter().map(|target| target.name.clone()).collect();
         let marks: Vec<bool> = targets.iter().map(|target| target.request.is_some()).collect();
         let outer: HashSet<&str> = outline.nodes.iter().map(|node| node.name.as_str()).collect();
-        let name = |node: &str, operator: &str| NodeName { node: node.to_owned(), operator: operator.to_owned() };
 
         let optimized = self.options.optimize.then_some(Version::OptimizedFor(&marks));
         for version in [Version::Imported].into_iter().chain(optimized) {
@@ -82,7 +81,7 @@ impl Runner<'_> {
                 let is_looked_at =
                     !outer.contains(&*origin.name) && !results.iter().any(|result| result.dtype().is_container());
                 if inside.is_none() && is_looked_at && !Counts::of(results)?.are_finite() {
-                    inside = Some(name(&origin.name, &origin.operator));
+                    inside = Some(NodeName { node: origin.name.to_string(), operator: origin.operator.to_string() });
                 }
                 Ok(())
             };
@@ -96,7 +95,7 @@ impl Runner<'_> {
                 tensor: names[first].clone(),
                 counts: counts[first],
                 inside: inside.filter(|_| node(first).has_body),
-                first_nan: first_nan.map(|target| name(&node(target).name, &node(target).operator)),
+                first_nan: first_nan.map(|target| node(target).into()),
                 only_optimized: matches!(version, Version::OptimizedFor(_)),
                 outputs_are_finite: counts
                     .iter()

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::io::top::best;
 use crate::tensor::Tensor;
 
 const MOST_RANKS: usize = 5;
@@ -37,15 +38,6 @@ impl TopK {
         }
         Some(Self { rows, same_best, k, overlap: shared as f64 / (rows * k) as f64 })
     }
-}
-
-fn best(scores: &[f64], k: usize) -> Vec<usize> {
-    let mut classes: Vec<usize> = (0..scores.len()).collect();
-    let by_score = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
-    classes.select_nth_unstable_by(k, by_score);
-    classes.truncate(k);
-    classes.sort_by(by_score);
-    classes
 }
 
 impl fmt::Display for TopK {

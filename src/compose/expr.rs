@@ -194,7 +194,7 @@ impl Expr<'_> {
 
 impl Expr<'_> {
     pub(super) fn fact(self) -> Fact {
-        self.graph.fact(self.tensor)
+        self.graph.value(self.tensor).fact()
     }
 
     pub(super) fn map(

@@ -20,7 +20,7 @@ pub use self::settings::{Axes, Padding, Scan, SequenceAxes};
 use self::steps::{Build, Placeholder, Step, Steps};
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
-use crate::graph::{Dim, Fact, Origin, Shape, TensorType, Wire};
+use crate::graph::{Dim, Origin, Shape, TensorType, Wire};
 use crate::import::{Custom, Operator};
 use crate::limits::{self, Budget, Limits, Scope};
 use crate::model::Model;
@@ -221,10 +221,6 @@ impl Graph {
 
     fn value(&self, tensor: usize) -> Value<'_> {
         self.trial.value(self.wires.borrow()[tensor])
-    }
-
-    fn fact(&self, tensor: usize) -> Fact {
-        self.value(tensor).fact()
     }
 }
 

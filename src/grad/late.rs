@@ -45,16 +45,21 @@ impl Backward for Deferred {
         let recipe: Recipe = self.recipe();
         step.defer(false, move |step| {
             step.through(|builder, inputs| {
+                let is_wanted =
+                    |wire: usize| inputs.iter().enumerate().any(|(at, x)| x.wire().0 == wire && step.wants(at));
                 let outputs = recipe(builder, inputs).map_err(|error| match error.pending() {
-                    Some(Pending::Value(wire)) if inputs.iter().enumerate().any(|(at, x)| x.wire().0 == wire && step.wants(at)) => {
+                    Some(Pending::Value(wire)) if is_wanted(wire) => {
                         Error::unsupported("the gradient by a setting of this operator is not implemented")
                     }
                     _ => error,
                 })?;
-                match builder.any_node(changes_state) {
-                    true => Err(Error::unsupported("the gradient is not implemented for an operator that has a state and needs shapes that depend on the data")),
-                    false => Ok(outputs),
+                if builder.any_node(changes_state) {
+                    return Err(Error::unsupported(
+                        "the gradient is not implemented for an operator that has a state \
+                         and needs shapes that depend on the data",
+                    ));
                 }
+                Ok(outputs)
             })
         })
     }

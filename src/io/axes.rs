@@ -1,4 +1,4 @@
-//! Fits data that has few axes of its own into a model's shape.
+//! Fits data that has few axes of its own into a model's shape, and joins and splits batches.
 
 use anyhow::{Result, ensure};
 
@@ -44,4 +44,21 @@ pub(crate) fn joined(parts: &[&Tensor]) -> Result<Tensor> {
     }
     let bytes: Vec<&[u8]> = parts.iter().map(|part| part.bytes()).collect();
     Ok(Tensor::from_bytes(dtype, &shape, bytes.concat().into())?)
+}
+
+/// The length of the first axis, or of a sequence.
+pub(crate) fn row_count(tensor: &Tensor) -> Option<usize> {
+    match tensor.items() {
+        Ok(items) => (tensor.dtype() == DType::Sequence).then_some(items.len()),
+        Err(_) => tensor.shape().first().copied(),
+    }
+}
+
+/// One of the [`row_count`] parts of a tensor.
+pub(crate) fn row(tensor: &Tensor, index: usize) -> Result<Tensor> {
+    if let Ok(items) = tensor.items() {
+        return Ok(items[index].clone());
+    }
+    let shape = &tensor.shape()[1..];
+    Ok(tensor.window(index * shape.iter().product::<usize>(), shape)?)
 }

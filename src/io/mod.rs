@@ -18,7 +18,7 @@ mod safetensors;
 pub(crate) mod save;
 mod sound;
 pub(crate) mod table;
-pub(crate) mod text;
+mod text;
 pub(crate) mod top;
 
 use std::path::Path;

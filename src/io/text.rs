@@ -15,7 +15,7 @@ pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
     Encoding::for_label(csv_nose::detect_encoding(bytes).name.as_bytes()).unwrap_or(UTF_8).decode(bytes).0
 }
 
-pub(crate) fn parse_json(text: &str) -> Result<Value> {
+pub(super) fn parse_json(text: &str) -> Result<Value> {
     serde_json::from_str(text).or_else(|error| {
         let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
         let start = line.char_indices().map(|(at, _)| at).find(|at| at + QUOTED >= error.column()).unwrap_or(0);

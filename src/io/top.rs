@@ -67,16 +67,14 @@ impl Top {
         Ok(tensors)
     }
 
-    /// Of equal scores, the lower class comes first. NaN comes before all, so that it is seen.
     fn ranking(&self, tensor: &Tensor, axis: usize) -> Result<Ranking> {
         let (width, values) = (tensor.shape()[axis], tensor.floats()?);
         let count = self.count.min(width);
         let (mut classes, mut scores) = (Vec::new(), Vec::new());
         for row in values.chunks(width) {
-            let mut order: Vec<usize> = (0..width).collect();
-            order.sort_by(|&a, &b| row[b].partial_cmp(&row[a]).unwrap_or(row[b].is_nan().cmp(&row[a].is_nan())));
-            classes.extend(order[..count].iter().map(|&class| class as i64));
-            scores.extend(order[..count].iter().map(|&class| row[class]));
+            let order = best(row, count);
+            classes.extend(order.iter().map(|&class| class as i64));
+            scores.extend(order.iter().map(|&class| row[class]));
         }
         let shape = [&tensor.shape()[..axis], &[count]].concat();
         let label = |labels: &Labels| {
@@ -88,6 +86,21 @@ impl Top {
             scores: Tensor::new(&shape, &scores)?.cast(tensor.dtype())?,
         })
     }
+}
+
+/// The best classes, best first. Of equal scores, the lower class comes first. NaN comes before all, so that it is seen.
+pub(crate) fn best(scores: &[f64], count: usize) -> Vec<usize> {
+    let by_score = |a: &usize, b: &usize| {
+        let (first, second) = (scores[*a], scores[*b]);
+        second.partial_cmp(&first).unwrap_or(second.is_nan().cmp(&first.is_nan())).then(a.cmp(b))
+    };
+    let mut classes: Vec<usize> = (0..scores.len()).collect();
+    if count < classes.len() {
+        classes.select_nth_unstable_by(count, by_score);
+        classes.truncate(count);
+    }
+    classes.sort_by(by_score);
+    classes
 }
 
 /// Scores are floats or quantised to bytes, and lie along the last axis of over one element that is not the batch's.

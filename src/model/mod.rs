@@ -2,13 +2,13 @@
 
 mod feeds;
 mod gradient;
-#[cfg(feature = "cli")]
-mod inference;
 mod load_options;
 mod options;
 mod outputs;
 mod port;
 mod session;
+#[cfg(feature = "cli")]
+mod shape_check;
 
 use std::fmt;
 use std::path::Path;
@@ -19,6 +19,7 @@ pub(crate) use self::feeds::check as check_feed;
 use self::feeds::{Feed, Symbols};
 pub use self::load_options::LoadOptions;
 pub use self::options::Options;
+pub(crate) use self::options::cores;
 pub use self::outputs::Outputs;
 pub use self::port::Port;
 pub use self::session::Session;

@@ -60,3 +60,8 @@ impl Options {
         self
     }
 }
+
+/// The default number of threads.
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::feeds::{self, Feed, Symbols};
-use super::{Model, Options, Outputs, Prepared, Request};
+use super::{Model, Options, Outputs, Prepared, Request, cores};
 use crate::error::{Error, Result};
 use crate::exec::{Frame, Observer};
 use crate::graph::{Context, Fact, Graph, RunState};
@@ -55,7 +55,7 @@ impl Session {
     pub(super) fn new(model: Model, options: Options) -> Self {
         let Options { outputs, threads, optimize, seed, watch } = options;
         let fetches = if outputs.is_empty() { model.source().outputs() } else { outputs }.into();
-        let team = Team::new(threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)));
+        let team = Team::new(threads.unwrap_or_else(cores));
         Self {
             model,
             fetches,

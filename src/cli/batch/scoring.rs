@@ -8,8 +8,7 @@ use anyhow::{Context, Result};
 use super::items::Item;
 use crate::cli::inputs::Feeds;
 use crate::graph::{Dim, Fact};
-use crate::io::axes::joined;
-use crate::io::table::write::{row, row_count};
+use crate::io::axes::{joined, row, row_count};
 use crate::model::{Outputs, Session};
 use crate::tensor::Tensor;
 

@@ -14,6 +14,7 @@ use maud::{Markup, html};
 use self::scopes::{Group, Scopes};
 use super::page::{document, plain, write};
 use crate::import::{Outline, Role};
+use crate::io::ending;
 use crate::model::Model;
 
 /// More inputs or outputs than this are collapsed like other nodes.
@@ -58,9 +59,9 @@ struct View {
 pub(super) fn draw(model: &Model, model_path: &Path, fetches: &[String], path: &Path) -> Result<()> {
     let outline = model.source().outline(&[], fetches).map_err(|error| model.locate(error))?;
     let (diagram, title) = (Diagram::new(model, &outline, None), model_path.display().to_string());
-    let markup = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("svg") => diagram.picture(),
-        Some("html" | "htm") => {
+    let markup = match ending(path).as_str() {
+        "svg" => diagram.picture(),
+        "html" | "htm" => {
             let header = html! {
                 header { h1 { (plain(&title)) } p.facts { (model.source().format()) ", " (outline.nodes.len()) " nodes" } }
             };

@@ -98,8 +98,8 @@ impl Inspect {
     /// What is not supported is a finding; a fault of the model is an error, after the report.
     pub(super) fn execute(&self) -> Result<Verdict> {
         let model = self.loading.load(&self.model)?;
-        self.draw.iter().try_for_each(|path| draw(&model, &self.model, &self.fetching.names(&model), path))?;
         let (source, fetches) = (model.source(), self.fetching.names(&model));
+        self.draw.iter().try_for_each(|path| draw(&model, &self.model, &fetches, path))?;
         let inputs = shapes::inputs(&model, &self.shapes, &fetches)?;
         let imported = model.import_for(&inputs, &fetches);
         let (graph, problem) = (imported.as_ref().ok(), imported.as_ref().err().cloned());

@@ -22,11 +22,9 @@ struct Report<'a> {
 pub(super) fn write_report(path: &Path, model: &Model, findings: &Findings, sides: [&str; 2]) -> Result<()> {
     let mut marks = vec![Mark::Unchecked; findings.outline.nodes.len()];
     findings.tensors.iter().for_each(|check| marks[check.position] = marks[check.position].max(mark(check)));
-    findings
-        .first_divergence
-        .iter()
-        .filter(|_| findings.failed > 0)
-        .for_each(|first| marks[first.position] = Mark::First);
+    if let Some(first) = findings.first_divergence.as_ref().filter(|_| findings.failed > 0) {
+        marks[first.position] = Mark::First;
+    }
     let report = Report { findings, diagram: Diagram::new(model, &findings.outline, Some(&marks)) };
     let body = html! {
         header { h1 { (plain(sides[0])) } p.facts { (model.source().format()) ", against " (plain(sides[1])) } }
@@ -124,8 +122,9 @@ impl Report<'_> {
 
     fn mark(&self, index: usize) -> Mark {
         let is_first = self.findings.first_divergence.as_ref().is_some_and(|first| first.check == index);
-        Some(mark(&self.findings.tensors[index]))
-            .filter(|&mark| !is_first || mark != Mark::Failed)
-            .unwrap_or(Mark::First)
+        match mark(&self.findings.tensors[index]) {
+            Mark::Failed if is_first => Mark::First,
+            other => other,
+        }
     }
 }

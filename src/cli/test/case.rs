@@ -95,7 +95,7 @@ impl Runner<'_> {
         }
         let _watchdog = self.test.running.watchdog()?;
         if self.test.check_shapes {
-            model.check_inference(&inputs, &fetches, self.test.running.seed)?;
+            model.check_shapes(&inputs, &fetches, self.test.running.seed)?;
         }
         Ok(model.session(self.test.running.options().outputs(fetches)).run(inputs)?)
     }

@@ -17,10 +17,11 @@ use serde_json::json;
 
 use self::known::KnownFailures;
 use super::Verdict;
-use super::arguments::{Loading, Running, cores};
+use super::arguments::{Loading, Running};
 use super::terminal::{say, say_json};
 use crate::error::Error;
 use crate::io;
+use crate::model::cores;
 
 /// As much as a main thread has.
 const STACK_BYTES: usize = 8 << 20;

@@ -44,11 +44,11 @@ impl Tables {
     }
 }
 
-/// Whether a header's cell is `name` or `name[…]`, in any letter case.
+/// Whether a header's cell is `name` or `name[…]`, in any letter case. A bare number is data, not a name.
 pub(super) fn is_column_of(cell: &str, name: &str) -> bool {
     let (cell, name) = (cell.to_lowercase(), name.to_lowercase());
     let is_index = |rest: &str| rest.starts_with('[') && rest.ends_with(']');
-    name.parse::<usize>().map_or(cell == name, |_| false) || cell.strip_prefix(&name).is_some_and(is_index)
+    (cell == name && name.parse::<usize>().is_err()) || cell.strip_prefix(&name).is_some_and(is_index)
 }
 
 impl Head {
@@ -110,16 +110,14 @@ impl Head {
         let by_number = column.parse().ok().filter(|number| (1..=self.is_used.len()).contains(number));
         let by_name = || self.names.iter().position(|name| name == column);
         let in_any_case = || self.names.iter().position(|name| name.to_lowercase() == column.to_lowercase());
-        by_number.map(|number: usize| number - 1).or_else(by_name).or_else(in_any_case).map_or_else(
-            || {
-                let hint = match &self.names[..self.names.len().min(LISTED)] {
-                    [] => format!("it has {} columns and no header", self.is_used.len()),
-                    names => format!("its header starts with `{}`", names.join("`, `")),
-                };
-                bail!(Error::input(format_args!("it has no column `{column}`")).with_hint(hint))
-            },
-            Ok,
-        )
+        if let Some(position) = by_number.map(|number: usize| number - 1).or_else(by_name).or_else(in_any_case) {
+            return Ok(position);
+        }
+        let hint = match &self.names[..self.names.len().min(LISTED)] {
+            [] => format!("it has {} columns and no header", self.is_used.len()),
+            names => format!("its header starts with `{}`", names.join("`, `")),
+        };
+        bail!(Error::input(format_args!("it has no column `{column}`")).with_hint(hint))
     }
 
     /// A column's name, or else its number.

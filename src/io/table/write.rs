@@ -4,6 +4,7 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 
+use crate::io::axes::{row, row_count};
 use crate::io::json::{self, element_text};
 use crate::tensor::{DType, Tensor};
 
@@ -45,23 +46,6 @@ impl Record {
 pub(crate) fn inert(text: &str) -> String {
     let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
     if is_formula && !text.parse().is_ok_and(f64::is_finite) { format!("'{text}") } else { text.to_owned() }
-}
-
-/// The length of the first axis, or of a sequence.
-pub(crate) fn row_count(tensor: &Tensor) -> Option<usize> {
-    match tensor.items() {
-        Ok(items) => (tensor.dtype() == DType::Sequence).then_some(items.len()),
-        Err(_) => tensor.shape().first().copied(),
-    }
-}
-
-/// One of the [`row_count`] parts of a tensor.
-pub(crate) fn row(tensor: &Tensor, index: usize) -> Result<Tensor> {
-    if let Ok(items) = tensor.items() {
-        return Ok(items[index].clone());
-    }
-    let shape = &tensor.shape()[1..];
-    Ok(tensor.window(index * shape.iter().product::<usize>(), shape)?)
 }
 
 /// Writes a header and a row for each place on the first axis; if the tensors don't share one, a single row.

@@ -1,4 +1,4 @@
-//! Holds what inference says of every value against what a run computes.
+//! `defrost test --check-shapes`: holds what inference says of every value against what a run computes.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -27,7 +27,7 @@ enum Told {
 impl Model {
     /// Runs the graph as imported, and fails at the first node whose result contradicts its inferred type, shape or
     /// value. It does so with the sizes that the model declares, with all sizes open, and with the ranks open too.
-    pub(crate) fn check_inference(&self, inputs: &[(String, Tensor)], fetches: &[String], seed: u64) -> Result<()> {
+    pub(crate) fn check_shapes(&self, inputs: &[(String, Tensor)], fetches: &[String], seed: u64) -> Result<()> {
         let _scope = self.scope().enter();
         for (told, place) in [
             (Told::Declared, "with the declared shapes"),
