@@ -58,7 +58,9 @@ pub(crate) fn tensorflow(operator: &str) -> Case {
 }
 
 pub(crate) fn onnx(operator: &str, opset: i64) -> Case {
-    Case::new(&import::onnx::RULES, operator, opset)
+    let mut case = Case::new(&import::onnx::RULES, operator, opset);
+    case.foreign.refuses_spare_inputs = true;
+    case
 }
 
 #[derive(Clone)]
@@ -72,7 +74,14 @@ impl Case {
         let origin = Origin::new("tested", operator);
         Self {
             rules,
-            foreign: Foreign { origin, version, attributes: vec![], is_harmless: |_| false, output_count: 1 },
+            foreign: Foreign {
+                origin,
+                version,
+                attributes: vec![],
+                is_harmless: |_| false,
+                refuses_spare_inputs: false,
+                output_count: 1,
+            },
         }
     }
 

@@ -33,7 +33,7 @@ use smallvec::SmallVec;
 pub(crate) use self::across::Search;
 pub(crate) use self::attention::Attention;
 pub(crate) use self::image::BlockOrder;
-pub(crate) use self::quantized::Quantization;
+pub(crate) use self::quantized::{Quantization, quantized_range};
 pub(crate) use self::recurrent::{Gates, LstmCell, Recurrence};
 pub(crate) use self::steering::Surrogate;
 pub(crate) use self::value::{IntoValue, Value};

@@ -2,7 +2,8 @@
 
 use super::Value;
 use crate::error::Result;
-use crate::ops::{Conv, MatMul, Normalize, Padding, Pool, Pooling, Reducer, Softmax, Unary, Window};
+use crate::ops::{Binary, Conv, MatMul, Normalize, Padding, Pool, Pooling, Reducer, Softmax, Unary, Window};
+use crate::tensor::DType;
 
 impl Value<'_> {
     /// NumPy's `matmul`: a vector counts as a row on the left, and as a column on the right. It needs both ranks.
@@ -25,6 +26,22 @@ impl Value<'_> {
     /// The filter is `[taps.., inputs / groups, outputs]`.
     pub(crate) fn conv(self, filter: Self, window: Window, groups: usize) -> Self {
         self.builder().apply(Conv { window, groups }, &[self, filter])
+    }
+
+    /// For images of these spatial sizes, those of their convolution with this filter.
+    pub(crate) fn window_counts(self, filter: Self, window: &Window) -> Self {
+        let count = |axis: usize| {
+            let size = self.gather(axis as i64, 0).cast(DType::I64);
+            let room = match &window.padding {
+                Padding::Explicit(amounts) => {
+                    size + (amounts[axis].0 + amounts[axis].1) as i64
+                        - (filter.size(axis as i64) - 1) * window.dilations[axis] as i64
+                }
+                _ => size,
+            };
+            (room - 1).binary(Binary::FloorDiv, window.strides[axis] as i64) + 1
+        };
+        self.builder().vector(&(0..window.axes()).map(count).collect::<Vec<_>>())
     }
 
     pub(crate) fn softmax(self, axis: i64) -> Self {

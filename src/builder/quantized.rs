@@ -146,7 +146,8 @@ impl<'b> Value<'b> {
     }
 }
 
-fn quantized_range(dtype: DType) -> Result<(f64, f64)> {
+/// The least and the greatest value of a quantised type.
+pub(crate) fn quantized_range(dtype: DType) -> Result<(f64, f64)> {
     Ok(match dtype {
         DType::U8 => (0.0, u8::MAX.into()),
         DType::I8 => (i8::MIN.into(), i8::MAX.into()),

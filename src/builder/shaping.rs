@@ -38,6 +38,11 @@ impl Builder {
         self.apply(Range, &[self.int(0), limit.into_value(self, DType::I64).cast(DType::I64), self.int(1)])
     }
 
+    /// For each element of a matrix of this size, how far it lies above the main diagonal.
+    pub(crate) fn diagonals<'b>(&'b self, [rows, columns]: [Value<'b>; 2]) -> Value<'b> {
+        self.iota(columns) - self.iota(rows).unsqueeze(&[1])
+    }
+
     /// A zero, `false` or empty string with no axes.
     pub(crate) fn zero(&self, dtype: DType) -> Value<'_> {
         self.or_void(Tensor::zeros(dtype, &[]).map(|zero| self.constant(zero)))
@@ -60,6 +65,11 @@ impl<'b> Value<'b> {
     /// The size of one axis.
     pub(crate) fn size(self, axis: i64) -> Self {
         self.shape().gather(axis, 0)
+    }
+
+    /// The sizes of the last two axes.
+    pub(crate) fn matrix_size(self) -> [Self; 2] {
+        [self.size(-2), self.size(-1)]
     }
 
     /// The number of elements.
@@ -186,6 +196,20 @@ impl<'b> Value<'b> {
         self.builder().emit(Split { axis, parts }, &[self])
     }
 
+    /// Splits by sizes that only the run knows.
+    pub(crate) fn split_by(self, axis: i64, sizes: &[Self]) -> Vec<Self> {
+        let builder = self.builder();
+        let (mut start, mut parts) = (builder.int(0), Vec::new());
+        for &size in sizes {
+            builder.require(size.greater_equal(0), "the size of a part is negative");
+            let end = start + size;
+            parts.push(self.slice(axis, start, end));
+            start = end;
+        }
+        builder.require(start.equal(self.size(axis)), "the sizes of the parts don't add up to that of the axis");
+        parts
+    }
+
     /// The `count` tensors that `stack` would join into this one.
     pub(crate) fn unstack(self, axis: i64, count: usize) -> Result<Vec<Self>> {
         let size = self.fact().dim(axis);
@@ -200,6 +224,20 @@ impl<'b> Value<'b> {
     pub(crate) fn unique(self, axis: i64, sorted: bool) -> Result<[Self; 4]> {
         let found = self.builder().emit(Unique { axis, sorted }, &[self])?;
         Ok([self.gather(found[0], axis), found[0], found[1], found[2]])
+    }
+
+    /// Adds an axis of `depth` flags, which are true at these indices. An index out of range sets none.
+    pub(crate) fn one_hot(self, depth: Self, axis: i64) -> Result<Self> {
+        let builder = self.builder();
+        builder.require(depth.greater_equal(0), "the depth is negative");
+        let (indices, classes) = (self.cast(DType::I64).unsqueeze(&[axis]), builder.iota(depth));
+        Ok(indices.equal(if axis == -1 { classes } else { classes.with_rank(indices.rank()? - indices.axis(axis)?) }))
+    }
+
+    /// Like [`Self::top_k`], along any axis.
+    pub(crate) fn top_k_along(self, axis: i64, count: Self, largest: bool) -> [Self; 2] {
+        let moved = |x: Self, from, to| if axis == -1 { x } else { x.move_axis(from, to) };
+        <[Self; 2]>::from(moved(self, axis, -1).top_k(count, largest)).map(|x| moved(x, -1, axis))
     }
 
     /// The `count` most extreme values along the last axis, in order, and their indices.

@@ -66,6 +66,32 @@ impl<'b> Value<'b> {
         Ok(self)
     }
 
+    /// Fails if the value is known to make `whole` larger when the two broadcast.
+    pub(crate) fn expect_within(self, what: &str, whole: Self) -> Result<Self> {
+        let (fact, whole) = (self.fact(), whole.fact());
+        let fits = |(own, outer): (&Dims, &Dims)| {
+            own.len() <= outer.len()
+                && own.iter().rev().zip(outer.iter().rev()).all(|(a, b)| a.is(1) || a.unify(b).is_some())
+        };
+        ensure!(
+            fact.dims.as_ref().zip(whole.dims.as_ref()).is_none_or(fits),
+            "{what}, {fact}, does not broadcast to {whole}"
+        );
+        Ok(self)
+    }
+
+    /// For operands that must not broadcast. Sizes that are open are compared in the run.
+    pub(crate) fn require_same_shape(self, other: Self, what: &str) -> Result<()> {
+        let (ours, theirs) = (self.fact(), other.fact());
+        let message = format!("{what} must have the same shape");
+        ensure!(ours.admits(&theirs.retyped(ours.dtype)), "{message}, but they are {ours} and {theirs}");
+        if ours.dims.is_none() || ours.dims != theirs.dims {
+            self.builder.require(self.shape().size(0).equal(other.shape().size(0)), &message);
+            self.builder.require(self.shape().equal(other.shape()), &message);
+        }
+        Ok(())
+    }
+
     /// Adds an operator that has this value as its only input.
     pub(crate) fn apply(self, op: impl Op) -> Self {
         self.builder.apply(op, &[self])

@@ -57,3 +57,16 @@ pub(super) fn einsum(node: Node) -> Result<Value> {
     node.declare(Fact::any(node.input(0)?.dtype()));
     node.builder().einsum(&node.attr::<String>("equation")?, &node.all_inputs()?)
 }
+
+/// For indices that never count from the end.
+pub(super) fn not_negative(indices: Value) -> Value {
+    indices.builder().require(indices.greater_equal(0), "an index is negative");
+    indices
+}
+
+/// Checks the overlap from which one box suppresses another.
+pub(super) fn check_overlap(overlap: Value) {
+    overlap
+        .builder()
+        .require(overlap.greater_equal(0.0) & overlap.less_equal(1.0), "`iou_threshold` must be from 0 to 1");
+}

@@ -17,6 +17,8 @@ pub(crate) struct Foreign {
     pub(crate) attributes: Vec<(String, Attribute)>,
     /// Whether an attribute can't change a result, so that a rule need not read it.
     pub(crate) is_harmless: fn(&str) -> bool,
+    /// Whether an input after the last that the rule looks at is an error. ONNX operators gain inputs under one name.
+    pub(crate) refuses_spare_inputs: bool,
     /// The outputs that the file asks for: all of an ONNX node's, and a TensorFlow node's up to the last one used.
     pub(crate) output_count: usize,
 }
@@ -27,17 +29,23 @@ pub(super) struct Reading<'a> {
     builder: &'a Builder,
     inputs: &'a [Option<Value<'a>>],
     was_read: Vec<Cell<bool>>,
+    /// The number of inputs up to the last that was asked for.
+    inputs_seen: Cell<usize>,
     pub(super) declared: RefCell<Vec<Fact>>,
 }
 
 impl<'a> Reading<'a> {
     pub(super) fn new(foreign: &'a Foreign, builder: &'a Builder, inputs: &'a [Option<Value<'a>>]) -> Self {
         let was_read = foreign.attributes.iter().map(|(name, _)| Cell::new((foreign.is_harmless)(name))).collect();
-        Self { foreign, builder, inputs, was_read, declared: RefCell::default() }
+        Self { foreign, builder, inputs, was_read, inputs_seen: Cell::new(0), declared: RefCell::default() }
     }
 
-    /// An attribute that no rule looked at might change the result, so it is an error rather than a wrong answer.
+    /// What no rule looked at might change the result, so it is an error rather than a wrong answer.
     pub(super) fn check_all_read(&self) -> Result<()> {
+        let spare = (self.inputs_seen.get()..self.inputs.len()).find(|&index| self.inputs[index].is_some());
+        if let Some(index) = spare.filter(|_| self.foreign.refuses_spare_inputs) {
+            return Err(Error::unsupported(format_args!("input {index} is not supported")));
+        }
         match self.foreign.attributes.iter().zip(&self.was_read).find(|(_, was_read)| !was_read.get()) {
             Some(((name, value), _)) => {
                 Err(Error::unsupported(format_args!("the attribute `{name}` ({value}) is not supported")))
@@ -80,6 +88,7 @@ impl<'a> Node<'a> {
     }
 
     pub(crate) fn optional(self, index: usize) -> Option<Value<'a>> {
+        self.0.inputs_seen.set(self.0.inputs_seen.get().max(index.saturating_add(1)));
         self.0.inputs.get(index).copied().flatten()
     }
 
@@ -152,6 +161,12 @@ impl<'a> Node<'a> {
             let known = options.iter().map(|(option, _)| *option).collect::<Vec<_>>().join(", ");
             Error::unsupported(format_args!("the attribute `{name}` is {word:?}, which is none of {known}"))
         })
+    }
+
+    /// Like [`Self::choice`], for an attribute that has no default.
+    pub(crate) fn required_choice<T: Copy>(self, name: &str, options: &[(&str, T)]) -> Result<T> {
+        self.attr::<Attribute>(name)?;
+        self.choice(name, options)
     }
 
     /// Declares that these attributes don't change the result.

@@ -130,6 +130,8 @@ fn numbers_are_written_as_printf_does() {
     let cube = tensor([2, 3, 4], (0..24).collect::<Vec<i32>>());
     let summary = tensorflow("StringFormat").attr("summarize", 1).one([cube]).unwrap();
     assert_eq!(texts(&summary), ["[[[0 ... 3]\n  ...\n  [8 ... 11]]\n\n [[12 ... 15]\n  ...\n  [20 ... 23]]]"]);
+    let nothing = tensorflow("StringFormat").attr("summarize", 0).one([tensor([3], [1, 2, 3])]).unwrap();
+    assert_eq!(texts(&nothing), ["[ ...]"]);
 }
 
 #[test]
@@ -202,12 +204,12 @@ fn look_up(is_mutable: bool, steps: Vec<(TableOp, Vec<Tensor>)>) -> Result<Vec<i
 fn tables_hold_what_they_were_given() {
     let entries = |op, keys| (op, vec![words(keys), tensor([2], [5i64, 6])]);
     let text = |key, value, contents| {
-        (TableOp::ImportText(TextLayout { key, value, delimiter: b',', lines: None }), vec![word(contents)])
+        (TableOp::ImportText(TextLayout { key, value, delimiter: b',', lines: None, offset: 2 }), vec![word(contents)])
     };
     let removal = (TableOp::Remove, vec![words(["a"])]);
     let table = [
         (false, vec![entries(TableOp::Import, ["c", "a"])], Ok([6, -1, 5])),
-        (false, vec![text(Field::WholeLine, Field::LineNumber { first: 2 }, "b\r\na\n")], Ok([3, 2, -1])),
+        (false, vec![text(Field::WholeLine, Field::LineNumber, "b\r\na\n")], Ok([3, 2, -1])),
         (false, vec![text(Field::Column(1), Field::Column(0), "7,c")], Ok([-1, -1, 7])),
         (true, vec![], Ok([-1; 3])),
         (true, vec![entries(TableOp::Insert, ["a", "b"]), removal], Ok([-1, 6, -1])),
@@ -223,4 +225,18 @@ fn tables_hold_what_they_were_given() {
             (found, _) => panic!("expected {expected:?}, but found {found:?}"),
         }
     }
+}
+
+#[test]
+fn the_offset_of_a_text_file_reaches_its_int32_columns() {
+    let builder = Builder::new();
+    let [table, contents, key, missing] =
+        [word("table"), word("a,5"), word("a"), Tensor::scalar(0)].map(|one| builder.constant(one));
+    let form = TableForm { keys: DType::String, values: DType::I32, value_shape: vec![], is_mutable: false };
+    let layout =
+        TextLayout { key: Field::Column(0), value: Field::Column(1), delimiter: b',', lines: None, offset: 100 };
+    builder.emit(TableOp::Declare { form, fresh: false }, &[table]).unwrap();
+    builder.emit(TableOp::ImportText(layout), &[table, contents]).unwrap();
+    let found = builder.emit(TableOp::Find, &[table, key, missing]).unwrap();
+    assert_eq!(run(&builder.finish(&found).unwrap(), &[], 1).unwrap(), [Tensor::scalar(105)]);
 }

@@ -50,12 +50,14 @@ pub(crate) struct TextLayout {
     pub(crate) delimiter: u8,
     /// The number of lines to read, if not all.
     pub(crate) lines: Option<usize>,
+    /// What is added to line numbers, and to what is read as `int32`. TensorFlow leaves other types as they are.
+    pub(crate) offset: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Field {
     WholeLine,
-    LineNumber { first: i64 },
+    LineNumber,
     Column(usize),
 }
 
@@ -212,10 +214,14 @@ impl TextLayout {
         if let Some(blank) = lines.iter().position(|line| line.is_empty()) {
             bail!("line {} of the file is empty", blank + 1);
         }
-        let field = |field, dtype| {
+        let field = |field: Field, dtype| -> Result<Tensor> {
             let text = lines.iter().enumerate().map(|(index, line)| self.field(field, index, line));
             let text = Tensor::from_strings(&[lines.len()], text.collect::<Result<Vec<_>>>()?)?;
-            if dtype == DType::String { Ok(text) } else { parse_numbers(&text, dtype) }
+            let mut values = if dtype == DType::String { text } else { parse_numbers(&text, dtype)? };
+            if dtype == DType::I32 && !matches!(field, Field::LineNumber) {
+                values.values_mut::<i32>().iter_mut().for_each(|value| *value = value.wrapping_add(self.offset as i32));
+            }
+            Ok(values)
         };
         Ok((field(self.key, form.keys)?, field(self.value, form.values)?))
     }
@@ -223,7 +229,7 @@ impl TextLayout {
     fn field(&self, field: Field, index: usize, line: &[u8]) -> Result<Vec<u8>> {
         match field {
             Field::WholeLine => Ok(line.to_vec()),
-            Field::LineNumber { first } => Ok(first.wrapping_add(index as i64).to_string().into()),
+            Field::LineNumber => Ok(self.offset.wrapping_add(index as i64).to_string().into()),
             Field::Column(column) => match line.split(|&byte| byte == self.delimiter).nth(column) {
                 Some(text) => Ok(text.to_vec()),
                 None => bail!("line {} of the file has no column {column}", index + 1),

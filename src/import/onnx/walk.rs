@@ -113,7 +113,10 @@ impl Place {
         }
         let version = self.versions.get(domain(&step.node.domain)).copied().unwrap_or(1);
         let is_harmless = |name: &str| name == "consumed_inputs" || name.starts_with("__");
-        let foreign = Foreign { origin: origin.clone(), version, attributes, is_harmless, output_count };
+        // What a nested graph captures follows the node's own inputs.
+        let refuses_spare_inputs = step.captures.is_empty();
+        let foreign =
+            Foreign { origin: origin.clone(), version, attributes, is_harmless, refuses_spare_inputs, output_count };
         self.library.rules.get(origin)?.import(builder, foreign, &inputs)
     }
 

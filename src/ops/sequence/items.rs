@@ -103,3 +103,15 @@ pub(super) fn check_item(item: &Tensor, dtype: DType, hint: &Tensor) -> Result<(
     }
     Ok(())
 }
+
+/// An unset item is as long as its hint says, or else as the first that is set.
+pub(super) fn lengths(items: &[Tensor]) -> Result<Tensor> {
+    let length = |item: &Tensor| item.shape().first().map_or(0, |&size| size as i64);
+    let usual = items.iter().find(|item| !is_unset(item)).map_or(0, length);
+    let of_unset = |item: &Tensor| -> Result<i64> {
+        let hint = item.items()?.first().map(Tensor::ints).transpose()?.unwrap_or_default();
+        Ok(hint.first().copied().filter(|&size| size >= 0).unwrap_or(usual))
+    };
+    let all = items.iter().map(|item| if is_unset(item) { of_unset(item) } else { Ok(length(item)) });
+    Ok(Tensor::vector(&all.collect::<Result<Vec<_>>>()?))
+}

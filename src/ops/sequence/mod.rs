@@ -9,7 +9,7 @@ mod items;
 mod tensors;
 
 pub(super) use self::items::check_len;
-use self::items::{get, position};
+use self::items::{get, lengths, position};
 use self::tensors::{cut, join, unstack};
 use crate::error::Result;
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, exactly, one};
@@ -57,10 +57,7 @@ impl Op for List {
         let output = match self {
             Self::Make(kind, _) => Tensor::container(*kind, inputs.iter_mut().map(Tensor::take).collect()),
             Self::Len => Tensor::scalar(inputs[0].items()?.len() as i64),
-            Self::Lengths => {
-                let length = |item: &Tensor| item.shape().first().map_or(0, |&size| size as i64);
-                Tensor::vector(&inputs[0].items()?.iter().map(length).collect::<Vec<_>>())
-            }
+            Self::Lengths => lengths(inputs[0].items()?)?,
             Self::Get { item, wraps } => get(exactly(inputs)?, item, *wraps)?,
             Self::Pick => {
                 let items = inputs[0].items()?;

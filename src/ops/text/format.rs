@@ -43,7 +43,7 @@ impl FormatTensors {
         let hidden = self.shown..len.saturating_sub(self.shown);
         out.write(b"[")?;
         for index in (0..len).filter(|index| !hidden.contains(index) || *index == hidden.start) {
-            out.write(if index == 0 { b"" } else { gap.as_bytes() })?;
+            out.write(if index == 0 && self.shown > 0 { b"" } else { gap.as_bytes() })?;
             match hidden.contains(&index) {
                 true => out.write(b"...")?,
                 false => self.write(&x.window(index * (x.len() / len), inner)?, depth + 1, out)?,

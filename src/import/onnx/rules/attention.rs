@@ -4,6 +4,7 @@ use super::quantize::optional_type;
 use crate::builder::{Attention, Value};
 use crate::error::{Result, bail, ensure};
 use crate::graph::Fact;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::onnx::Subgraph;
 use crate::import::rule::{Rule, Values, rule, rule_many};
@@ -31,7 +32,7 @@ fn attention(node: Node) -> Result<Values> {
         ..Attention::default()
     };
     if let Some(mask) = node.optional(3) {
-        (attention.bias, attention.may_hide_all) = (Some(mask_bias(mask, queries.dtype(), keys.size(2))?), true);
+        (attention.bias, attention.may_hide_all) = (Some(mask_bias(node, mask, queries.dtype(), keys.size(2))?), true);
     }
     restrict_by_position(node, &mut attention, [queries.size(2), keys.size(2)], past)?;
     let steps = attention.apply(queries, keys, values)?;
@@ -45,8 +46,16 @@ fn attention(node: Node) -> Result<Values> {
 
 /// A tensor of four axes as it is, and one of three split by the number in an attribute.
 fn with_heads<'a>(node: Node<'a>, x: Value<'a>, heads: &str) -> Result<Value<'a>> {
-    node.ignore(heads);
-    if x.rank()? == 4 { Ok(x) } else { x.split_heads(node.attr(heads)?) }
+    if x.rank()? != 4 {
+        return x.split_heads(node.attr(heads)?);
+    }
+    let stated = node.attr_or(heads, 0usize)?;
+    ensure!(
+        stated == 0 || x.fact().dim(1).unify(&stated.into()).is_some(),
+        "`{heads}` is {stated}, but the heads are {}",
+        x.fact()
+    );
+    Ok(x)
 }
 
 /// The keys and values appended to those at this input and the next, and the length of those if there are any.
@@ -63,14 +72,17 @@ pub(super) fn after_past<'a>(
     }
 }
 
-/// A mask as numbers to add. It hides the keys beyond its end.
-fn mask_bias<'a>(mask: Value<'a>, dtype: DType, keys: Value<'a>) -> Result<Value<'a>> {
+/// A mask as numbers to add. From opset 24 on it hides the keys beyond its end; before, it broadcasts.
+fn mask_bias<'a>(node: Node<'a>, mask: Value<'a>, dtype: DType, keys: Value<'a>) -> Result<Value<'a>> {
     let (builder, rank) = (mask.builder(), mask.rank()?);
     ensure!(rank <= 4, "the mask must have at most 4 axes, but it is {}", mask.fact());
     let hidden = builder.scalar(dtype, f64::NEG_INFINITY);
     let bias = if mask.dtype() == DType::Bool { mask.select(builder.zero(dtype), hidden) } else { mask.cast(dtype) };
     if rank == 0 {
         return Ok(bias.unsqueeze(&[0]));
+    }
+    if node.version() < 24 {
+        return Ok(bias);
     }
     let amounts = builder.vector(&[builder.ints(&vec![0; 2 * rank - 1]), (keys - mask.size(-1)).max(0)]);
     Ok(builder.apply(Pad::Constant, &[bias, amounts, hidden]))
@@ -119,7 +131,8 @@ fn flex_attention<'a>(node: Node<'a>) -> Result<Value<'a>> {
 fn rotary_embedding(node: Node) -> Result<Value> {
     let [x, cos, sin] = node.inputs()?;
     node.declare(x.fact().form());
-    let angles = [cos, sin].map(|table| node.optional(3).map_or(table, |positions| table.gather(positions, 0)));
+    let positions = node.optional(3).map(not_negative);
+    let angles = [cos, sin].map(|table| positions.map_or(table, |positions| table.gather(positions, 0)));
     let heads = with_heads(node, x, "num_heads")?;
     let turned = rotate(node, heads, angles)?;
     Ok(if x.rank()? == 3 { turned.merge_heads() } else { turned })

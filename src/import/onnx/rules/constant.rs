@@ -54,12 +54,7 @@ fn range(node: Node) -> Result<Value> {
 fn eye_like(node: Node) -> Result<Value> {
     let x = node.input(0)?;
     ensure!(x.rank()? == 2, "the input must be a matrix, but it is {}", x.fact());
-    Ok(diagonals(x).equal(node.attr_or("k", 0)?).cast(node.attr_or("dtype", x.dtype())?))
-}
-
-/// For each place in the last two axes, how far it lies above the main diagonal.
-pub(super) fn diagonals(x: Value) -> Value {
-    x.builder().iota(x.size(-1)) - x.builder().iota(x.size(-2)).unsqueeze(&[1])
+    Ok(node.builder().diagonals(x.matrix_size()).equal(node.attr_or("k", 0)?).cast(node.attr_or("dtype", x.dtype())?))
 }
 
 fn one_hot(node: Node) -> Result<Value> {
@@ -67,8 +62,6 @@ fn one_hot(node: Node) -> Result<Value> {
     ensure!(values.fact().len().unify(&2.into()).is_some(), "there must be two values, not {}", values.fact());
     node.declare(Fact::any(values.dtype()));
     let (indices, depth) = (indices.cast(DType::I64), depth.as_scalar().cast(DType::I64));
-    node.builder().require(depth.greater_equal(0), "the depth is negative");
-    let indices = indices.less(0).select(indices + depth, indices);
-    let is_on = indices.unsqueeze(&[-1]).equal(node.builder().iota(depth)).move_axis(-1, node.attr_or("axis", -1)?);
+    let is_on = indices.less(0).select(indices + depth, indices).one_hot(depth, node.attr_or("axis", -1)?)?;
     Ok(is_on.select(values.flatten().gather(1, 0), values.flatten().gather(0, 0)))
 }

@@ -3,6 +3,7 @@
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Fact};
+use crate::import::attributes::Attribute;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::{Border, ConvTranspose, Interpolate, Interpolation, Padding, Window};
@@ -41,6 +42,21 @@ pub(super) fn window(node: Node, axes: usize) -> Result<Window> {
     })
 }
 
+/// A convolution's [`window`]. Unlike a pool, it may not ask for two kinds of padding.
+pub(super) fn conv_window(node: Node, axes: usize) -> Result<Window> {
+    let (window, given) = (window(node, axes)?, Padding::Explicit(pads(node, axes)?));
+    ensure!(given == Padding::none(axes) || given == window.padding, "`pads` and `auto_pad` exclude each other");
+    Ok(window)
+}
+
+/// Refuses the attributes of a window that an operator doesn't have.
+pub(super) fn refuse_attributes(node: Node, names: &[&str]) -> Result<()> {
+    names.iter().try_for_each(|name| {
+        ensure!(node.attr_optional::<Attribute>(name)?.is_none(), "the operator has no attribute `{name}`");
+        Ok(())
+    })
+}
+
 /// The number of a convolution's spatial axes, with a check of its `kernel_shape`.
 pub(super) fn spatial_axes(node: Node, x: Value, filter: Value) -> Result<usize> {
     let taps: Vec<usize> = node.attr_or("kernel_shape", Vec::new())?;
@@ -67,19 +83,20 @@ fn operands(node: Node) -> Result<(Value, Value, usize)> {
 }
 
 fn finish<'a>(node: Node<'a>, y: Value<'a>, bias: Option<Value<'a>>, axes: usize) -> Result<Value<'a>> {
+    let bias = bias.map(|bias| bias.expect_dims("the bias", &[y.fact().dim(-1)])).transpose()?;
     let y = bias.map_or(y, |bias| y + bias.of_rank(1).widened());
     Ok(y.channels_first(axes).cast(node.input(0)?.dtype()))
 }
 
 pub(super) fn conv(node: Node) -> Result<Value> {
     let (x, filter, axes) = operands(node)?;
-    let y = x.conv(taps_first(filter, axes, [1, 0]), window(node, axes)?, node.attr_or("group", 1)?);
+    let y = x.conv(taps_first(filter, axes, [1, 0]), conv_window(node, axes)?, node.attr_or("group", 1)?);
     finish(node, y, node.optional(2), axes)
 }
 
 fn conv_transpose(node: Node) -> Result<Value> {
     let (x, filter, axes) = operands(node)?;
-    let (mut window, mut inputs) = (window(node, axes)?, vec![x, taps_first(filter, axes, [0, 1])]);
+    let (mut window, mut inputs) = (conv_window(node, axes)?, vec![x, taps_first(filter, axes, [0, 1])]);
     let shape: Vec<i64> = node.attr_or("output_shape", Vec::new())?;
     if !shape.is_empty() {
         // Some exporters include the batch and the channels.
@@ -103,7 +120,12 @@ fn deform_conv<'a>(node: Node<'a>) -> Result<Value<'a>> {
     let (offsets, rank) = (node.input(2)?.widened().of_rank(axes + 2), axes as i64 + 2);
     let (batch, sets) = (x.size(0), builder.int(node.attr_or("offset_group", 1usize)? as i64));
     let (filter, space) = (taps_first(filter, axes, [1, 0]), offsets.shape().slice(0, 2, rank));
+    refuse_attributes(node, &["auto_pad"])?;
     let (window, pads) = (window(node, axes)?, pads(node, axes)?);
+    builder.require(
+        space.equal(x.shape().slice(0, 1, -1).window_counts(filter, &window)),
+        "there must be offsets for each window",
+    );
     let lattice = |sizes: Value<'a>, steps: &[usize]| {
         let line = |axis: usize| builder.iota(sizes.gather(axis as i64, 0)) * steps[axis] as i64;
         builder.lattice(&(0..axes).map(line).collect::<Vec<_>>()).merge_axes(0, axes as i64)

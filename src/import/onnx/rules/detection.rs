@@ -2,6 +2,7 @@
 
 use crate::builder::Value;
 use crate::error::Result;
+use crate::import::common::check_overlap;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::{Bins, GatherNd, NonZero, RegionPool, Suppress};
@@ -22,6 +23,9 @@ fn non_max_suppression(node: Node) -> Result<Value> {
     }
     let given = |index| node.optional(index).filter(|operand: &Value| !operand.fact().len().is(0));
     let [limit, overlap] = [(2, builder.int(0)), (3, scores.alike(0.0))].map(|(at, zero)| given(at).unwrap_or(zero));
+    check_overlap(overlap);
+    // Without a threshold, even a score of minus infinity counts.
+    let scores = if given(4).is_some() { scores } else { scores.max(f64::from(f32::MIN)) };
     let least = given(4).unwrap_or_else(|| scores.alike(f64::NEG_INFINITY));
     let inputs = [boxes.unsqueeze(&[1]), scores, limit, overlap, least, scores.alike(0.0)];
     let numbers = builder.emit(Suppress::Corners, &inputs)?[0];

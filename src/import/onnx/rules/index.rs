@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::{Binary, Gather, GatherElements, GatherNd, Indexing, NonZero, Scatter, Unique, Update};
+use crate::ops::{Binary, Gather, GatherElements, GatherNd, Indexing, NonZero, Scatter, Update};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -87,7 +87,7 @@ fn tensor_scatter(node: Node) -> Result<Value> {
 fn compress(node: Node) -> Result<Value> {
     let [x, condition] = node.inputs()?;
     condition.fact().dims_of_rank(1, "the condition")?;
-    let picks = condition.apply(NonZero).squeeze(&[1]);
+    let picks = condition.positions();
     Ok(node.attr_optional("axis")?.map_or_else(|| x.flatten().gather(picks, 0), |axis| x.gather(picks, axis)))
 }
 
@@ -104,17 +104,11 @@ fn top_k(node: Node) -> Result<Values> {
     // Sorted results are right whether or not they are asked for.
     node.ignore("sorted");
     let (count, largest) = (ints_operand(node, "k", 1)?, node.attr_or("largest", true)?);
-    if axis == -1 {
-        return Ok(<[_; 2]>::from(x.top_k(count, largest)).into());
-    }
-    let (values, indices) = x.move_axis(axis, -1).top_k(count, largest);
-    Ok(vec![values.move_axis(-1, axis), indices.move_axis(-1, axis)])
+    Ok(x.top_k_along(axis, count, largest).into())
 }
 
 fn unique(node: Node) -> Result<Values> {
     let (x, sorted) = (node.input(0)?, node.attr_or("sorted", true)?);
     let (x, axis) = node.attr_optional("axis")?.map_or_else(|| (x.flatten(), 0), |axis| (x, axis));
-    let mut outputs = node.builder().emit(Unique { axis, sorted }, &[x])?;
-    outputs.insert(0, x.gather(outputs[0], axis));
-    Ok(outputs)
+    Ok(x.unique(axis, sorted)?.into())
 }

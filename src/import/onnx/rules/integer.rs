@@ -1,6 +1,6 @@
 //! Products and convolutions of quantised values.
 
-use super::convolution::{spatial_axes, taps_first, window};
+use super::convolution::{conv_window, spatial_axes, taps_first};
 use super::quantize::{quantization, zero_point};
 use crate::builder::{Quantization, Value};
 use crate::error::Result;
@@ -66,7 +66,7 @@ fn convolve<'a>(node: Node<'a>, x: Value<'a>, filter: Value<'a>, zero_points: [V
     x.of_rank(axes + 2).integer_conv(
         taps_first(filter, axes, [1, 0]),
         zero_points,
-        window(node, axes)?,
+        conv_window(node, axes)?,
         node.attr_or("group", 1)?,
     )
 }

@@ -73,8 +73,7 @@ fn pow(node: Node) -> Result<Value> {
 }
 
 fn bit_shift(node: Node) -> Result<Value> {
-    node.attr::<String>("direction")?;
-    node.emit(node.choice("direction", &[("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)])?)
+    node.emit(node.required_choice("direction", &[("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)])?)
 }
 
 fn mean(node: Node) -> Result<Value> {

@@ -13,6 +13,7 @@ pub(super) enum NamedActivation {
     ScaledTanh { alpha: f64, beta: f64 },
     ThresholdedRelu(f64),
     Elu(f64),
+    Selu { alpha: f64, gamma: f64 },
     Softsign,
     Softplus,
 }
@@ -36,6 +37,7 @@ impl NamedActivation {
             "scaledtanh" => Self::ScaledTanh { alpha: alpha(1.0).into(), beta: beta(1.0).into() },
             "thresholdedrelu" => Self::ThresholdedRelu(alpha(1.0).into()),
             "elu" => Self::Elu(alpha(1.0).into()),
+            "selu" => Self::Selu { alpha: alpha(1.673_263_2).into(), gamma: beta(1.050_701).into() },
             "softsign" => Self::Softsign,
             "softplus" => Self::Softplus,
             _ => return Err(Error::unsupported(format_args!("the activation {name:?} is not supported"))),
@@ -49,6 +51,7 @@ impl NamedActivation {
             Self::ScaledTanh { alpha, beta } => (x * beta).tanh() * alpha,
             Self::ThresholdedRelu(alpha) => x.greater(alpha).select(x, 0.0),
             Self::Elu(alpha) => x.elu(alpha),
+            Self::Selu { alpha, gamma } => x.elu(alpha) * gamma,
             Self::Softsign => x.softsign(),
             Self::Softplus => x.apply(Unary::Softplus),
         }

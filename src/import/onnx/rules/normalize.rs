@@ -1,5 +1,6 @@
 //! Normalisation in all its forms, and softmax with its siblings.
 
+use super::quantize::optional_type;
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
@@ -60,17 +61,33 @@ fn per_channel<'a>(parameter: Value<'a>, x: Value<'a>) -> Result<Value<'a>> {
     Ok(parameter.cast(x.dtype()).with_rank(x.rank()?.saturating_sub(1)))
 }
 
+/// Fails if a parameter is known not to have a value for each channel of `x`.
+fn check_channels(parameters: &[Value], x: Value) -> Result<()> {
+    let channels = [x.fact().dim(1)];
+    parameters
+        .iter()
+        .try_for_each(|parameter| parameter.expect_dims("a parameter for each channel", &channels).map(drop))
+}
+
+/// In the type that the statistics are taken in: `float32` or wider, whatever narrower type the node allows.
+pub(super) fn stashed<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
+    Ok(if optional_type(node, "stash_type")? == Some(DType::F64) { x.cast(DType::F64) } else { x.widened() })
+}
+
 fn scale_and_shift<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
     Ok(x * per_channel(node.input(1)?, x)? + per_channel(node.input(2)?, x)?)
 }
 
 /// In training it gives the running mean and variance too, and before opset 14 also those of the batch.
 fn batch_norm(node: Node) -> Result<Values> {
-    node.ignore("is_test");
     let (given, [_, scale, offset, mean, variance]) = (input(node)?, node.inputs()?);
     (1..node.output_count().min(5)).for_each(|_| node.declare(mean.fact().form()));
     let (x, momentum, is_spatial) = (given.widened(), node.attr_or("momentum", 0.9)?, node.attr_or("spatial", true)?);
-    if !node.attr_or("training_mode", node.output_count() > 1)? {
+    if is_spatial {
+        check_channels(&[scale, offset, mean, variance], x)?;
+    }
+    let implies_training = !node.attr_or("is_test", false)? && node.version() < 14 && node.output_count() > 1;
+    if !node.attr_or("training_mode", implies_training)? {
         let [scale, offset, mean, variance] = [scale, offset, mean, variance].map(|part| per_channel(part, x));
         return Ok(vec![given.batch_norm([scale?, offset?, mean?, variance?], epsilon(node)?)]);
     }
@@ -84,26 +101,29 @@ fn batch_norm(node: Node) -> Result<Values> {
 
 fn instance_norm(node: Node) -> Result<Value> {
     let x = input(node)?;
+    check_channels(&node.inputs::<3>()?[1..], x)?;
     Ok(scale_and_shift(node, x.widened().normalize(&axes_from(x, 2)?, epsilon(node)?))?.cast(x.dtype()))
 }
 
 /// Before opset 21, the scale and the bias are per group.
 fn group_norm(node: Node) -> Result<Value> {
-    node.ignore("stash_type");
     let (x, groups) = (input(node)?, node.builder().int(node.attr("num_groups")?));
-    let grouped = x.widened().split_axis(1, &[groups, x.size(1) / groups]);
+    let grouped = stashed(node, x)?.split_axis(1, &[groups, x.size(1) / groups]);
     let normal = grouped.normalize(&axes_from(grouped, 2)?, epsilon(node)?);
     let is_per_group = node.version() < 21 && node.input(1)?.known_size(0)? == grouped.known_size(1)?;
-    let y = scale_and_shift(node, if is_per_group { normal } else { normal.reshape(x.shape()) })?;
+    let normal = if is_per_group { normal } else { normal.reshape(x.shape()) };
+    check_channels(&node.inputs::<3>()?[1..], normal)?;
+    let y = scale_and_shift(node, normal)?;
     Ok(y.pinned_to(x.shape()).cast(x.dtype()))
 }
 
 fn layer_norm(node: Node) -> Result<Values> {
     let (given, stash) = (input(node)?, node.attr_or("stash_type", DType::F32)?);
     (1..node.output_count().min(3)).for_each(|_| node.declare(Fact::any(stash)));
-    let (x, axes, epsilon) = (given.widened(), axes_from(given, node.attr_or("axis", -1)?)?, epsilon(node)?);
-    let scaled = x.normalize(&axes, epsilon) * node.input(1)?.cast(x.dtype());
-    let y = node.optional(2).map_or(scaled, |bias| scaled + bias.cast(x.dtype())).cast(given.dtype());
+    let (x, axes, epsilon) = (stashed(node, given)?, axes_from(given, node.attr_or("axis", -1)?)?, epsilon(node)?);
+    let scaled = x.normalize(&axes, epsilon) * node.input(1)?.expect_within("the scale", x)?.cast(x.dtype());
+    let bias = node.optional(2).map(|bias| bias.expect_within("the bias", x)).transpose()?;
+    let y = bias.map_or(scaled, |bias| scaled + bias.cast(x.dtype())).cast(given.dtype());
     if node.output_count() <= 1 {
         return Ok(vec![y]);
     }
@@ -112,11 +132,10 @@ fn layer_norm(node: Node) -> Result<Values> {
 }
 
 pub(super) fn rms_norm(node: Node) -> Result<Value> {
-    node.ignore("stash_type");
     let [x, scale] = node.inputs()?;
     node.declare(x.fact().retyped(scale.dtype()));
-    let normal = x.widened().rms_normalize(&axes_from(x, node.attr_or("axis", -1)?)?, epsilon(node)?);
-    Ok((normal * scale.cast(normal.dtype())).cast(scale.dtype()))
+    let normal = stashed(node, x)?.rms_normalize(&axes_from(x, node.attr_or("axis", -1)?)?, epsilon(node)?);
+    Ok((normal * scale.expect_within("the scale", x)?.cast(normal.dtype())).cast(scale.dtype()))
 }
 
 /// Dividing by the greatest magnitude first keeps the squares in range.

@@ -1,9 +1,10 @@
 //! Pools, and the operators that put the contents of windows back.
 
-use super::convolution::{pads, window};
+use super::convolution::{pads, refuse_attributes, window};
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::{Patches, Pool, PoolArgmax, Pooling, Reducer, Update};
@@ -66,6 +67,7 @@ fn lp_norm<'a>(node: Node<'a>, sum: impl Fn(Value<'a>) -> Result<Value<'a>>) -> 
 
 fn max_unpool(node: Node) -> Result<Value> {
     let ([x, places], builder) = (node.inputs()?, node.builder());
+    refuse_attributes(node, &["auto_pad", "ceil_mode", "dilations"])?;
     let Pool { size, window, .. } = read(node, Pooling::Max)?;
     let (mut factors, mut terms) = (vec![1, 1], vec![0, 0]);
     for ((&taps, &stride), (before, after)) in size.iter().zip(&window.strides).zip(pads(node, size.len())?) {
@@ -73,8 +75,7 @@ fn max_unpool(node: Node) -> Result<Value> {
         terms.push(taps as i64 - (stride + before + after) as i64);
     }
     let shape = node.optional(2).unwrap_or_else(|| x.of_rank(factors.len()).shape() * &factors[..] + &terms[..]);
-    builder.require(places.greater_equal(0), "an index is negative");
-    Ok(builder.zeros(x.dtype(), shape).flatten().scatter_rows(places, x, Update::Replace).reshape(shape))
+    Ok(builder.zeros(x.dtype(), shape).flatten().scatter_rows(not_negative(places), x, Update::Replace).reshape(shape))
 }
 
 /// Finds the pixel under each tap from the patches of an image of pixel numbers. The padding is one more pixel.

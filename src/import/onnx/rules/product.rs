@@ -1,7 +1,7 @@
 //! Matrix products.
 
 use crate::builder::Value;
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::graph::Fact;
 use crate::import::common::einsum;
 use crate::import::node::Node;
@@ -32,9 +32,7 @@ pub(super) fn gemm(node: Node) -> Result<Value> {
     let dtype = if leaves_integers { DType::F64 } else { a.dtype() };
     let y = scaled(product.cast(dtype), alpha);
     let Some(c) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(y.cast(given.dtype())) };
-    let sum = y + scaled(c.cast(dtype), beta);
-    ensure!(sum.fact().admits(&y.fact()), "the addend, {}, does not broadcast to {}", c.fact(), y.fact());
-    Ok(sum.cast(given.dtype()))
+    Ok((y + scaled(c.expect_within("the addend", y)?.cast(dtype), beta)).cast(given.dtype()))
 }
 
 fn scaled(x: Value, factor: f64) -> Value {

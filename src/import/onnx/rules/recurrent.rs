@@ -136,6 +136,8 @@ impl<'a> Direction<'a> {
             let fit = lengths.greater(-1) & lengths.less_equal(x.size(0));
             builder.require(fit, "each of `sequence_lens` must be from 0 to the input's length");
         });
+        let clip = node.attr_optional::<f64>("clip")?;
+        ensure!(clip.is_none_or(|limit| limit > 0.0), "`clip` must be positive");
         Ok(Self {
             node,
             index,
@@ -148,7 +150,7 @@ impl<'a> Direction<'a> {
             first: (5..5 + kind.states).map(first).collect::<Result<_>>()?,
             lengths,
             activations: activations.to_vec(),
-            clip: node.attr_optional("clip")?,
+            clip,
         })
     }
 

@@ -71,6 +71,10 @@ fn resize(node: Node) -> Result<Value> {
     };
     let (coordinates, interpolation) = (coordinates(node)?, interpolation(node)?);
     let (antialias, excludes_outside) = (node.attr_or("antialias", false)?, node.attr_or("exclude_outside", false)?);
+    ensure!(
+        !antialias || !matches!(interpolation, Interpolation::Nearest(_)),
+        "`antialias` needs a mode that interpolates"
+    );
     let resize = Resize { axes, target, coordinates, interpolation, antialias, excludes_outside };
     Ok(match coordinates {
         Coordinates::Crop { .. } => apply(resize, x, &[operand, node.input(1)?]),

@@ -1,6 +1,5 @@
 //! Operators that cut a tensor, or add to its borders.
 
-use super::constant::diagonals;
 use super::shape::ints_operand;
 use crate::builder::Value;
 use crate::error::{Error, Pending, Result, ensure};
@@ -37,9 +36,10 @@ fn slice(node: Node) -> Result<Value> {
 
 fn split(node: Node) -> Result<Values> {
     let (x, axis) = (node.input(0)?, node.attr_or("axis", 0)?);
-    let (count, asked) = (node.output_count(), node.attr_optional("num_outputs")?);
+    let (count, asked) = (node.output_count(), node.attr_optional::<usize>("num_outputs")?);
+    ensure!(asked.is_none_or(|asked| asked == count), "`num_outputs` is not the number of outputs, {count}");
     let sizes: Option<Vec<i64>> = match node.optional(1).map(|sizes| sizes.cast(DType::I64)) {
-        Some(sizes) if sizes.fact().value().is_none() => return split_by(x, axis, sizes, count),
+        Some(sizes) if sizes.fact().value().is_none() => return Ok(x.split_by(axis, &sizes.unstack(0, count)?)),
         Some(sizes) => Some(sizes.known_value()?.ints()?),
         None => node.attr_optional("split")?,
     };
@@ -53,20 +53,6 @@ fn split(node: Node) -> Result<Values> {
         _ => Parts::Equal(count),
     };
     x.split(axis, parts)
-}
-
-/// Splits by sizes that only the run knows.
-fn split_by<'a>(x: Value<'a>, axis: i64, sizes: Value<'a>, count: usize) -> Result<Values<'a>> {
-    let builder = x.builder();
-    let (mut start, mut parts) = (builder.int(0), Vec::new());
-    for size in sizes.unstack(0, count)? {
-        builder.require(size.greater_equal(0), "the size of a part is negative");
-        let end = start + size;
-        parts.push(x.slice(axis, start, end));
-        start = end;
-    }
-    builder.require(start.equal(x.size(axis)), "the sizes of the parts don't add up to that of the axis");
-    Ok(parts)
 }
 
 fn pad(node: Node) -> Result<Value> {
@@ -112,7 +98,8 @@ fn center_crop_pad(node: Node) -> Result<Value> {
 fn trilu(node: Node) -> Result<Value> {
     let (x, builder) = (node.input(0)?, node.builder());
     ensure!(x.fact().rank().is_none_or(|rank| rank >= 2), "the input must have two axes or more: {}", x.fact());
-    let (places, edge) = (diagonals(x), node.optional(1).map_or_else(|| builder.int(0), Value::as_scalar));
+    let (places, edge) =
+        (builder.diagonals(x.matrix_size()), node.optional(1).map_or_else(|| builder.int(0), Value::as_scalar));
     let is_kept = if node.attr_or("upper", true)? { places.greater_equal(edge) } else { places.less_equal(edge) };
     Ok(is_kept.select(x, builder.zero(x.dtype())))
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::builder::Value;
-use crate::error::{Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::text::{Case, CountNgrams, Cut, Layout, Measure, Pattern, Rewrite, SplitStrings, Tokens};
@@ -42,9 +42,12 @@ fn tokenizer(node: Node) -> Result<Value> {
     node.emit(SplitStrings { cut, layout: Layout::Padded { fill: node.attr("pad_value")?, marks: node.attr("mark")? } })
 }
 
-/// Letters change case by Unicode's rules, whatever the locale.
+/// Letters change case by Unicode's general rules, which hold for all languages but those with a dotless I.
 fn string_normalizer(node: Node) -> Result<Value> {
-    node.ignore("locale");
+    let locale = node.attr_or("locale", String::new())?.to_ascii_lowercase();
+    if matches!(locale.split(['_', '-', '.']).next(), Some("tr" | "az")) {
+        return Err(Error::unsupported(format_args!("the locale {locale:?} is not supported")));
+    }
     let (mut x, builder) = (node.input(0)?, node.builder());
     let (stopwords, exact) =
         (node.attr_or::<Vec<Bytes>>("stopwords", vec![])?, node.attr_or("is_case_sensitive", false)?);
@@ -88,7 +91,7 @@ fn tf_idf_vectorizer(node: Node) -> Result<Value> {
     let counts = tokens.apply(CountNgrams::new(&ngrams, lengths, node.attr("max_skip_count")?));
 
     let (is_binary, is_weighted) =
-        node.choice("mode", &[("TF", (false, false)), ("IDF", (true, true)), ("TFIDF", (false, true))])?;
+        node.required_choice("mode", &[("TF", (false, false)), ("IDF", (true, true)), ("TFIDF", (false, true))])?;
     let counts = if is_binary { counts.min(1.0) } else { counts };
     let weights: Vec<f32> = node.attr_or("weights", Vec::new())?;
     if !is_weighted || weights.is_empty() {

@@ -34,6 +34,8 @@ fn likelihood_loss<'a>(node: Node<'a>, log_chances: Value<'a>) -> Result<Value<'
     builder.require(labels.greater_equal(0), "a label is negative");
     let weights =
         node.optional(2).map_or_else(|| log_chances.alike(1.0), |weights| weights.widened().gather(labels, 0));
+    let places = builder.vector(&[log_chances.size(0), log_chances.shape().slice(0, 2, i64::MAX)]);
+    builder.require(labels.shape().equal(places), "there must be a label for each place");
     let picked = log_chances.gather_elements(labels.unsqueeze(&[1]), 1).squeeze(&[1]);
     let losses = counts.select(-picked * weights, 0.0);
     let loss = match node.choice("reduction", &[("mean", Some(true)), ("sum", Some(false)), ("none", None)])? {
@@ -75,7 +77,7 @@ fn optimize<'a, const N: usize>(
 
 fn momentum(node: Node) -> Result<Values> {
     let (alpha, beta): (f64, f64) = (node.attr("alpha")?, node.attr("beta")?);
-    let looks_ahead = node.choice("mode", &[("standard", false), ("nesterov", true)])?;
+    let looks_ahead = node.required_choice("mode", &[("standard", false), ("nesterov", true)])?;
     optimize(node, |Step { rate, count, x, gradient, state: [velocity] }| {
         let velocity = velocity * alpha + count.greater(0.0).select(gradient * beta, gradient);
         (x - rate * if looks_ahead { gradient + velocity * alpha } else { velocity }, [velocity])

@@ -2,7 +2,7 @@
 
 use super::{assert_fails, empty};
 use crate::tensor::{DType, Tensor};
-use crate::testing::{Case, assert_close, onnx, tensor};
+use crate::testing::{Case, assert_close, onnx, random, tensor};
 
 fn ints<const N: usize>(values: [i64; N]) -> Tensor {
     tensor([N], values)
@@ -28,6 +28,7 @@ fn check<const N: usize>(case: Case, inputs: [Tensor; N], expected: Tensor) {
 #[test]
 fn old_versions_keep_their_meaning() {
     let square = || tensor([2, 2], [1f32, -2.0, 3.0, -4.0]);
+    let pair = || floats([1.0, 2.0]);
     let legacy = onnx("Add", 6).attr("broadcast", 1).attr("axis", 0);
     check(legacy, [square(), floats([10.0, 20.0])], tensor([2, 2], [11f32, 8.0, 23.0, 16.0]));
     let image = tensor([1, 2, 2], [-1f32; 4]);
@@ -37,8 +38,80 @@ fn old_versions_keep_their_meaning() {
     check(onnx("Slice", 9).attr("starts", [1]).attr("ends", [99]), [square()], tensor([1, 2], [3f32, -4.0]));
     check(onnx("Pad", 2).attr("pads", [1, -1]).attr("value", 7.0), [floats([1.0, 2.0])], floats([7.0, 1.0]));
     check(onnx("Reshape", 1).attr("shape", [-1]), [square()], floats([1.0, -2.0, 3.0, -4.0]));
+    let testing = onnx("BatchNormalization", 6).attr("is_test", 1);
+    assert_fails(testing.many(5, [square(), pair(), pair(), pair(), pair()]), "output 4 is used");
     check(onnx("Cast", 1).attr("to", "INT64"), [floats([-1.9])], ints([-1]));
     check(onnx("TopK", 1).attr("k", 1).attr("axis", 0), [square()], tensor([1, 2], [3f32, -2.0]));
+}
+
+#[test]
+fn rare_attributes_and_inputs_are_honoured() {
+    let in_double = onnx("GroupNormalization", 21).attr("num_groups", 1).attr("stash_type", DType::F64);
+    let close = [tensor([1, 1, 3], [1e6f32, 1e6 + 1.0, 1e6 + 3.0]), floats([1.0]), floats([0.0])];
+    check(in_double, close, tensor([1, 1, 3], [-1.06904f32, -0.26726, 1.3363]));
+    let selu = onnx("com.microsoft.FusedGemm", 1).attr("activation", "Selu").attr("activation_alpha", 1.5);
+    let factors = [tensor([1, 1], [1f32]), tensor([1, 2], [-1f32, 2.0])];
+    check(selu.attr("activation_gamma", 2.0), factors, tensor([1, 2], [-1.89636f32, 4.0]));
+    let boxes = tensor([1, 2, 4], [0f32, 0.0, 1.0, 1.0, 2.0, 2.0, 3.0, 3.0]);
+    let scores = tensor([1, 1, 2], [0.5, f32::NEG_INFINITY]);
+    check(onnx("NonMaxSuppression", 11), [boxes, scores, ints([2])], tensor([2, 3], [0i64, 0, 0, 0, 0, 1]));
+}
+
+#[test]
+fn a_mask_of_one_column_broadcasts_in_opset_23_and_is_padded_later() {
+    let inputs = || [random([1, 1, 1, 2], 0), random([1, 1, 2, 2], 1), tensor([1, 1, 2, 1], [3f32, 5.0])];
+    let masked = |opset| onnx("Attention", opset).one(inputs().into_iter().chain([tensor([1, 1], [true])])).unwrap();
+    assert_close(&masked(23), &onnx("Attention", 23).one(inputs()).unwrap());
+    assert_close(&masked(24), &tensor([1, 1, 1, 1], [3f32]));
+}
+
+#[test]
+fn grouped_queries_have_no_negative_cap() {
+    let case = || onnx("com.microsoft.GroupQueryAttention", 1).attr("num_heads", 1).attr("kv_num_heads", 1);
+    let inputs = || {
+        let tokens = (0..3).map(|seed| Some(random([1, 2, 8], seed)));
+        tokens.chain([None, None, Some(tensor([1], [1])), Some(Tensor::scalar(2))])
+    };
+    assert_close(&case().attr("softcap", -0.1).one(inputs()).unwrap(), &case().one(inputs()).unwrap());
+    assert_fails(case().attr("causal", 0).attr("local_window_size", 1).one(inputs()), "needs causal");
+}
+
+#[test]
+fn what_onnx_runtime_refuses_is_an_error() {
+    let some = |shapes: &[&[usize]]| shapes.iter().map(|shape| random(shape, 0)).collect::<Vec<_>>();
+    let then = |shapes: &[&[usize]], last: Tensor| [some(shapes), vec![last]].concat();
+    let (image, filter): (&[usize], &[usize]) = (&[1, 2, 3], &[2, 2, 1]);
+    let heads: &[usize] = &[1, 1, 2, 2];
+    let unpool = onnx("MaxUnpool", 22).attr("kernel_shape", [1]).attr("dilations", [2]);
+    let boxes = [then(&[&[1, 1, 4], &[1, 1, 1]], ints([1])), vec![floats([2.0])]].concat();
+    let resize = vec![floats([1.0]), floats([]), floats([2.0])];
+    let imputer = onnx("ai.onnx.ml.Imputer", 1).attr("imputed_value_floats", [1.0, 2.0]);
+    for (case, inputs, cause) in [
+        (onnx("Softmax", 13), some(&[&[2], &[2]]), "input 1 is not supported"),
+        (onnx("Conv", 22).attr("auto_pad", "VALID").attr("pads", [1, 0]), some(&[image, filter]), "exclude"),
+        (onnx("Conv", 22), some(&[image, filter, &[1]]), "the bias must"),
+        (onnx("DeformConv", 22).attr("auto_pad", "SAME_UPPER"), some(&[image, filter, &[1, 1, 3]]), "`auto_pad`"),
+        (onnx("DeformConv", 22), some(&[image, filter, &[1, 1, 2]]), "for each window"),
+        (unpool, then(&[&[1, 1, 1]], tensor([1, 1, 1], [0i64])), "`dilations`"),
+        (onnx("BatchNormalization", 15), some(&[image, &[1], &[2], &[2], &[2]]), "for each channel"),
+        (onnx("InstanceNormalization", 22), some(&[image, &[1], &[1]]), "for each channel"),
+        (onnx("LayerNormalization", 17), some(&[&[1, 2], &[3, 2]]), "does not broadcast"),
+        (onnx("RMSNormalization", 23), some(&[&[1, 2], &[3, 2]]), "does not broadcast"),
+        (onnx("com.microsoft.SkipLayerNormalization", 1), some(&[image, &[2, 2, 3], &[3]]), "does not broadcast"),
+        (onnx("Attention", 23).attr("q_num_heads", 2), some(&[heads; 3]), "`q_num_heads` is 2"),
+        (onnx("Attention", 23), some(&[heads, heads, heads, &[3, 1, 2, 2]]), "does not broadcast"),
+        (onnx("RotaryEmbedding", 23), then(&[heads, &[4, 1], &[4, 1]], tensor([1, 2], [0i64, -1])), "negative"),
+        (onnx("RNN", 22).attr("clip", 0.0), some(&[&[1usize, 1, 1] as &[usize]; 3]), "positive"),
+        (onnx("NonMaxSuppression", 11), boxes, "from 0 to 1"),
+        (onnx("Resize", 19).attr("antialias", 1), resize, "`antialias`"),
+        (onnx("Split", 18).attr("num_outputs", 2), some(&[&[4]]), "`num_outputs`"),
+        (onnx("NegativeLogLikelihoodLoss", 22), then(&[&[3, 2]], ints([0, 1])), "a label for each"),
+        (onnx("StringNormalizer", 10).attr("locale", "tr_TR"), vec![strings(["I"])], "locale"),
+        (onnx("ai.onnx.ml.ArrayFeatureExtractor", 1), then(&[&[1, 2]], ints([-1])), "negative"),
+        (imputer, some(&[&[1, 1]]), "does not broadcast"),
+    ] {
+        assert_fails(case.one(inputs), cause);
+    }
 }
 
 #[test]

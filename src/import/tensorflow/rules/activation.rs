@@ -21,23 +21,30 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["Selu"], |node| Ok(node.input(0)?.elu(SELU_ALPHA) * SELU_SCALE)),
     rule(&["Softplus"], |node| node.emit(Unary::Softplus)),
     rule(&["Softsign"], |node| Ok(node.input(0)?.softsign())),
-    rule(&["ReluGrad"], |node| node.inputs().map(|[dy, x]| dy * x.greater(0.0).cast(dy.dtype()))),
-    rule(&["Relu6Grad"], |node| node.inputs().map(|[dy, x]| dy * (x.greater(0.0) & x.less(6.0)).cast(dy.dtype()))),
+    rule(&["ReluGrad"], |node| paired(node).map(|[dy, x]| dy * x.greater(0.0).cast(dy.dtype()))),
+    rule(&["Relu6Grad"], |node| paired(node).map(|[dy, x]| dy * (x.greater(0.0) & x.less(6.0)).cast(dy.dtype()))),
     rule(&["LeakyReluGrad"], leaky_relu_grad),
-    rule(&["EluGrad"], |node| node.inputs().map(|[dy, y]| y.less(0.0).select(dy * (y + 1.0), dy))),
+    rule(&["EluGrad"], |node| paired(node).map(|[dy, y]| y.less(0.0).select(dy * (y + 1.0), dy))),
     rule(&["SeluGrad"], selu_grad),
-    rule(&["SoftplusGrad"], |node| node.inputs().map(|[dy, x]| dy * x.sigmoid())),
-    rule(&["SoftsignGrad"], |node| node.inputs().map(|[dy, x]| dy / (x.abs() + 1.0).square())),
-    rule(&["SigmoidGrad"], |node| node.inputs().map(|[y, dy]| dy * (y * (-y + 1.0)).conjugate())),
-    rule(&["TanhGrad"], |node| node.inputs().map(|[y, dy]| dy * (-y.square() + 1.0).conjugate())),
-    rule(&["SqrtGrad"], |node| node.inputs().map(|[y, dy]| chained(dy, y.alike(0.5) / y))),
-    rule(&["RsqrtGrad"], |node| node.inputs().map(|[y, dy]| chained(dy, y.square() * y * -0.5))),
-    rule(&["ReciprocalGrad", "InvGrad"], |node| node.inputs().map(|[y, dy]| chained(dy, -y.square()))),
+    rule(&["SoftplusGrad"], |node| paired(node).map(|[dy, x]| dy * x.sigmoid())),
+    rule(&["SoftsignGrad"], |node| paired(node).map(|[dy, x]| dy / (x.abs() + 1.0).square())),
+    // Unlike the next three, these two leave it to the graph to conjugate.
+    rule(&["SigmoidGrad"], |node| paired(node).map(|[y, dy]| dy * (y * (-y + 1.0)))),
+    rule(&["TanhGrad"], |node| paired(node).map(|[y, dy]| dy * (-y.square() + 1.0))),
+    rule(&["SqrtGrad"], |node| paired(node).map(|[y, dy]| chained(dy, y.alike(0.5) / y))),
+    rule(&["RsqrtGrad"], |node| paired(node).map(|[y, dy]| chained(dy, y.square() * y * -0.5))),
+    rule(&["ReciprocalGrad", "InvGrad"], |node| paired(node).map(|[y, dy]| chained(dy, -y.square()))),
 ];
 
 fn relu6(node: Node) -> Result<Value> {
     let x = node.input(0)?;
     Ok(if x.dtype().is_integer() { x.clamp(0, 6) } else { x.activate(Activation::Clamp { min: 0.0, max: 6.0 }) })
+}
+
+/// A gradient, and the values that it goes with.
+fn paired(node: Node<'_>) -> Result<[Value<'_>; 2]> {
+    let [first, second] = node.inputs()?;
+    first.require_same_shape(second, "the inputs").map(|()| [first, second])
 }
 
 /// A gradient of 0 stays 0 at a pole.
@@ -46,11 +53,11 @@ fn chained<'a>(dy: Value<'a>, slope: Value<'a>) -> Value<'a> {
 }
 
 fn leaky_relu_grad(node: Node) -> Result<Value> {
-    let [dy, x] = node.inputs()?;
+    let [dy, x] = paired(node)?;
     Ok(x.greater(0.0).select(dy, dy * node.attr_or("alpha", f64::from(0.2f32))?))
 }
 
 fn selu_grad(node: Node) -> Result<Value> {
-    let [dy, y] = node.inputs()?;
+    let [dy, y] = paired(node)?;
     Ok(dy * y.less(0.0).select(y + SELU_ALPHA * SELU_SCALE, SELU_SCALE))
 }

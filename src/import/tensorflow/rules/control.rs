@@ -51,6 +51,11 @@ pub(crate) fn declared_fact(dtype: Option<Attribute>, shape: Option<Attribute>, 
     Fact::with_dims(dtype.and_then(|dtype| dtype.to().ok()).unwrap_or(DType::Unknown), dims)
 }
 
+/// The `container` of a table or a variable, unless it is the default one. Each has names of its own.
+pub(crate) fn container(name: Option<String>) -> Option<String> {
+    name.filter(|name| !name.is_empty() && name != "localhost")
+}
+
 /// A scalar is true unless it is zero or an empty string, and any other tensor unless it is empty.
 pub(crate) fn truth(x: Value) -> Result<Value> {
     let builder = x.builder();

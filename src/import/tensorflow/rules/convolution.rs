@@ -70,7 +70,7 @@ fn fused<'a>(node: Node<'a>, y: Value<'a>) -> Result<Value<'a>> {
 }
 
 fn mirrored_conv<'a>(node: Node<'a>, [x, amounts, filter]: [Value<'a>; 3]) -> Result<Value<'a>> {
-    let mode = node.choice("mode", &[("REFLECT", Pad::Reflect), ("SYMMETRIC", Pad::Symmetric)])?;
+    let mode = node.required_choice("mode", &[("REFLECT", Pad::Reflect), ("SYMMETRIC", Pad::Symmetric)])?;
     let padded = node.builder().apply(mode, &[x, amounts.transpose(&[1, 0]).flatten(), x.alike(0.0)]);
     convolve(node, Layout::of(node, 2)?, padded, filter)
 }
@@ -104,9 +104,13 @@ fn spread<'a>(node: Node<'a>, layout: Layout, shape: Value<'a>, filter: Value<'a
     let (len, first) = (shape.known_size(0)?, 1 + i64::from(layout.is_channels_first));
     ensure!(len == axes || len == axes + 2, "the shape of the result must have {} sizes, not {len}", axes + 2);
     let sizes = if len == axes { shape } else { shape.slice(0, first, first + axes as i64) };
-    let conv = ConvTranspose { window: layout.window(node)?, groups, output_padding: vec![0; axes] };
+    let window = layout.window(node)?;
+    let fits = sizes.window_counts(filter, &window).equal(x.shape().slice(0, 1, -1));
+    builder.require(fits, "the input is not the size of a convolution of the shape that is asked for");
+    let conv = ConvTranspose { window, groups, output_padding: vec![0; axes] };
     let y = builder.apply(conv, &[x, filter, sizes]);
     if len != axes {
+        builder.require(shape.gather(0, 0).cast(DType::I64).equal(x.size(0)), "the shape asks for another batch size");
         let channels = shape.gather(if layout.is_channels_first { 1 } else { -1 }, 0).cast(DType::I64);
         builder.require(channels.equal(y.size(-1)), "the filter does not give the channels that the shape asks for");
     }

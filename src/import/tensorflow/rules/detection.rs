@@ -2,6 +2,7 @@
 
 use crate::builder::Value;
 use crate::error::Result;
+use crate::import::common::check_overlap;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::{Binary, Gather, Reducer, Suppress};
@@ -31,12 +32,6 @@ pub(super) const RULES: &[Rule] = &[
     rule_many(&["CombinedNonMaxSuppression"], combined),
     rule(&["DrawBoundingBoxes", "DrawBoundingBoxesV2"], draw_boxes),
 ];
-
-fn check_overlap(overlap: Value) {
-    overlap
-        .builder()
-        .require(overlap.greater_equal(0.0) & overlap.less_equal(1.0), "`iou_threshold` must be from 0 to 1");
-}
 
 /// Cuts an axis to a length, or fills it up with zeros.
 fn with_length<'a>(x: Value<'a>, axis: i64, len: Value<'a>) -> Value<'a> {

@@ -1,7 +1,7 @@
 //! Diagonals and bands of matrices. Diagonal 0 is the main one, and those above it are positive.
 
 use super::linalg::solve_triangular;
-use crate::builder::{Builder, Value};
+use crate::builder::Value;
 use crate::error::{Result, bail, ensure};
 use crate::graph::Fact;
 use crate::import::node::Node;
@@ -19,19 +19,10 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["BandedTriangularSolve"], solve_banded),
 ];
 
-/// For each element of a matrix, the diagonal that it is on.
-fn diagonals_of<'a>(builder: &'a Builder, [rows, columns]: [Value<'a>; 2]) -> Value<'a> {
-    builder.iota(columns) - builder.iota(rows).unsqueeze(&[1])
-}
-
-fn matrix_size(x: Value<'_>) -> [Value<'_>; 2] {
-    [x.size(-2), x.size(-1)]
-}
-
 fn diag(node: Node) -> Result<Value> {
     let (x, builder) = (node.input(0)?, node.builder());
     ensure!(x.fact().rank() != Some(0), "a diagonal must have an axis");
-    let matrix = diagonals_of(builder, [x.count(); 2]).equal(0).select(x.flatten(), 0);
+    let matrix = builder.diagonals([x.count(); 2]).equal(0).select(x.flatten(), 0);
     Ok(matrix.reshape(x.shape().concat_with(x.shape())))
 }
 
@@ -48,11 +39,11 @@ fn diag_part(node: Node) -> Result<Value> {
 
 fn band_part(node: Node) -> Result<Value> {
     let [x, below, above] = node.inputs()?;
-    let ([rows, columns], below, above) = (matrix_size(x), below.cast(DType::I64), above.cast(DType::I64));
+    let ([rows, columns], below, above) = (x.matrix_size(), below.cast(DType::I64), above.cast(DType::I64));
     for (count, size) in [(below, rows), (above, columns)] {
         node.builder().require(count.less_equal(size), "the band is wider than the matrix");
     }
-    let diagonals = diagonals_of(node.builder(), [rows, columns]);
+    let diagonals = node.builder().diagonals([rows, columns]);
     let is_kept = (below.less(0) | diagonals.greater_equal(-below)) & (above.less(0) | diagonals.less_equal(above));
     Ok(is_kept.select(x, node.builder().zero(x.dtype())))
 }
@@ -117,7 +108,7 @@ impl Band {
     fn unpack<'a>(self, packed: Value<'a>, size: [Value<'a>; 2], width: Value<'a>, rest: Value<'a>) -> Value<'a> {
         let (builder, batch) = (packed.builder(), self.batch_of(packed));
         builder.require(packed.shape().equal(self.packed_shape(batch, width)), "the diagonals don't fit the matrix");
-        let diagonals = diagonals_of(builder, size);
+        let diagonals = builder.diagonals(size);
         let along = builder.iota(size[1]) - diagonals.max(0) + self.spans(diagonals, size, width)[0];
         let is_inside = diagonals.greater_equal(self.lowest) & diagonals.less_equal(self.highest);
         let places = is_inside.select((-diagonals + self.highest) * width + along, -1);
@@ -145,7 +136,7 @@ fn matrix_diag(node: Node) -> Result<Value> {
 fn matrix_set_diag(node: Node) -> Result<Value> {
     let [x, packed] = node.inputs()?;
     node.declare(x.fact().form());
-    let (band, size) = (Band::read(node, 2)?, matrix_size(x));
+    let (band, size) = (Band::read(node, 2)?, x.matrix_size());
     node.builder().require(band.batch_of(packed).equal(x.shape().slice(0, 0, -2)), "the batches differ");
     Ok(band.unpack(packed, size, band.width(size), x).pinned_to(x.shape()))
 }
@@ -153,7 +144,7 @@ fn matrix_set_diag(node: Node) -> Result<Value> {
 fn matrix_diag_part(node: Node) -> Result<Value> {
     let (x, builder) = (node.input(0)?, node.builder());
     node.declare(Fact::any(x.dtype()));
-    let (band, size, batch) = (Band::read(node, 1)?, matrix_size(x), x.shape().slice(0, 0, -2));
+    let (band, size, batch) = (Band::read(node, 1)?, x.matrix_size(), x.shape().slice(0, 0, -2));
     let (width, diagonals) = (band.width(size), (-builder.iota(band.count()) + band.highest).unsqueeze(&[1]));
     let [padding, lengths] = band.spans(diagonals, size, width);
     let along = builder.iota(width) - padding;

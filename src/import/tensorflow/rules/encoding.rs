@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::builder::Value;
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
@@ -35,7 +35,8 @@ fn as_string(node: Node) -> Result<Value> {
     let notation = match (node.attr_or("scientific", false)?, node.attr_or("shortest", false)?) {
         (false, false) => Notation::Fixed,
         (true, false) => Notation::Scientific,
-        (_, true) => Notation::General,
+        (false, true) => Notation::General,
+        (true, true) => bail!("`scientific` and `shortest` exclude each other"),
     };
     let fills = [
         ("", (Padding::SpacesBefore, "")),
@@ -44,6 +45,8 @@ fn as_string(node: Node) -> Result<Value> {
         ("-", (Padding::SpacesAfter, "")),
         ("0", (Padding::Zeros, "")),
     ];
+    let asks_for_digits = !matches!(notation, Notation::Fixed) || node.attr_or("precision", -1i64)? >= 0;
+    ensure!(!asks_for_digits || !node.input(0)?.dtype().is_integer(), "integers have no precision or exponent");
     let (padding, plus) = node.choice("fill", &fills)?;
     let plus = if node.input(0)?.dtype().is_unsigned() { "" } else { plus };
     let (precision, width) = (count_or(node, "precision", -1, 6)?, count_or(node, "width", -1, 0)?);

@@ -3,6 +3,7 @@
 use crate::builder::Value;
 use crate::error::Result;
 use crate::graph::Fact;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::{Gather, GatherNd, Reducer};
@@ -14,12 +15,6 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["GatherNd"], gather_nd),
     rule(&["UnravelIndex"], unravel_index),
 ];
-
-/// TensorFlow's indices never count from the end.
-pub(super) fn not_negative(indices: Value) -> Value {
-    indices.builder().require(indices.greater_equal(0), "an index is negative");
-    indices
-}
 
 fn gather(node: Node) -> Result<Value> {
     node.ignore("validate_indices");

@@ -15,7 +15,7 @@ pub(super) const RULES: &[Rule] = &[
     rule_many(&["ConcatOffset"], concat_offset),
     rule(&["Pad", "PadV2"], |node| pad(node, Pad::Constant)),
     rule(&["MirrorPad"], |node| {
-        pad(node, node.choice("mode", &[("REFLECT", Pad::Reflect), ("SYMMETRIC", Pad::Symmetric)])?)
+        pad(node, node.required_choice("mode", &[("REFLECT", Pad::Reflect), ("SYMMETRIC", Pad::Symmetric)])?)
     }),
     rule(&["Tile"], |node| node.emit(Tile)),
     rule(&["Roll"], roll),

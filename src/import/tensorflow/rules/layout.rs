@@ -64,7 +64,7 @@ impl Layout {
     pub(super) fn padding(self, node: Node) -> Result<Padding> {
         let amounts: Vec<usize> = node.attr_or("explicit_paddings", Vec::new())?;
         let options = [("VALID", Some(false)), ("SAME", Some(true)), ("EXPLICIT", None)];
-        Ok(match node.choice("padding", &options)? {
+        Ok(match node.required_choice("padding", &options)? {
             Some(true) => Padding::SameUpper,
             Some(false) => Padding::none(self.axes),
             None => {

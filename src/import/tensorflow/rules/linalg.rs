@@ -126,7 +126,7 @@ fn logarithm(node: Node) -> Result<Value> {
 
 fn cross(node: Node) -> Result<Value> {
     let [a, b] = node.inputs()?;
-    ensure!(a.fact().admits(&b.fact()), "the factors differ: {} and {}", a.fact(), b.fact());
+    a.require_same_shape(b, "the factors")?;
     node.builder().require(a.size(-1).equal(3), "the last axis must have size 3");
     let [next, last] = [[1, 2, 0], [2, 0, 1]];
     Ok(a.gather(next, -1) * b.gather(last, -1) - a.gather(last, -1) * b.gather(next, -1))

@@ -93,8 +93,9 @@ fn cut<'b>(x: Value<'b>, lengths: Value<'b>) -> Value<'b> {
 
 fn scatter(node: Node) -> Result<Value> {
     let ([x, indices, hint], builder) = (node.inputs()?, node.builder());
-    let least = node.optional(3).unwrap_or(builder.int(0));
-    let count = builder.vector(&[indices + 1, least, builder.int(0)]).reduce_all(Reducer::Max);
+    let needed = builder.vector(&[indices + 1, builder.int(0)]).reduce_all(Reducer::Max);
+    let stated = node.optional(3).map(|count| count.cast(DType::I64).as_scalar());
+    let count = stated.map_or(needed, |stated| stated.less(0).select(needed, stated));
     Ok(builder.apply(List::Scatter { grows: false }, &[reserved(node, count, hint)?, indices, x.to_list(0)]))
 }
 
@@ -169,7 +170,13 @@ fn concat<'b>(node: Node<'b>, list: Value<'b>, hint: Value<'b>) -> Result<Values
 
 fn concat_list(node: Node) -> Result<Values> {
     let declared = node.attr_or("element_shape", Attribute::Shape(None))?;
-    concat(node, node.input(0)?, node.optional(1).unwrap_or_else(|| hint(node, declared.to().ok())))
+    let outputs = concat(node, node.input(0)?, node.optional(1).unwrap_or_else(|| hint(node, declared.to().ok())))?;
+    if let Some(stated) = node.optional(2) {
+        let (own, message) =
+            (outputs[1].slice(0, 0, stated.count()), "items can't take their lengths from `leading_dims`");
+        node.builder().require(own.equal(stated.cast(DType::I64).flatten()), message);
+    }
+    Ok(outputs)
 }
 
 fn hint(node: Node, sizes: Option<Vec<i64>>) -> Value {

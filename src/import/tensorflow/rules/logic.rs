@@ -51,6 +51,7 @@ fn always_broadcast(a: &Fact, b: &Fact) -> bool {
 }
 
 fn approximate_equal(node: Node) -> Result<Value> {
+    node.input(0)?.require_same_shape(node.input(1)?, "the inputs")?;
     Ok(node.emit(Binary::Sub)?.abs().less(node.attr_or("tolerance", 1e-5)?))
 }
 
@@ -78,8 +79,16 @@ fn population_count(node: Node) -> Result<Value> {
 /// A condition with one axis picks whole rows.
 fn select_rows(node: Node) -> Result<Value> {
     let [condition, then, otherwise] = node.inputs()?;
-    ensure!(then.fact().admits(&otherwise.fact()), "the choices differ: {} and {}", then.fact(), otherwise.fact());
+    then.require_same_shape(otherwise, "the choices")?;
     node.declare(then.fact().form());
-    let rank = if condition.rank()? == 1 { then.rank().or_else(|_| otherwise.rank())? } else { 0 };
-    Ok(condition.unsqueeze(&(1..rank as i64).collect::<Vec<_>>()).select(then, otherwise))
+    let condition = match condition.rank()? {
+        0 => condition,
+        1 => {
+            node.builder()
+                .require(condition.size(0).equal(then.size(0)), "the condition must have a flag for each row");
+            condition.with_rank(then.rank().or_else(|_| otherwise.rank())?)
+        }
+        _ => condition.require_same_shape(then, "the condition and the choices").map(|()| condition)?,
+    };
+    Ok(condition.select(then, otherwise))
 }

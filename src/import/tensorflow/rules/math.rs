@@ -54,6 +54,8 @@ fn add(node: Node) -> Result<Value> {
 
 fn add_n(node: Node) -> Result<Value> {
     node.ignore("shape");
+    let first = node.input(0)?;
+    node.all_inputs()?.into_iter().try_for_each(|term| first.require_same_shape(term, "the terms"))?;
     fold(node, Binary::Add)
 }
 
@@ -102,6 +104,7 @@ fn cast(node: Node) -> Result<Value> {
     let truncates = node.attr_or("Truncate", false)?;
     let excess = x.dtype().fraction_digits().zip(dtype.fraction_digits()).and_then(|(from, to)| from.checked_sub(to));
     Ok(match excess {
+        _ if dtype == DType::Bool => x.real().cast(dtype),
         Some(bits @ 1..) if truncates && x.dtype().is_complex() => {
             without_low_bits(x.real(), bits).with_imaginary(without_low_bits(x.imaginary(), bits)).cast(dtype)
         }

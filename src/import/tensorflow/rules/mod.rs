@@ -44,7 +44,7 @@ mod tests;
 
 use std::sync::LazyLock;
 
-pub(super) use self::control::{ON_VARIABLES, declared_fact, truth};
+pub(super) use self::control::{ON_VARIABLES, container, declared_fact, truth};
 pub(super) use self::random::skip_samples;
 use crate::import::{Rules, common};
 

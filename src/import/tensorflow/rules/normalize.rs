@@ -2,10 +2,10 @@
 
 use defrost_kernels::Activation;
 
-use super::gather::not_negative;
 use super::layout::is_channels_first;
 use crate::builder::Value;
 use crate::error::Result;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::Reducer;
@@ -29,10 +29,15 @@ fn fused_batch_norm(node: Node) -> Result<Values> {
     let (epsilon, rate) = (node.attr_or("epsilon", 1e-4)?, node.attr_or("exponential_avg_factor", 1.0)?);
     let rank = x.fact().rank().unwrap_or(node.attr_or("data_format", "NHWC".to_owned())?.len());
     let (x, channel_axis) = (x.of_rank(rank), if is_channels_first(node)? { 1 } else { rank.saturating_sub(1) });
+    let is_training = node.attr_or("is_training", true)?;
+    // In training the old statistics may be empty.
+    for part in &[scale, offset, mean, variance][..if is_training { 2 } else { 4 }] {
+        part.expect_dims("a parameter for each channel", &[x.fact().dim(channel_axis as i64)])?;
+    }
     let parameters =
         [scale, offset, mean, variance].map(|part| part.of_rank(1).with_rank(rank.saturating_sub(channel_axis)));
     let reserve = node.builder().zero(scale.dtype());
-    if !node.attr_or("is_training", true)? {
+    if !is_training {
         return Ok(vec![x.batch_norm(parameters, epsilon), mean, variance, mean, variance, reserve]);
     }
     let axes: Vec<i64> = (0..rank as i64).filter(|&axis| axis != channel_axis as i64).collect();
@@ -87,6 +92,7 @@ fn cross_entropy(node: Node) -> Result<Values> {
 fn sparse_cross_entropy(node: Node) -> Result<Values> {
     let [given, labels] = node.inputs()?;
     let (logits, labels) = (given.of_rank(2).widened(), not_negative(labels).cast(DType::I64).unsqueeze(&[1]));
+    node.builder().require(labels.size(0).equal(logits.size(0)), "there must be a label for each row");
     let loss = -logits.log_softmax(-1).gather_elements(labels, 1).squeeze(&[1]);
     let is_label = node.builder().iota(logits.size(1)).equal(labels).cast(logits.dtype());
     Ok([loss, logits.softmax(-1) - is_label].map(|output| output.cast(given.dtype())).into())

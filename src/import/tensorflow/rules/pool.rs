@@ -1,10 +1,10 @@
 //! Pools, and the other operators that look at windows without multiplying.
 
-use super::gather::not_negative;
 use super::layout::Layout;
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::{
@@ -59,6 +59,9 @@ fn pool(node: Node, axes: usize, kind: Pooling) -> Result<Value> {
     let tiles = size == strides
         && !matches!(layout.padding(node)?, Padding::Explicit(pads) if pads.iter().any(|&pad| pad != (0, 0)));
     ensure!(tiles, "windows across the channels must follow each other without overlap or padding");
+    ensure!(size[..=axes].iter().all(|&taps| taps == 1), "a window can't cover both space and channels");
+    let rest = x.size(-1).binary(Binary::FloorMod, size[axes + 1].max(1) as i64);
+    node.builder().require(rest.equal(0), "the window must divide the channels");
     let window = Window { strides, ..Window::dense(axes + 2, Padding::none(axes + 2)) };
     Ok(layout.leave(x.unsqueeze(&[0, -1]).apply(Pool { kind, size, window, ceil_mode: false }).squeeze(&[0, -1])))
 }

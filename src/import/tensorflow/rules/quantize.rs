@@ -1,7 +1,7 @@
 //! Conversions between floats and quantised integers, and their imitation in floats.
 
-use crate::builder::Value;
-use crate::error::{Result, bail, ensure};
+use crate::builder::{Value, quantized_range};
+use crate::error::{Result, ensure};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::{Reducer, Unary};
@@ -27,18 +27,6 @@ enum Mode {
 
 fn mode(node: Node) -> Result<Mode> {
     node.choice("mode", &[("MIN_COMBINED", Mode::MinCombined), ("MIN_FIRST", Mode::MinFirst), ("SCALED", Mode::Scaled)])
-}
-
-/// The least and the greatest value of a quantised type.
-fn levels(dtype: DType) -> Result<(f64, f64)> {
-    Ok(match dtype {
-        DType::U8 => (0.0, u8::MAX.into()),
-        DType::U16 => (0.0, u16::MAX.into()),
-        DType::I8 => (i8::MIN.into(), i8::MAX.into()),
-        DType::I16 => (i16::MIN.into(), i16::MAX.into()),
-        DType::I32 => (i32::MIN.into(), i32::MAX.into()),
-        _ => bail!("{dtype} is not a quantised type"),
-    })
 }
 
 /// The axis of input 0 that has a range for each of its indices, if any does.
@@ -77,7 +65,7 @@ type Rounding = fn(Value) -> Value;
 fn dequantize(node: Node) -> Result<Value> {
     let (x, dtype) = (node.input(0)?, node.attr_or("dtype", DType::F32)?);
     node.declare(x.fact().retyped(dtype));
-    let ((least, most), [low, high]) = (levels(x.dtype())?, given_range(node)?);
+    let ((least, most), [low, high]) = (quantized_range(x.dtype())?, given_range(node)?);
     let narrow = f64::from(node.attr_or("narrow_range", false)?);
     let (x, step) = (x.cast(DType::F32), (high - low) / (most - least));
     let values = match mode(node)? {
@@ -101,12 +89,11 @@ fn factor_to(level: f64, limit: Value) -> Value {
 fn quantize(node: Node) -> Result<Values> {
     let (x, dtype) = (node.input(0)?, node.attr("T")?);
     node.declare(x.fact().retyped(dtype));
-    let ((least, most), [low, high]) = (levels(dtype)?, given_range(node)?);
+    let ((least, most), [low, high]) = (quantized_range(dtype)?, given_range(node)?);
     let narrow = f64::from(node.attr_or("narrow_range", false)?);
-    let round: Rounding = node.choice(
-        "round_mode",
-        &[("HALF_AWAY_FROM_ZERO", round_half_away as Rounding), ("HALF_TO_EVEN", round_half_even)],
-    )?;
+    let to_even = node.choice("round_mode", &[("HALF_AWAY_FROM_ZERO", false), ("HALF_TO_EVEN", true)])?;
+    ensure!(!to_even || matches!(mode(node)?, Mode::Scaled), "only the mode SCALED can round halves to even");
+    let round: Rounding = if to_even { round_half_even } else { round_half_away };
     node.builder().require(low.less_equal(high), "the range's minimum is above its maximum");
     let least_width = low.abs().max(high.abs()).max(1.0) * node.attr_or("ensure_minimum_range", 0.01)?;
     let mut low = low.min(0.0);

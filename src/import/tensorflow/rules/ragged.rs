@@ -1,9 +1,9 @@
 //! Ragged tensors: flat values, and for each ragged axis the splits that divide them into rows.
 
-use super::gather::not_negative;
 use crate::builder::Value;
 use crate::error::{Result, bail, ensure};
 use crate::graph::Fact;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::{Binary, Reducer, Unary, Update};

@@ -1,8 +1,8 @@
 //! Resizing, cropping and warping images.
 
-use super::gather::not_negative;
 use crate::builder::Value;
 use crate::error::{Result, ensure};
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::{
@@ -170,7 +170,8 @@ fn project(node: Node) -> Result<Value> {
         ("WRAP", (Border::Edge, wrap)),
     ];
     let (border, fold) = node.choice("fill_mode", &modes)?;
-    let interpolation = node.choice("interpolation", &[("NEAREST", NEAREST), ("BILINEAR", Interpolation::Linear)])?;
+    let interpolation =
+        node.required_choice("interpolation", &[("NEAREST", NEAREST), ("BILINEAR", Interpolation::Linear)])?;
     let x = given.of_rank(4).as_float();
     let size = not_negative(node.optional(2).unwrap_or_else(|| x.shape().slice(0, 1, 3)));
     let [rows, columns] = [0, 1].map(|axis| builder.iota(size.gather(axis, 0)).cast(DType::F32));

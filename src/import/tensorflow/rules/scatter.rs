@@ -1,9 +1,10 @@
 //! Writing elements by their indices, and dealing rows out and back.
 
-use super::gather::{ignores_bad_indices, lies_within, not_negative};
+use super::gather::{ignores_bad_indices, lies_within};
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::limits;
@@ -64,11 +65,7 @@ fn update_rows<'a>([x, indices, rows]: [Value<'a>; 3], update: Update) -> Value<
 fn one_hot(node: Node) -> Result<Value> {
     let [indices, depth, on, off] = node.inputs()?;
     node.declare(Fact::any(on.dtype()));
-    node.builder().require(depth.greater_equal(0), "the depth is negative");
-    let (axis, classes) = (node.attr_or("axis", -1)?, node.builder().iota(depth));
-    let indices = indices.cast(DType::I64).unsqueeze(&[axis]);
-    let classes = if axis == -1 { classes } else { classes.with_rank(indices.rank()? - indices.axis(axis)?) };
-    Ok(indices.equal(classes).select(on.as_scalar(), off.as_scalar()))
+    Ok(indices.one_hot(depth, node.attr_or("axis", -1)?)?.select(on.as_scalar(), off.as_scalar()))
 }
 
 fn invert_permutation(node: Node) -> Result<Value> {

@@ -38,8 +38,8 @@ fn approximate_top_k(node: Node) -> Result<Values> {
     node.ignore("recall_target|reduction_input_size_override");
     ensure!(node.attr_or("aggregate_to_topk", true)?, "partial results have no defined shape");
     let axis = node.attr_or("reduction_dimension", -1)?;
-    let (values, indices) = node.input(0)?.move_axis(axis, -1).top_k(count(node, 1)?, node.attr_or("is_max_k", true)?);
-    Ok(vec![values.move_axis(-1, axis), indices.move_axis(-1, axis).cast(DType::I32)])
+    let [values, indices] = node.input(0)?.top_k_along(axis, count(node, 1)?, node.attr_or("is_max_k", true)?);
+    Ok(vec![values, indices.cast(DType::I32)])
 }
 
 /// False for a target that is out of range, and for a row with a score that is not finite.

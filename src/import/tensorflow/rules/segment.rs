@@ -1,9 +1,9 @@
 //! Reductions over groups of rows, and counting.
 
-use super::gather::not_negative;
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::{Reducer, Unary, Update};

@@ -19,7 +19,7 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["ExpandDims"], expand_dims),
     rule(&["Transpose"], transpose),
     rule(&["ConjugateTranspose"], |node| Ok(transpose(node)?.conjugate())),
-    rule(&["BroadcastTo"], |node| node.inputs().map(|[x, shape]| x.broadcast(shape).pinned_to(shape))),
+    rule(&["BroadcastTo"], broadcast_to),
     rule(&["BroadcastArgs"], broadcast_args),
     rule_many(&["BroadcastGradientArgs"], broadcast_gradient_args),
     rule(&["Fill"], fill),
@@ -82,6 +82,12 @@ fn transpose(node: Node) -> Result<Value> {
     node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
     let order: Vec<i64> = node.known(1)?;
     Ok(x.transpose(&order.iter().map(|&axis| resolve_axis(axis, order.len())).collect::<Result<Vec<_>>>()?))
+}
+
+fn broadcast_to(node: Node) -> Result<Value> {
+    let [x, shape] = node.inputs()?;
+    node.builder().require(x.shape().count().less_equal(shape.count()), "the input has more axes than the shape");
+    Ok(x.broadcast(shape).pinned_to(shape))
 }
 
 /// Two shapes with ones put before the shorter.

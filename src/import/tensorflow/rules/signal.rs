@@ -56,10 +56,13 @@ fn fourier<'a>(node: Node<'a>, transform: Transform, axes: &[i64]) -> Result<Val
     };
     let last = axes.len() - 1;
     let along = |x: Value<'a>, transform, index: usize| x.fourier(transform, axes[index], lengths[index]);
-    Ok(match transform {
+    let y = match transform {
         Forward | FromReal => (0..last).fold(along(x, transform, last), |x, index| along(x, Forward, index)),
         Inverse | ToReal => along((0..last).fold(x, |x, index| along(x, Inverse, index)), transform, last),
-    })
+    };
+    let stated = node.attr_or(if transform == ToReal { "Treal" } else { "Tcomplex" }, y.dtype())?;
+    ensure!(stated == y.dtype(), "the result is {}, but the node says {stated}", y.dtype());
+    Ok(y)
 }
 
 /// TensorFlow works in double precision here, which shows in the logarithms of faint frequencies.

@@ -116,7 +116,7 @@ fn strided_slice<'a>(node: Node<'a>, mut x: Value<'a>) -> Result<Value<'a>> {
 fn update_strided_slice<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
     node.declare(x.fact().form());
     let places = strided_slice(node, node.builder().iota(x.count()).reshape(x.shape()))?;
-    let values = node.input(4)?.broadcast(places.shape());
+    let values = node.input(4)?.broadcast(places.shape()).pinned_to(places.shape());
     Ok(x.flatten().scatter_rows(places, values, Update::Replace).reshape(x.shape()))
 }
 
@@ -144,17 +144,9 @@ fn split_by_sizes(node: Node) -> Result<Values> {
     if sizes.fact().value().is_some() {
         return x.split(axis, Parts::Sizes(node.known(1)?));
     }
-    let (builder, sizes) = (node.builder(), sizes.cast(DType::I64).unstack(0, count)?);
+    let sizes = sizes.cast(DType::I64).unstack(0, count)?;
     let rest = sizes.iter().fold(x.size(axis) - 1, |rest, &size| rest - size);
-    let (mut start, mut parts) = (builder.int(0), Vec::new());
-    for size in sizes {
-        let size = size.equal(-1).select(rest, size);
-        builder.require(size.greater_equal(0), "the size of a part is negative");
-        parts.push(x.slice(axis, start, start + size));
-        start = start + size;
-    }
-    builder.require(start.equal(x.size(axis)), "the sizes of the parts don't add up to that of the axis");
-    Ok(parts)
+    Ok(x.split_by(axis, &sizes.iter().map(|&size| size.equal(-1).select(rest, size)).collect::<Vec<_>>()))
 }
 
 /// The first version takes a flag for each axis, and the second a list of axes.

@@ -1,8 +1,8 @@
 //! Sparse tensors as arrangements of elements: making them dense, reshaping, cutting and joining them.
 
-use super::gather::not_negative;
 use crate::builder::Value;
 use crate::error::{Result, ensure};
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::limits;
@@ -51,6 +51,16 @@ impl<'a> Sparse<'a> {
         Self { indices: self.indices.gather(positions, 0), values: self.values.gather(positions, 0), ..self }
     }
 
+    /// Checks the order of the indices, unless the node says not to.
+    pub(super) fn validated(self, node: Node) -> Result<Self> {
+        if node.attr_or("validate_indices", true)? {
+            let places = self.indices.ravel(self.shape);
+            let do_ascend = places.slice(0, 0, -1).less(places.slice(0, 1, i64::MAX));
+            places.builder().require(do_ascend, "an index is repeated or out of order");
+        }
+        Ok(self)
+    }
+
     /// In row-major order.
     pub(super) fn ordered(self) -> Result<Self> {
         Ok(self.keep(self.indices.unique(0, true)?[2].sort_order()))
@@ -81,12 +91,7 @@ fn to_dense(node: Node) -> Result<Value> {
     let count = indices.shape().concat_with([1]).gather(0, 0);
     let sparse =
         Sparse::new(indices.reshape(count.concat_with(shape.size(0))), values.broadcast(count.flatten()), shape)?;
-    if node.attr_or("validate_indices", true)? {
-        let places = sparse.indices.ravel(shape);
-        let do_ascend = places.slice(0, 0, -1).less(places.slice(0, 1, i64::MAX));
-        node.builder().require(do_ascend, "an index is repeated or out of order");
-    }
-    Ok(sparse.write_to(fill.as_scalar().broadcast(shape), Update::Replace))
+    Ok(sparse.validated(node)?.write_to(fill.as_scalar().broadcast(shape), Update::Replace))
 }
 
 fn reshape(node: Node) -> Result<Values> {

@@ -1,11 +1,11 @@
 //! Arithmetic, reductions and set operations on sparse tensors.
 
-use super::gather::not_negative;
 use super::ragged::checked_splits;
 use super::segment::{identity, weights_or_ones};
 use super::sparse::Sparse;
 use crate::builder::Value;
 use crate::error::Result;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::{Binary, EditDistance, GatherNd, Reducer, Update};
@@ -29,12 +29,8 @@ pub(super) const RULES: &[Rule] = &[
     rule_many(&["DenseToDenseSetOperation"], |node| {
         set_operation(node, all_of(node.input(0)?), all_of(node.input(1)?))
     }),
-    rule_many(&["DenseToSparseSetOperation"], |node| {
-        set_operation(node, all_of(node.input(0)?), Sparse::read(node, 1)?)
-    }),
-    rule_many(&["SparseToSparseSetOperation"], |node| {
-        set_operation(node, Sparse::read(node, 0)?, Sparse::read(node, 3)?)
-    }),
+    rule_many(&["DenseToSparseSetOperation"], |node| set_operation(node, all_of(node.input(0)?), sets(node, 1)?)),
+    rule_many(&["SparseToSparseSetOperation"], |node| set_operation(node, sets(node, 0)?, sets(node, 3)?)),
     rule(&["EditDistance"], edit_distance),
     rule_many(&["DenseCountSparseOutput"], count_dense),
     rule_many(&["RaggedCountSparseOutput"], count_ragged),
@@ -136,9 +132,12 @@ fn set_numbers(sparse: Sparse) -> Value {
     sparse.indices.slice(1, 0, -1).ravel(sparse.shape.slice(0, 0, -1))
 }
 
+fn sets(node: Node, first: usize) -> Result<Sparse> {
+    Sparse::read(node, first)?.validated(node)
+}
+
 fn set_size(node: Node) -> Result<Value> {
-    node.ignore("validate_indices");
-    let sparse = Sparse::read(node, 0)?;
+    let sparse = sets(node, 0)?;
     let (shape, [distinct, ..]) = (sparse.shape.slice(0, 0, -1), members(set_numbers(sparse), sparse.values)?);
     Ok(distinct.gather(0, 1).tally(shape.reduce_all(Reducer::Product)).reshape(shape).cast(DType::I32))
 }
@@ -147,6 +146,7 @@ fn set_operation<'a>(node: Node<'a>, a: Sparse<'a>, b: Sparse<'a>) -> Result<Val
     type Test = for<'b> fn(Value<'b>, Value<'b>) -> Value<'b>;
     let tests: [(&str, Test); 4] =
         [("union", |a, b| a | b), ("intersection", |a, b| a & b), ("a-b", |a, b| a & !b), ("b-a", |a, b| b & !a)];
+    // Dense sets have no indices to check.
     node.ignore("validate_indices");
     let (builder, shape, cut) = (node.builder(), a.shape.slice(0, 0, -1), a.values.size(0));
     builder.require(shape.equal(b.shape.slice(0, 0, -1)), "the shapes differ before their last axis");
@@ -154,7 +154,7 @@ fn set_operation<'a>(node: Node<'a>, a: Sparse<'a>, b: Sparse<'a>) -> Result<Val
     let [_, firsts, groups, _] = members(sets, values)?;
     let [in_a, in_b] =
         [groups.slice(0, 0, cut), groups.slice(0, cut, i64::MAX)].map(|own| own.tally(firsts.size(0)).greater(0));
-    let kept = firsts.gather(node.choice("set_operation", &tests)?(in_a, in_b).positions(), 0);
+    let kept = firsts.gather(node.required_choice("set_operation", &tests)?(in_a, in_b).positions(), 0);
     let columns = sets.gather(kept, 0).places_in_runs();
     let indices = builder.concat(&[sets.gather(kept, 0).unravel(shape), columns.unsqueeze(&[1])], 1);
     Ok(vec![indices, values.gather(kept, 0), shape.concat_with(columns.extent())])

@@ -1,5 +1,6 @@
 //! Lookup tables. A handle is a string constant with no axes: the table's name in the run state.
 
+use super::control::container;
 use crate::builder::Value;
 use crate::error::{Error, Result, bail, ensure};
 use crate::import::node::Node;
@@ -24,9 +25,12 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn handle(node: Node, is_mutable: bool) -> Result<Value> {
-    node.ignore("container|use_node_name_sharing");
+    node.ignore("use_node_name_sharing");
     let name = node.attr_optional::<String>("shared_name")?.filter(|name| !name.is_empty());
-    let handle = node.constant(Tensor::from_strings(&[], [name.as_deref().unwrap_or(node.name())])?);
+    let name = name.as_deref().unwrap_or(node.name());
+    let name =
+        container(node.attr_optional("container")?).map_or_else(|| name.to_owned(), |outer| format!("{outer}:{name}"));
+    let handle = node.constant(Tensor::from_strings(&[], [name])?);
     let (keys, values) = (node.attr("key_dtype")?, node.attr("value_dtype")?);
     let form = TableForm { keys, values, value_shape: node.attr_or("value_shape", Vec::new())?, is_mutable };
     node.builder().emit(TableOp::Declare { form, fresh: node.operator().starts_with("Anonymous") }, &[handle])?;
@@ -58,15 +62,15 @@ fn initialize_from_text(node: Node) -> Result<Values> {
     let field = |name| {
         Ok(match node.attr::<i64>(name)? {
             -2 => Field::WholeLine,
-            -1 => Field::LineNumber { first: node.attr_or("offset", 0)? },
+            -1 => Field::LineNumber,
             column @ 0.. => Field::Column(column as usize),
             other => bail!("`{name}` can't be {other}"),
         })
     };
-    node.ignore("offset");
     let delimiter = node.attr_or("delimiter", "\t".to_owned())?;
     ensure!(delimiter.len() == 1, "the delimiter must be one byte, but it is {delimiter:?}");
     let lines = node.attr_or("vocab_size", -1i64)?.try_into().ok();
     let (key, value, delimiter) = (field("key_index")?, field("value_index")?, delimiter.as_bytes()[0]);
-    node.builder().emit(TableOp::ImportText(TextLayout { key, value, delimiter, lines }), &[node.input(0)?, contents])
+    let layout = TextLayout { key, value, delimiter, lines, offset: node.attr_or("offset", 0)? };
+    node.builder().emit(TableOp::ImportText(layout), &[node.input(0)?, contents])
 }

@@ -47,6 +47,10 @@ fn element_wise_operators_keep_their_edge_cases() {
     check(op("Conj"), [Tensor::scalar(Complex32::new(1.0, 2.0))], [Tensor::scalar(Complex32::new(1.0, -2.0))]);
     check(op("Digamma"), [floats([1.0, -2.0])], [floats([-0.577_215_7, NAN])]);
     check(op("Erfinv"), [floats([0.5, -1.0, 2.0])], [floats([0.476_936_3, f32::NEG_INFINITY, NAN])]);
+    let complex = |real, imaginary| Tensor::scalar(Complex32::new(real, imaginary));
+    check(op("SigmoidGrad"), [complex(3.0, 1.5), complex(2.0, 1.0)], [complex(0.0, -18.75)]);
+    check(op("TanhGrad"), [complex(3.0, 1.5), complex(2.0, 1.0)], [complex(-2.5, -23.75)]);
+    check(op("Cast").attr("DstT", DType::Bool), [complex(0.0, 1.0)], [Tensor::scalar(false)]);
     let lenient = op("Equal").attr("incompatible_shape_error", false);
     check(lenient, [ints([1, 2]), ints([1, 2, 3])], [Tensor::scalar(false)]);
     let rows = tensor([2], [true, false]);
@@ -68,10 +72,18 @@ fn strided_slices_follow_python() {
     );
     let update = [counting([4]), ints([1]), ints([9]), ints([2]), int(7)];
     check(op("TensorStridedSliceUpdate"), update, [ints([0, 7, 2, 7])]);
+    let update = [counting([4]), ints([1]), ints([9]), ints([2]), tensor([1, 2], [7, 8])];
+    check(op("TensorStridedSliceUpdate"), update, [ints([0, 7, 2, 8])]);
 }
 
 #[test]
 fn what_tensorflow_refuses_is_an_error() {
+    let (flags, image) = (|shape: &[usize]| Tensor::zeros(DType::Bool, shape).unwrap(), || random([1, 2, 2, 4], 0));
+    let stepping = |operator, steps: [i64; 4]| op(operator).attr("strides", steps).attr("padding", "VALID");
+    let pool = |steps| stepping("MaxPool", steps).attr("ksize", steps);
+    let spread = |shape| vec![ints(shape), random([1, 1, 1, 4], 0), image()];
+    let to_even = op("QuantizeV2").attr("T", DType::I8).attr("round_mode", "HALF_TO_EVEN");
+    let unordered = vec![tensor([2, 2], [1i64, 0, 0, 0]), ints([1, 2]), longs([2, 1])];
     for (case, inputs, cause) in [
         (op("GatherV2"), vec![counting([3]), ints([-1]), int(0)], "negative"),
         (op("Slice"), vec![counting([3]), ints([2]), ints([2])], "within"),
@@ -79,6 +91,28 @@ fn what_tensorflow_refuses_is_an_error() {
         (op("MirrorPad").attr("mode", "REFLECT"), vec![counting([3]), tensor([1, 2], [3, 0])], "mirror"),
         (op("Range"), vec![int(5), int(0), int(1)], "away"),
         (op("Pow"), vec![int(2), int(-1)], "negative"),
+        (op("Select"), vec![flags(&[1, 2]), counting([2, 2]), counting([2, 2])], "same shape"),
+        (op("Select"), vec![flags(&[1]), counting([2, 2]), counting([2, 2])], "for each row"),
+        (op("AddN"), vec![counting([2]), counting([1])], "same shape"),
+        (op("ReluGrad"), vec![floats([1.0, 2.0]), floats([1.0])], "same shape"),
+        (op("BroadcastTo"), vec![counting([1, 2]), ints([2])], "more axes"),
+        (op("MirrorPad"), vec![counting([3]), tensor([1, 2], [1, 0])], "`mode` is missing"),
+        (op("SparseSoftmaxCrossEntropyWithLogits"), vec![random([2, 2], 0), ints([0])], "for each row"),
+        (op("FusedBatchNormV3"), [vec![image()], vec![floats([1.0]); 4]].concat(), "for each channel"),
+        (pool([1, 1, 1, 3]), vec![image()], "divide the channels"),
+        (pool([1, 2, 2, 2]), vec![image()], "both space and channels"),
+        (stepping("Conv2DBackpropInput", [1; 4]), spread([1, 3, 2, 1]), "size of a convolution"),
+        (stepping("Conv2DBackpropInput", [1; 4]), spread([5, 2, 2, 1]), "batch"),
+        (to_even, vec![floats([0.5]), float(-1.0), float(1.0)], "SCALED"),
+        (op("AsString").attr("precision", 3), vec![int(5)], "no precision"),
+        (op("AsString").attr("scientific", true).attr("shortest", true), vec![float(5.0)], "exclude"),
+        (op("RFFT").attr("Tcomplex", DType::C128), vec![floats([1.0, 2.0]), ints([2])], "complex128"),
+        (op("SetSize"), unordered, "out of order"),
+        (
+            op("TensorListScatterV2").attr("element_dtype", DType::I32),
+            vec![ints([7]), ints([3]), int(-1), int(2)],
+            "out of range",
+        ),
         (op("Sum"), vec![counting([2, 2]), ints([1, -1])], "repeated"),
         (op("SegmentSum"), vec![counting([2]), ints([1, 0])], "decrease"),
         (op("InvertPermutation"), vec![ints([0, 0])], "repeated"),
@@ -88,6 +122,16 @@ fn what_tensorflow_refuses_is_an_error() {
         let message = case.one(inputs).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn an_unset_item_has_the_length_that_it_is_joined_with() {
+    let of_ints = |operator| op(operator).attr("element_dtype", DType::I32);
+    let list = of_ints("TensorListScatterV2").one([counting([1, 2]), ints([0]), ints([-1]), int(2)]).unwrap();
+    let inputs = |lengths| [list.clone(), ints([-1]), lengths];
+    check(of_ints("TensorListConcatV2"), inputs(longs([])), [ints([0, 1, 0, 0]), longs([2, 2])]);
+    let message = of_ints("TensorListConcatV2").one(inputs(longs([2, 3]))).unwrap_err().to_string();
+    assert!(message.contains("leading_dims"), "{message}");
 }
 
 #[test]

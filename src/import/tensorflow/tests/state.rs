@@ -113,3 +113,30 @@ fn a_snapshot_of_a_reference_variable_sees_an_assignment_that_comes_before_its_r
     );
     assert_eq!(ints(&with_initialiser(&text), &[("x", 2)], "y").unwrap(), [-2]);
 }
+
+#[test]
+fn containers_keep_equal_names_apart() {
+    let pair = |kind: &str| {
+        let node =
+            |name: &str| format!("{name} = {kind} | shared_name {{ s: 'same' }} | container {{ s: '{name}' }}\n");
+        node("a") + &node("b") + "one = 1\n"
+    };
+    let tables = pair("MutableHashTableV2 | key_dtype { type: DT_INT32 } | value_dtype { type: DT_INT32 }");
+    let text = graph(&(tables + "insert = LookupTableInsertV2 a one one\n y = LookupTableSizeV2 b ^insert"));
+    assert_eq!(ints(&text, &[], "y").unwrap(), [0]);
+    let variables = pair("VariableV2 | dtype { type: DT_INT32 }");
+    let text = graph(&(variables + "first = Assign a one\n y = Assign b first"));
+    assert_fails(ints(&text, &[], "y"), &["two containers"]);
+}
+
+#[test]
+fn a_change_to_a_variable_does_not_broadcast() {
+    let text = graph(
+        "one = 1
+         pair = Pack one one
+         v = VariableV2 | dtype { type: DT_INT32 }
+         first = Assign v pair
+         y = AssignAdd first one",
+    );
+    assert_fails(ints(&text, &[], "y"), &["same shape"]);
+}

@@ -105,7 +105,14 @@ impl<'p> Flat<'p> {
         let resolved =
             given.filter_map(|(name, value)| Some((name.clone(), attribute(self.calls.resolve(node.call, value)?))));
         let (origin, version) = (self.origin(index), self.calls.program.producer);
-        Foreign { origin, version, attributes: resolved.collect(), is_harmless, output_count: node.output_count }
+        Foreign {
+            origin,
+            version,
+            attributes: resolved.collect(),
+            is_harmless,
+            refuses_spare_inputs: false,
+            output_count: node.output_count,
+        }
     }
 
     /// The nodes that must be done before this one, in the same round of a loop.

@@ -10,11 +10,12 @@ use super::emit::{Emitter, Slot, Slots};
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Fact, Origin};
+use crate::import::common::not_negative;
 use crate::import::tensorflow::assets::Assets;
 use crate::import::tensorflow::checkpoint::Saved;
-use crate::import::tensorflow::rules::{ON_VARIABLES, RULES, declared_fact, skip_samples};
+use crate::import::tensorflow::rules::{ON_VARIABLES, RULES, container, declared_fact, skip_samples};
 use crate::import::tensorflow::startup::Store;
-use crate::ops::{Indexing, Scatter, Update, Variable, no_value};
+use crate::ops::{Update, Variable, no_value};
 use crate::tensor::{DType, Tensor};
 
 /// The variables of one import.
@@ -29,6 +30,7 @@ pub(crate) struct Variables<'a> {
 struct Known {
     /// What holds for all its values.
     fact: Fact,
+    container: Option<String>,
     is_assigned: bool,
     /// Its value in the checkpoint, once that has been looked for.
     saved: Option<Option<Tensor>>,
@@ -69,10 +71,16 @@ impl<'a> Variables<'a> {
         self.store.restore(saved)
     }
 
-    fn declare(&self, name: &str, fact: Fact) {
+    fn declare(&self, name: &str, container: Option<String>, fact: Fact) -> Result<()> {
         let is_assigned = self.expects_the_worst.get();
         let fact = if is_assigned { Fact::any(fact.dtype) } else { fact };
-        self.known.borrow_mut().entry(name.into()).or_insert(Known { fact, is_assigned, saved: None });
+        let mut known = self.known.borrow_mut();
+        let known =
+            known.entry(name.into()).or_insert(Known { fact, container: container.clone(), is_assigned, saved: None });
+        if known.container != container {
+            return Err(Error::unsupported(format_args!("two containers each have a variable `{name}`")));
+        }
+        Ok(())
     }
 
     fn with<T>(&self, handle: Value, act: impl FnOnce(Arc<str>, &mut Known) -> Result<T>) -> Result<T> {
@@ -136,8 +144,8 @@ impl<'b> Emitter<'_, 'b> {
     pub(super) fn declare_variable(&self, node: usize) -> Result<Slots<'b>> {
         let name = self.flat.resource_name(node);
         let attribute = |name| self.flat.attribute(node, name);
-        self.variables
-            .declare(&name, declared_fact(attribute("dtype"), attribute("shape"), self.flat.calls.program.producer));
+        let fact = declared_fact(attribute("dtype"), attribute("shape"), self.flat.calls.program.producer);
+        self.variables.declare(&name, container(attribute("container").and_then(|outer| outer.to().ok())), fact)?;
         let handle = self.builder.constant(Tensor::from_strings(&[], [name])?);
         Ok(smallvec![if self.flat.operator(node) == "VarHandleOp" {
             Slot::Value(handle)
@@ -190,8 +198,11 @@ impl<'b> Emitter<'_, 'b> {
                 return given(state.slice(0, 0, 3));
             }
             ("Assign", &[value]) => value,
-            ("AssignAdd", &[value]) => current()? + value,
-            ("AssignSub", &[value]) => current()? - value,
+            (name @ ("AssignAdd" | "AssignSub"), &[value]) => {
+                let old = current()?;
+                old.require_same_shape(value, "the variable and the change")?;
+                if name == "AssignAdd" { old + value } else { old - value }
+            }
             ("StridedSliceAssign", _) => by_rule("TensorStridedSliceUpdate", &[])?,
             (name, _) if name.starts_with("ScatterNd") => by_rule(&name.replace("ScatterNd", "TensorScatter"), &[])?,
             (name, &[indices, updates]) if name.starts_with("Scatter") => {
@@ -215,12 +226,9 @@ impl<'b> Emitter<'_, 'b> {
 }
 
 fn scatter_rows<'b>(operator: &str, x: Value<'b>, indices: Value<'b>, updates: Value<'b>) -> Value<'b> {
-    let builder = x.builder();
-    builder.require(indices.greater_equal(0), "an index is negative");
+    let (builder, indices) = (x.builder(), not_negative(indices));
     let updates = updates.broadcast(builder.vector(&[indices.shape(), x.shape().slice(0, [1], [i64::MAX])]));
-    let scatter = |update, x, updates| {
-        builder.apply(Scatter { indexing: Indexing::Coordinates, update }, &[x, indices.unsqueeze(&[-1]), updates])
-    };
+    let scatter = |update, x: Value<'b>, updates| x.scatter_rows(indices, updates, update);
     match operator {
         "ScatterAdd" => scatter(Update::Add, x, updates),
         "ScatterSub" => scatter(Update::Add, x, -updates),

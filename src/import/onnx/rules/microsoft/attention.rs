@@ -3,7 +3,8 @@
 use super::{nonzero, only_default, refuse_inputs};
 use crate::builder::{Attention, Value};
 use crate::error::{Error, Result, ensure};
-use crate::graph::Fact;
+use crate::graph::{Dim, Fact};
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::onnx::rules::attention::{after_past, rotate};
 use crate::import::onnx::rules::quantize::scale_and_zero_point;
@@ -133,8 +134,9 @@ fn rotary_embedding(node: Node) -> Result<Value> {
     // A single position is that of the first token.
     let positions = match positions.rank()? {
         0 | 1 => positions.cast(DType::I64).reshape([1, 1]) + node.builder().iota(heads.size(2)),
-        _ => positions,
+        _ => positions.expect_dims("the positions", &[Dim::Unknown, heads.fact().dim(2)])?,
     };
+    let positions = not_negative(positions);
     let turned = rotate(node, heads, [cos, sin].map(|table| table.gather(positions, 0)))?;
     Ok(if x.rank()? == 3 { turned.merge_heads() } else { turned })
 }

@@ -44,7 +44,7 @@ fn fused_matmul(node: Node) -> Result<Value> {
 }
 
 fn fused_gemm(node: Node) -> Result<Value> {
-    let parameters = [node.attr_optional("activation_alpha")?, node.attr_optional("activation_beta")?];
+    let parameters = [node.attr_optional("activation_alpha")?, node.attr_optional("activation_beta|activation_gamma")?];
     activated(node, product::gemm(node)?, parameters)
 }
 

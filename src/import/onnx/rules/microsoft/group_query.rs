@@ -2,7 +2,7 @@
 
 use super::{nonzero, only_default, refuse_inputs};
 use crate::builder::{Attention, Value};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, ensure};
 use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule_many};
@@ -76,17 +76,19 @@ fn masked<'a>(node: Node<'a>, queries: Value<'a>, lengths: Lengths<'a>) -> Resul
     let (builder, is_smooth) = (node.builder(), node.attr_or("smooth_softmax", 0i64)? == 1);
     let mut attention = Attention {
         scale: nonzero(node, "scale")?,
-        softcap: nonzero(node, "softcap")?,
+        softcap: node.attr_optional("softcap")?.filter(|&cap| cap > 0.0),
         bias: node.optional(10).map(|bias| bias.slice(3, 0, lengths.longest).widened()),
         sinks: node.optional(11).or_else(|| is_smooth.then(|| builder.zero(DType::F32))),
         ..Attention::default()
     };
     attention.restrict(builder.iota(lengths.longest).less(lengths.total.per_batch_entry()));
     let distances = builder.key_distances(queries.size(2), lengths.longest, lengths.past);
-    if node.attr_or("causal", true)? {
+    let is_causal = node.attr_or("causal", true)?;
+    if is_causal {
         attention.restrict(distances.greater(-1));
     }
     if let window @ 0.. = node.attr_or("local_window_size", -1i64)? {
+        ensure!(is_causal, "`local_window_size` needs causal attention");
         attention.restrict(distances.less(window));
         attention.may_hide_all = true;
     }

@@ -2,7 +2,9 @@
 
 use crate::builder::Value;
 use crate::error::Result;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
+use crate::import::onnx::rules::normalize::stashed;
 use crate::import::onnx::rules::quantize::scale_and_zero_point;
 use crate::import::rule::{Rule, Values, rule_many};
 use crate::ops::{Reducer, Unary};
@@ -23,7 +25,7 @@ fn simplified(node: Node) -> Result<Values> {
         -1 => vec![-1],
         axis => (x.axis(axis)? as i64 - x.rank()? as i64..0).collect(),
     };
-    let x = x.widened();
+    let x = stashed(node, x)?;
     let y = x.rms_normalize(&axes, epsilon) * scale.cast(x.dtype());
     Ok(vec![y.cast(scale.dtype()), inverse_spread(x, &axes, epsilon).cast(stash)])
 }
@@ -34,6 +36,7 @@ fn inverse_spread<'a>(x: Value<'a>, axes: &[i64], epsilon: f64) -> Value<'a> {
 
 fn skip(node: Node, subtracts_mean: bool) -> Result<Values> {
     let ([x, skip, scale], epsilon) = (node.inputs()?, node.attr_or("epsilon", 1e-12)?);
+    skip.expect_within("the skipped input", x)?;
     let (offset, bias) = if subtracts_mean { (node.optional(3), node.optional(4)) } else { (None, node.optional(3)) };
     // The bias comes first, so that it can join the product that `x` usually is.
     let sum = bias.map_or(x.widened(), |bias| x.widened() + bias.widened()) + skip.widened();
@@ -56,7 +59,7 @@ fn embed<'a>(node: Node<'a>) -> Result<Values<'a>> {
     node.ignore("mask_index_type");
     let weights = |index: usize, rows: Option<Value<'a>>| -> Result<Value<'a>> {
         let all = node.input(index)?;
-        let picked = rows.map_or(all, |rows| all.gather(rows, 0));
+        let picked = rows.map_or(all, |rows| all.gather(not_negative(rows), 0));
         match is_quantized {
             true => picked.dequantize(scale_and_zero_point(node, [index + 6, index + 11], all.dtype())?),
             false => Ok(picked.widened()),

@@ -6,6 +6,7 @@ use super::{class_labels, list, required_list, rows};
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::graph::stand_ins;
+use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::ops::ml::{MapValues, ZipMap};
 use crate::ops::text::{FormatNumbers, ParseNumbers};
@@ -13,7 +14,7 @@ use crate::ops::{Position, Reducer, Unary};
 use crate::tensor::{DType, Tensor};
 
 pub(super) fn array_feature_extractor(node: Node) -> Result<Value> {
-    Ok(rows(node)?.gather(node.input(1)?.flatten(), -1))
+    Ok(rows(node)?.gather(not_negative(node.input(1)?).flatten(), -1))
 }
 
 pub(super) fn binarizer(node: Node) -> Result<Value> {
@@ -25,8 +26,9 @@ pub(super) fn binarizer(node: Node) -> Result<Value> {
 pub(super) fn scaler(node: Node) -> Result<Value> {
     let x = node.input(0)?;
     let x = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) };
-    let centred = list(node, "offset")?.map_or(x, |offset| x - offset);
-    Ok(list(node, "scale")?.map_or(centred, |scale| centred * scale).cast(DType::F32))
+    let per_feature = |name: &str| list(node, name)?.map(|values| x.alike(values).expect_within(name, x)).transpose();
+    let centred = per_feature("offset")?.map_or(x, |offset| x - offset);
+    Ok(per_feature("scale")?.map_or(centred, |scale| centred * scale).cast(DType::F32))
 }
 
 pub(super) fn normalizer(node: Node) -> Result<Value> {
@@ -47,7 +49,8 @@ pub(super) fn imputer(node: Node) -> Result<Value> {
         true => x.equal(float),
         false => x.equal(integer),
     };
-    Ok(is_missing.select(x.alike(required_list(node, "imputed_value_floats|imputed_value_int64s")?), x))
+    let imputed = x.alike(required_list(node, "imputed_value_floats|imputed_value_int64s")?);
+    Ok(is_missing.select(imputed.expect_within("the imputed values", x)?, x))
 }
 
 pub(super) fn feature_vectorizer(node: Node) -> Result<Value> {
@@ -73,7 +76,7 @@ pub(super) fn one_hot_encoder(node: Node) -> Result<Value> {
     if !node.attr_or("zeros", true)? {
         node.builder().require(positions.less(count), "a value is none of the categories");
     }
-    Ok(positions.unsqueeze(&[-1]).equal(node.builder().iota(count)).cast(DType::F32))
+    Ok(positions.one_hot(node.builder().int(count), -1)?.cast(DType::F32))
 }
 
 /// Replaces each key by its value, and anything else by the default for the values' type.
