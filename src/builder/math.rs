@@ -106,6 +106,16 @@ impl<'b> Value<'b> {
         if self.dtype().is_short_float() { self.cast(DType::F32) } else { self }
     }
 
+    /// As `float64` if the type is an integer, for arithmetic with fractions.
+    pub(crate) fn fractional(self) -> Self {
+        if self.dtype().is_integer() { self.cast(DType::F64) } else { self }
+    }
+
+    /// As `float32`, unless it is `float64`.
+    pub(crate) fn single_or_double(self) -> Self {
+        if self.dtype() == DType::F64 { self } else { self.cast(DType::F32) }
+    }
+
     pub(crate) fn equal(self, other: impl IntoValue<'b>) -> Self {
         self.builder().apply(Compare::Equal, &[self, self.alike(other)])
     }

@@ -55,6 +55,11 @@ impl Value<'_> {
         self.pad([1, 0]).apply(Scan { kind: Running::Sum, axis: 0, exclusive: false, reverse: false })
     }
 
+    /// The lengths of the rows that these row splits divide.
+    pub(crate) fn row_lengths(self) -> Self {
+        self.slice(0, 1, i64::MAX) - self.slice(0, 0, -1)
+    }
+
     /// The row and the column of each value that these row splits divide.
     pub(crate) fn rows_and_columns(self) -> [Self; 2] {
         let numbers = self.builder().iota(self.gather(-1, 0));

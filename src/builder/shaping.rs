@@ -5,7 +5,7 @@ use crate::error::{Error, Result, ensure};
 use crate::graph::common_dtype;
 use crate::limits;
 use crate::ops::{
-    Broadcast, Concat, Gather, GatherElements, Indexing, Pad, Parts, Range, Reducer, Reshape, Scatter, ShapeOf, Slice,
+    Broadcast, Concat, Gather, GatherElements, GatherNd, Indexing, Pad, Parts, Range, Reducer, Reshape, Scatter, ShapeOf, Slice,
     Split, Squeeze, TopK, Transpose, Unique, Unsqueeze, Update,
 };
 use crate::tensor::{DType, Tensor};
@@ -178,10 +178,19 @@ impl<'b> Value<'b> {
         self.builder().apply(GatherElements { axis }, &[self, indices])
     }
 
+    /// Reads at the coordinates on the last axis of `indices`.
+    pub(crate) fn gather_nd(self, indices: Self) -> Self {
+        self.builder().apply(GatherNd { batch_axes: 0 }, &[self, indices])
+    }
+
+    /// Writes to the places that [`Self::gather_nd`] would read.
+    pub(crate) fn scatter_nd(self, indices: Self, updates: Self, update: Update) -> Self {
+        self.builder().apply(Scatter { indexing: Indexing::Coordinates, update }, &[self, indices, updates])
+    }
+
     /// Writes to the places that `gather` on axis 0 would read.
     pub(crate) fn scatter_rows(self, indices: Self, updates: Self, update: Update) -> Self {
-        let scatter = Scatter { indexing: Indexing::Coordinates, update };
-        self.builder().apply(scatter, &[self, indices.unsqueeze(&[-1]), updates])
+        self.scatter_nd(indices.unsqueeze(&[-1]), updates, update)
     }
 
     /// Pads with zeros by the amounts before each axis, followed by those after each.

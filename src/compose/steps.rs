@@ -116,8 +116,9 @@ impl Steps {
         Ok(is_needed)
     }
 
-    fn unfed(&self, is_needed: &[bool]) -> impl Iterator<Item = &Placeholder> {
-        self.placeholders.iter().filter(|(_, tensor)| is_needed[*tensor]).map(|(placeholder, _)| placeholder)
+    fn unfed(&self, is_needed: &[bool]) -> Vec<Input> {
+        let input = |own: &Placeholder| Input { name: own.name.clone(), fact: own.fact.clone(), has_default: false };
+        self.placeholders.iter().filter(|(_, tensor)| is_needed[*tensor]).map(|(own, _)| input(own)).collect()
     }
 
     /// Makes a run fail if sizes of one name differ.
@@ -163,8 +164,7 @@ impl Source for Steps {
     }
 
     fn inputs(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
-        let input = |own: &Placeholder| Input { name: own.name.clone(), fact: own.fact.clone(), has_default: false };
-        Ok(self.unfed(&self.needed(fed, fetches)?).map(input).collect())
+        Ok(self.unfed(&self.needed(fed, fetches)?))
     }
 
     fn declared(&self, name: &str) -> Result<Option<Fact>> {
@@ -188,7 +188,7 @@ impl Source for Steps {
         watched.extend(&self.watched);
         let watch = |tensor: usize, value: Value<'b>| if watched.contains(&tensor) { value.watched() } else { value };
         let is_needed = self.needed(&feeds.iter().map(|(name, _)| *name).collect::<Vec<_>>(), fetches)?;
-        check_fed(self.unfed(&is_needed).map(|input| (input.name.as_str(), input.fact.clone())))?;
+        check_fed(&self.unfed(&is_needed))?;
         let mut values = vec![None; self.tensors];
         for &(name, value) in feeds {
             let tensor = self.find(name)?;

@@ -77,6 +77,11 @@ impl Attribute {
     }
 }
 
+/// The sizes of a shape in which nothing may be open.
+pub(super) fn fixed_shape(sizes: Option<Vec<i64>>) -> Result<Vec<usize>> {
+    Attribute::Shape(sizes).to().map_err(|error| error.at("a tensor's shape"))
+}
+
 /// A type that a rule can ask an attribute, or a constant input, to have.
 pub(crate) trait FromAttribute: Sized {
     const EXPECTED: &str;

@@ -5,8 +5,8 @@ use defrost_kernels::Activation;
 use super::node::Node;
 use super::rule::{Rule, rule};
 use crate::builder::Value;
-use crate::error::Result;
-use crate::graph::{Fact, common_dtype};
+use crate::error::{Result, ensure};
+use crate::graph::{Fact, common_dtype, mark_axes};
 use crate::ops::{ArgExtreme, Binary, Running, Scan, Unary};
 
 /// The functions that have one name and one meaning in both formats.
@@ -69,4 +69,11 @@ pub(super) fn check_overlap(overlap: Value) {
     overlap
         .builder()
         .require(overlap.greater_equal(0.0) & overlap.less_equal(1.0), "`iou_threshold` must be from 0 to 1");
+}
+
+/// Fails if an axis is out of range, or is there twice.
+pub(super) fn check_distinct(axes: &[i64], rank: usize) -> Result<()> {
+    let distinct = mark_axes(axes, rank)?.into_iter().filter(|&is_marked| is_marked).count();
+    ensure!(distinct == axes.len(), "an axis is repeated in {axes:?}");
+    Ok(())
 }

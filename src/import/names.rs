@@ -1,7 +1,7 @@
 //! Errors about the names of tensors.
 
-use crate::error::Error;
-use crate::graph::Fact;
+use super::Input;
+use crate::error::{Error, Result};
 
 const SUGGESTIONS: usize = 3;
 /// Comparing names takes time in the product of their lengths.
@@ -29,9 +29,10 @@ pub(crate) fn no_such_tensor<'a>(name: &str, known: impl IntoIterator<Item = &'a
     }
 }
 
-/// Fails with all the inputs that the fetches need and that have no value.
-pub(crate) fn check_fed<'a>(missing: impl IntoIterator<Item = (&'a str, Fact)>) -> Result<(), Error> {
-    let missing: Vec<String> = missing.into_iter().map(|(name, fact)| format!("`{name}` ({fact})")).collect();
+/// Fails with all the inputs that are not fed and have no default.
+pub(crate) fn check_fed(unfed: &[Input]) -> Result<()> {
+    let missing = unfed.iter().filter(|input| !input.has_default);
+    let missing: Vec<String> = missing.map(|Input { name, fact, .. }| format!("`{name}` ({fact})")).collect();
     match missing.len() {
         0 => Ok(()),
         1 => Err(Error::input(format_args!("no value is given for the input {}", missing[0]))),

@@ -92,6 +92,11 @@ impl<'a> Node<'a> {
         self.0.inputs.get(index).copied().flatten()
     }
 
+    /// Like [`Self::optional`], where an empty tensor also stands for an input that is left out.
+    pub(crate) fn nonempty(self, index: usize) -> Option<Value<'a>> {
+        self.optional(index).filter(|input| !input.fact().len().is(0))
+    }
+
     pub(crate) fn input(self, index: usize) -> Result<Value<'a>> {
         self.optional(index).ok_or_else(|| Error::invalid(format_args!("input {index} is missing")))
     }
@@ -119,6 +124,11 @@ impl<'a> Node<'a> {
     /// the nodes after this one won't know their input's type and will be put off as well.
     pub(crate) fn declare(self, output: Fact) {
         self.0.declared.borrow_mut().push(output);
+    }
+
+    /// Declares that the next output has the type and the rank of `like`, but not its sizes.
+    pub(crate) fn declare_resized(self, like: Value) {
+        self.declare(Fact::of_rank(like.dtype(), like.fact().rank()));
     }
 
     /// The value of an input. If it depends on the data, the rule is applied again in each run where it has changed.
@@ -151,6 +161,11 @@ impl<'a> Node<'a> {
         self.find(name)
             .map(|(name, value)| value.to().map_err(|error| error.at(format_args!("attribute `{name}`"))))
             .transpose()
+    }
+
+    /// A count for which a negative number means that there is none.
+    pub(crate) fn attr_count(self, name: &str, default: i64) -> Result<Option<usize>> {
+        Ok(self.attr_or(name, default)?.try_into().ok())
     }
 
     /// A string attribute that picks one of the options, in any letter case. The first is the default.

@@ -176,10 +176,7 @@ impl Source for OnnxModel {
         let needs = self.needs(feeds.iter().map(|(name, _)| name), fetches)?;
         let steps = self.library.functions.reach(needs.steps.iter().map(|&index| &self.graph.steps[index]))?;
         self.rules().check_supported(steps.iter().map(|step| (step.label(), step.operator())))?;
-        let inputs = self.inputs_for(&needs);
-        check_fed(
-            inputs.iter().filter(|input| !input.has_default).map(|input| (input.name.as_str(), input.fact.clone())),
-        )?;
+        check_fed(&self.inputs_for(&needs))?;
         let mut scope: Scope = feeds.iter().map(|&(name, value)| (name, Some(value))).collect();
         self.wrap_optionals(builder, &mut scope);
         Place::top(self.library.clone(), self.versions.clone()).import(

@@ -6,15 +6,11 @@ use super::external::ExternalFiles;
 use super::proto::{SparseTensorProto, TensorProto};
 use super::types::dtype;
 use crate::error::{Error, Result, bail, ensure};
-use crate::import::attributes::Attribute;
+use crate::import::attributes::fixed_shape;
 use crate::tensor::{DType, Tensor, checked_len, wrong_type};
 
-fn shape(dims: &[i64]) -> Result<Vec<usize>> {
-    Attribute::Shape(Some(dims.to_vec())).to().map_err(|error| error.at("a tensor's shape"))
-}
-
 pub(super) fn tensor(proto: &TensorProto, files: &ExternalFiles) -> Result<Tensor> {
-    let (dtype, shape) = (dtype(proto.data_type)?, shape(&proto.dims)?);
+    let (dtype, shape) = (dtype(proto.data_type)?, fixed_shape(Some(proto.dims.clone()))?);
     if proto.data_location != 0 {
         return from_raw(dtype, &shape, files.read(&proto.external_data, raw_size(dtype, &shape)?)?);
     }
@@ -57,7 +53,7 @@ fn from_raw(dtype: DType, shape: &[usize], raw: Bytes) -> Result<Tensor> {
 /// The dense tensor that a sparse one stands for.
 pub(super) fn sparse_tensor(proto: &SparseTensorProto, files: &ExternalFiles) -> Result<Tensor> {
     let Some(values) = &proto.values else { bail!("a sparse tensor has no values") };
-    let (values, shape) = (tensor(values, files)?, shape(&proto.dims)?);
+    let (values, shape) = (tensor(values, files)?, fixed_shape(Some(proto.dims.clone()))?);
     let mut dense = Tensor::zeros(values.dtype(), &shape)?;
     let Some(indices) = proto.indices.as_ref().filter(|_| !values.is_empty()) else { return Ok(dense) };
     let indices = tensor(indices, files)?;

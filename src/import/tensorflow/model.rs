@@ -267,11 +267,11 @@ impl Source for TensorFlowModel {
         for (&root, name) in graph.flat.roots.iter().zip(fetches) {
             graph.structure.check_at_top(&graph.flat, root, name)?;
         }
-        let for_setup = if self.assets.files.is_empty() { &["RestoreV2"][..] } else { &["RestoreV2", "ReadFile"] };
-        graph.check_supported(&for_setup[1..])?;
-        check_fed(
-            inputs.iter().filter(|input| !input.has_default).map(|input| (input.name.as_str(), input.fact.clone())),
-        )?;
+        // The operators without a rule that are allowed: a graph may read its assets, and its setup the checkpoint too.
+        let for_graph: &[&str] = if self.assets.files.is_empty() { &[] } else { &["ReadFile"] };
+        let for_setup = &[for_graph, &["RestoreV2"]].concat();
+        graph.check_supported(for_graph)?;
+        check_fed(&inputs)?;
 
         let (mut needed, nothing) = (resources(&graph.flat), Startup::default());
         let startup = if needed.is_empty() { &nothing } else { self.startup()? };
@@ -288,7 +288,7 @@ impl Source for TensorFlowModel {
                     Emitter::new(builder, setup, &variables, &values[feeds.len()..], for_setup).run()
                 })?;
             }
-            let emitter = Emitter::new(builder, &graph, &variables, &values, &for_setup[1..])
+            let emitter = Emitter::new(builder, &graph, &variables, &values, for_graph)
                 .watching(&graph.flat.roots[fetches.len() - watched.len()..]);
             emitter.run().and_then(|()| emitter.fetched())
         })

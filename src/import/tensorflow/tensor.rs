@@ -7,7 +7,7 @@ use prost::Message;
 use super::proto::attr_value::{ListValue, Value};
 use super::proto::{AttrValue, TensorProto, TensorShapeProto};
 use crate::error::{Error, Result, ensure};
-use crate::import::attributes::Attribute;
+use crate::import::attributes::{Attribute, fixed_shape};
 use crate::limits;
 use crate::tensor::{DType, Element, Tensor, checked_len};
 
@@ -42,14 +42,18 @@ pub(super) fn shape(proto: &TensorShapeProto) -> Option<Vec<i64>> {
     (!proto.unknown_rank).then(|| proto.dim.iter().map(|dim| dim.size).collect())
 }
 
+/// The shape of a tensor whose values are in a file. A scalar's may be left out.
+pub(super) fn stored_shape(proto: Option<&TensorShapeProto>) -> Result<Vec<usize>> {
+    fixed_shape(proto.map_or(Some(Vec::new()), shape))
+}
+
 /// Decodes a file that holds one `TensorProto`.
 pub(crate) fn decode_tensor(bytes: Bytes) -> Result<Tensor> {
     tensor(&TensorProto::decode(bytes).map_err(Error::invalid)?)
 }
 
-pub(super) fn tensor(proto: &TensorProto) -> Result<Tensor> {
-    let sizes = proto.tensor_shape.as_ref().map_or(Some(Vec::new()), shape);
-    let shape: Vec<usize> = Attribute::Shape(sizes).to().map_err(|error| error.at("a tensor's shape"))?;
+fn tensor(proto: &TensorProto) -> Result<Tensor> {
+    let shape = stored_shape(proto.tensor_shape.as_ref())?;
     let dtype = dtype(proto.dtype)?;
     if !proto.tensor_content.is_empty() {
         return match dtype {

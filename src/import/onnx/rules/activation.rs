@@ -8,7 +8,6 @@ use crate::error::{Result, ensure};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::Unary;
-use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
     rule(&["Relu"], |node| activate(node, Activation::Relu)),
@@ -80,7 +79,7 @@ fn thresholded_relu<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
 
 fn shrink<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
     let (bias, limit) = (node.attr_or("bias", 0.0)?, node.attr_or("lambd", 0.5)?);
-    let x = if x.dtype().is_integer() { x.cast(DType::F64) } else { x };
+    let x = x.fractional();
     Ok(x.less(-limit).select(x + bias, x.greater(limit).select(x - bias, 0.0)))
 }
 

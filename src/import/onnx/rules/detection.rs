@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::import::common::check_overlap;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
-use crate::ops::{Bins, GatherNd, NonZero, RegionPool, Suppress};
+use crate::ops::{Bins, NonZero, RegionPool, Suppress};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -21,16 +21,16 @@ fn non_max_suppression(node: Node) -> Result<Value> {
         let (centres, halves) = (boxes.slice(-1, 0, 2), boxes.slice(-1, 2, i64::MAX) / 2.0);
         boxes = builder.concat(&[centres - halves, centres + halves], -1);
     }
-    let given = |index| node.optional(index).filter(|operand: &Value| !operand.fact().len().is(0));
-    let [limit, overlap] = [(2, builder.int(0)), (3, scores.alike(0.0))].map(|(at, zero)| given(at).unwrap_or(zero));
+    
+    let [limit, overlap] = [(2, builder.int(0)), (3, scores.alike(0.0))].map(|(at, zero)| node.nonempty(at).unwrap_or(zero));
     check_overlap(overlap);
     // Without a threshold, even a score of minus infinity counts.
-    let scores = if given(4).is_some() { scores } else { scores.max(f64::from(f32::MIN)) };
-    let least = given(4).unwrap_or_else(|| scores.alike(f64::NEG_INFINITY));
+    let scores = if node.nonempty(4).is_some() { scores } else { scores.max(f64::from(f32::MIN)) };
+    let least = node.nonempty(4).unwrap_or_else(|| scores.alike(f64::NEG_INFINITY));
     let inputs = [boxes.unsqueeze(&[1]), scores, limit, overlap, least, scores.alike(0.0)];
     let numbers = builder.emit(Suppress::Corners, &inputs)?[0];
     let places = numbers.greater_equal(0).apply(NonZero);
-    let picked = builder.apply(GatherNd { batch_axes: 0 }, &[numbers, places]);
+    let picked = numbers.gather_nd(places);
     Ok(builder.concat(&[places.slice(1, 0, 2), picked.unsqueeze(&[1])], 1))
 }
 

@@ -53,7 +53,7 @@ fn scatter_mean(node: Node, indexing: Indexing) -> Result<Value> {
     // Each value is divided before it is added, since the sum may not fit the type.
     let shares = match indexing {
         Indexing::Elements(axis) => counts.gather_elements(indices, axis),
-        Indexing::Coordinates => builder.apply(GatherNd { batch_axes: 0 }, &[counts, indices]),
+        Indexing::Coordinates => counts.gather_nd(indices),
     };
     let total = |divide| add(x.binary(divide, counts), updates.binary(divide, shares));
     let mean = match wide {
@@ -81,7 +81,7 @@ fn tensor_scatter(node: Node) -> Result<Value> {
     builder.require(steps.greater_equal(0), "a write index is negative");
     let grid = update.shape().slice(0, 0, axis + 1);
     let indices = builder.stack(&coordinates.iter().map(|part| part.broadcast(grid)).collect::<Vec<_>>(), -1);
-    Ok(builder.apply(Scatter { indexing: Indexing::Coordinates, update: Update::Replace }, &[cache, indices, update]))
+    Ok(cache.scatter_nd(indices, update, Update::Replace))
 }
 
 fn compress(node: Node) -> Result<Value> {

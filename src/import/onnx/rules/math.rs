@@ -53,7 +53,7 @@ pub(super) fn aligned_at<'a>(part: Value<'a>, whole: Value<'a>, axis: i64) -> Re
     }
     let (rank, room) = (part.rank()?, whole.rank()? - whole.axis(axis)?);
     ensure!(rank <= room, "{} does not fit into {} from axis {axis} on", part.fact(), whole.fact());
-    Ok(part.unsqueeze(&(rank as i64..room as i64).collect::<Vec<_>>()))
+    Ok(part.with_rank(room))
 }
 
 fn binary(node: Node, op: Binary) -> Result<Value> {

@@ -5,7 +5,7 @@ use crate::error::{Result, ensure};
 use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
-use crate::ops::{Indexing, Linalg, NonZero, Scatter, Update};
+use crate::ops::{Linalg, NonZero, Update};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] =
@@ -21,7 +21,7 @@ fn grouped_matmul(node: Node) -> Result<Value> {
     builder.require(choices.greater_equal(0) & choices.less(groups), "a group's index is out of range");
     builder.require(choices.size(0).equal(x.size(0)), "the input and the indices differ in their number of rows");
     let shape = builder.vector(&[choices.shape(), weights.size(if is_transposed { 1 } else { 2 })]);
-    let first = [builder.int(0), builder.zero(x.dtype()).broadcast(shape)];
+    let first = [builder.int(0), builder.zeros(x.dtype(), shape)];
     let last = builder.repeat(
         &first,
         |state| Ok(state[0].less(groups)),
@@ -30,8 +30,7 @@ fn grouped_matmul(node: Node) -> Result<Value> {
             let (rows, matrix) = (x.gather(places.gather(0, 1), 0).widened(), weights.gather(group, 0).widened());
             let product = rows.matmul_transposed(matrix, false, is_transposed);
             let product = node.optional(3).map_or(product, |bias| product + bias.gather(group, 0).widened());
-            let scatter = Scatter { indexing: Indexing::Coordinates, update: Update::Replace };
-            Ok(vec![group + 1, builder.apply(scatter, &[state[1], places, product.cast(x.dtype())])])
+            Ok(vec![group + 1, state[1].scatter_nd(places, product.cast(x.dtype()), Update::Replace)])
         },
     )?;
     Ok(last[1])

@@ -131,7 +131,7 @@ fn layer_norm(node: Node) -> Result<Values> {
     Ok(vec![y, mean.cast(stash), (variance + epsilon).apply(Unary::Rsqrt).cast(stash)])
 }
 
-pub(super) fn rms_norm(node: Node) -> Result<Value> {
+fn rms_norm(node: Node) -> Result<Value> {
     let [x, scale] = node.inputs()?;
     node.declare(x.fact().retyped(scale.dtype()));
     let normal = stashed(node, x)?.rms_normalize(&axes_from(x, node.attr_or("axis", -1)?)?, epsilon(node)?);

@@ -93,8 +93,8 @@ fn by_slice<'a>(part: Value<'a>, x: Value<'a>, axis: i64) -> Result<Value<'a>> {
     if part.rank()? == 0 || part.known_shape()?[..] == [1] {
         return Ok(part.as_scalar());
     }
-    let trailing: Vec<i64> = (1..(x.rank()? - x.axis(axis)?) as i64).collect();
-    Ok(part.expect_dims("a scale or zero point for each slice", &[x.fact().dim(axis)])?.unsqueeze(&trailing))
+    let rank = x.rank()? - x.axis(axis)?;
+    Ok(part.expect_dims("a scale or zero point for each slice", &[x.fact().dim(axis)])?.with_rank(rank))
 }
 
 /// The type 0 stands for none.

@@ -6,7 +6,6 @@ use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::{Reduce, Reducer, Unary};
-use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
     rule(&["ReduceSum"], |node| plain(node, Reducer::Sum)),
@@ -16,9 +15,9 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["ReduceMin"], |node| plain(node, Reducer::Min)),
     rule(&["ReduceL1"], |node| around_sum(node, |x, sum| x.abs().apply(sum))),
     rule(&["ReduceSumSquare"], |node| around_sum(node, |x, sum| x.square().apply(sum))),
-    rule(&["ReduceL2"], |node| around_sum(node, |x, sum| floating(x).square().apply(sum).sqrt())),
-    rule(&["ReduceLogSum"], |node| around_sum(node, |x, sum| floating(x).apply(sum).log())),
-    rule(&["ReduceLogSumExp"], |node| around_sum(node, |x, sum| log_sum_exp(floating(x), sum))),
+    rule(&["ReduceL2"], |node| around_sum(node, |x, sum| x.fractional().square().apply(sum).sqrt())),
+    rule(&["ReduceLogSum"], |node| around_sum(node, |x, sum| x.fractional().apply(sum).log())),
+    rule(&["ReduceLogSumExp"], |node| around_sum(node, |x, sum| log_sum_exp(x.fractional(), sum))),
 ];
 
 fn reduction(node: Node, reducer: Reducer) -> Result<Reduce> {
@@ -37,10 +36,6 @@ fn plain(node: Node, reducer: Reducer) -> Result<Value> {
 fn around_sum(node: Node, formula: fn(Value, Reduce) -> Value) -> Result<Value> {
     let x = node.input(0)?;
     Ok(formula(x.widened(), reduction(node, Reducer::Sum)?).cast(x.dtype()))
-}
-
-fn floating(x: Value) -> Value {
-    if x.dtype().is_integer() { x.cast(DType::F64) } else { x }
 }
 
 /// The maximum is taken out first, so that nothing overflows.

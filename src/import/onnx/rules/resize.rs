@@ -54,12 +54,10 @@ fn upsample(node: Node) -> Result<Value> {
 
 fn resize(node: Node) -> Result<Value> {
     let x = node.input(0)?;
-    node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
+    node.declare_resized(x);
     let policies = [("stretch", Target::Sizes), ("not_larger", Target::Within), ("not_smaller", Target::Covering)];
     let policy = node.choice("keep_aspect_ratio_policy", &policies)?;
-    // An empty tensor stands for an input that is left out.
-    let [scales, sizes] = [2, 3].map(|index| node.optional(index).filter(|operand| !operand.fact().len().is(0)));
-    let (target, operand) = match (scales, sizes) {
+    let (target, operand) = match (node.nonempty(2), node.nonempty(3)) {
         (Some(scales), None) => (Target::Scales, scales),
         (None, Some(sizes)) => (policy, sizes),
         (Some(scales), Some(sizes)) if scales.known_size(0)? == 0 => (policy, sizes),

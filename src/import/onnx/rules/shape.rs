@@ -95,7 +95,7 @@ fn tile(node: Node) -> Result<Value> {
         return node.emit(Tile);
     }
     let [x, times, _] = node.inputs()?;
-    node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
+    node.declare_resized(x);
     let axis = x.axis(node.known::<f64>(2)? as i64)?;
     let mut repeats = vec![node.builder().int(1); x.rank()?];
     repeats[axis] = times.as_scalar();

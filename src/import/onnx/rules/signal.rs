@@ -20,7 +20,7 @@ pub(super) const RULES: &[Rule] = &[
 
 fn dft(node: Node) -> Result<Value> {
     let x = node.input(0)?;
-    node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
+    node.declare_resized(x);
     let axis = x.axis(node.attr_or_known("axis", 2)?.unwrap_or(if node.version() < 20 { 1 } else { -2 }))?;
     ensure!(axis + 1 < x.rank()?, "the last axis holds the parts of numbers, so it can't be transformed");
     let transform = match (node.attr_or("inverse", false)?, node.attr_or("onesided", false)?) {

@@ -3,7 +3,6 @@
 use super::shape::ints_operand;
 use crate::builder::Value;
 use crate::error::{Error, Pending, Result, ensure};
-use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::{Binary, Pad, Parts, Slice};
@@ -19,7 +18,7 @@ pub(super) const RULES: &[Rule] = &[
 
 fn slice(node: Node) -> Result<Value> {
     let (x, builder) = (node.input(0)?, node.builder());
-    node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
+    node.declare_resized(x);
     let (mut starts, ends) = (ints_operand(node, "starts", 1)?, ints_operand(node, "ends", 2)?);
     let axes: Vec<i64> = match node.attr_or_known("axes", 3)? {
         Some(axes) => axes,
@@ -57,7 +56,7 @@ fn split(node: Node) -> Result<Values> {
 
 fn pad(node: Node) -> Result<Value> {
     let (x, builder) = (node.input(0)?, node.builder());
-    node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
+    node.declare_resized(x);
     let modes = [("constant", Pad::Constant), ("reflect", Pad::Reflect), ("edge", Pad::Edge), ("wrap", Pad::Wrap)];
     let mut amounts = ints_operand(node, "pads|paddings", 1)?;
     if let Some(axes) = node.known_optional::<Vec<i64>>(3)? {
@@ -65,8 +64,7 @@ fn pad(node: Node) -> Result<Value> {
     }
     let fill = match node.attr_optional::<f64>("value")? {
         Some(number) => x.alike(number),
-        // Some exporters leave the value out by giving an empty tensor.
-        None => node.optional(2).filter(|fill| !fill.fact().len().is(0)).unwrap_or_else(|| builder.zero(x.dtype())),
+        None => node.nonempty(2).unwrap_or_else(|| builder.zero(x.dtype())),
     };
     Ok(builder.apply(node.choice("mode", &modes)?, &[x, amounts, fill]))
 }
@@ -86,7 +84,7 @@ fn on_all_axes<'a>(x: Value<'a>, axes: &[i64], amounts: Value<'a>) -> Result<Val
 
 fn center_crop_pad(node: Node) -> Result<Value> {
     let [x, sizes] = node.inputs()?;
-    node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
+    node.declare_resized(x);
     let axes = node.attr_or("axes", (0..x.rank()? as i64).collect::<Vec<_>>())?;
     ensure!(sizes.known_size(0)? == axes.len(), "there are {} axes, but the sizes are {}", axes.len(), sizes.fact());
     let growth = sizes.cast(DType::I64) - x.shape().gather(&axes[..], 0);

@@ -29,7 +29,7 @@ fn linear_attention(node: Node) -> Result<Values> {
     let sequences = [queries, keys, values].into_iter().chain(decay).chain(beta);
     let sequences: Values = sequences.map(|x| x.transpose(&[2, 0, 1, 3]).unsqueeze(&[3])).collect();
     let row = builder.vector(&[queries.size(0), queries.size(1), builder.int(1), values.size(3)]);
-    let likes = [builder.zero(keys.dtype()).broadcast(row), first];
+    let likes = [builder.zeros(keys.dtype(), row), first];
     let outputs_like = &likes[..if node.output_count() > 2 { 2 } else { 1 }];
     let pass = Recurrence { sequences: &sequences, first: &[first], outputs_like, lengths: None, reverse: false };
     let (last, outputs) = builder.recur(pass, |state, inputs| {

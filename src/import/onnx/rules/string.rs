@@ -7,7 +7,7 @@ use crate::error::{Error, Result, bail, ensure};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::text::{Case, CountNgrams, Cut, Layout, Measure, Pattern, Rewrite, SplitStrings, Tokens};
-use crate::ops::{NonZero, Position};
+use crate::ops::Position;
 use crate::tensor::{DType, Tensor};
 
 pub(super) const RULES: &[Rule] = &[
@@ -20,7 +20,7 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn string_split(node: Node) -> Result<Values> {
-    let most = node.attr_or("maxsplit", -1i64)?.try_into().unwrap_or(usize::MAX);
+    let most = node.attr_count("maxsplit", -1)?.unwrap_or(usize::MAX);
     let cut = match node.attr_or("delimiter", Bytes::new())? {
         separator if separator.is_empty() => Cut::AtSpaces { most, keep_empty_rest: false },
         separator => Cut::At { separator, most },
@@ -56,7 +56,7 @@ fn string_normalizer(node: Node) -> Result<Value> {
         let stops = Position::among(&Tensor::from_strings(&[stopwords.len()], stopwords.iter().map(fold))?)?;
         let words = x.flatten();
         let folded = if exact { words } else { words.apply(Rewrite::Case(Case::SimpleLower)) };
-        let kept = words.gather(folded.apply(stops).equal(stopwords.len() as i64).apply(NonZero).flatten(), 0);
+        let kept = words.gather(folded.apply(stops).equal(stopwords.len() as i64).positions(), 0);
         // If no word is left, one empty string is.
         let padded = builder.concat(&[kept, builder.zero(DType::String).flatten()], 0).slice(0, 0, kept.size(0).max(1));
         builder.require(x.size(-1).equal(words.size(0)), "with stop words, the input must be one row");

@@ -13,9 +13,8 @@ use prost::Message;
 
 use self::table::{is_checksum, take, varint};
 use super::proto::{BundleEntryProto, BundleHeaderProto, TrackableObjectGraph};
-use super::tensor::{dtype, shape};
+use super::tensor::{dtype, stored_shape};
 use crate::error::{Error, Result, ensure};
-use crate::import::attributes::Attribute;
 use crate::import::wrong_file::open_weights;
 use crate::tensor::{DType, ModelFile, Tensor, checked_len};
 
@@ -131,7 +130,7 @@ impl Checkpoint {
             || Error::input("there is no such tensor").with_hint("pass the checkpoint that was saved with this graph");
         let entry =
             BundleEntryProto::decode(self.entries.get(key).ok_or_else(missing)?.clone()).map_err(Error::invalid)?;
-        let sizes: Vec<usize> = Attribute::Shape(entry.shape.as_ref().map_or(Some(Vec::new()), shape)).to()?;
+        let sizes = stored_shape(entry.shape.as_ref())?;
         Ok((entry, sizes))
     }
 

@@ -3,7 +3,6 @@
 use super::layout::Layout;
 use crate::builder::{BlockOrder, Value};
 use crate::error::Result;
-use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::{BatchToSpace, SpaceToBatch};
@@ -23,8 +22,7 @@ fn with_depth<'a>(node: Node<'a>, shuffle: fn(Value<'a>, usize, BlockOrder) -> V
 }
 
 fn block(node: Node) -> Result<Vec<usize>> {
-    let x = node.input(0)?.fact();
-    node.declare(Fact::of_rank(x.dtype, x.rank()));
+    node.declare_resized(node.input(0)?);
     node.known(1)
 }
 

@@ -75,7 +75,7 @@ fn fake_param(node: Node) -> Result<Value> {
         return Ok(node.builder().list(&[]));
     }
     let sizes: Vec<i64> = fact.dims.iter().flatten().map(|dim| dim.known().unwrap_or(0)).collect();
-    Ok(node.builder().zero(fact.dtype).broadcast(&sizes[..]))
+    Ok(node.builder().zeros(fact.dtype, &sizes[..]))
 }
 
 fn device_index(node: Node) -> Result<Value> {
@@ -86,7 +86,7 @@ fn device_index(node: Node) -> Result<Value> {
 
 fn assert(node: Node) -> Result<Values> {
     const MOST_SHOWN: usize = 1000;
-    let shown = usize::try_from(node.attr_or("summarize", 3i64)?).map_or(MOST_SHOWN, |count| count.min(MOST_SHOWN));
+    let shown = node.attr_count("summarize", 3)?.map_or(MOST_SHOWN, |count| count.min(MOST_SHOWN));
     match node.input(0)?.fact().value().map(Tensor::truth) {
         Some(Ok(true)) => Ok(Vec::new()),
         _ => node.builder().emit(Assert { shown }, &node.all_inputs()?),

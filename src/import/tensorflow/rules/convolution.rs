@@ -1,5 +1,6 @@
 //! Convolutions, and their transposes, which TensorFlow knows as gradients by the input.
 
+use super::join::mirror_mode;
 use super::layout::Layout;
 use super::product::fused_steps;
 use super::resize::stepped;
@@ -8,7 +9,7 @@ use crate::error::{Result, ensure};
 use crate::graph::{Dim, Fact};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
-use crate::ops::{ConvTranspose, Interpolation, Pad};
+use crate::ops::{ConvTranspose, Interpolation};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -70,7 +71,7 @@ fn fused<'a>(node: Node<'a>, y: Value<'a>) -> Result<Value<'a>> {
 }
 
 fn mirrored_conv<'a>(node: Node<'a>, [x, amounts, filter]: [Value<'a>; 3]) -> Result<Value<'a>> {
-    let mode = node.required_choice("mode", &[("REFLECT", Pad::Reflect), ("SYMMETRIC", Pad::Symmetric)])?;
+    let mode = mirror_mode(node)?;
     let padded = node.builder().apply(mode, &[x, amounts.transpose(&[1, 0]).flatten(), x.alike(0.0)]);
     convolve(node, Layout::of(node, 2)?, padded, filter)
 }

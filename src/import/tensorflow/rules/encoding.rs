@@ -26,11 +26,6 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["UnicodeTranscode"], unicode_transcode),
 ];
 
-/// A count for which a negative number means that there is none.
-fn count_or(node: Node, name: &str, default: i64, unset: usize) -> Result<usize> {
-    Ok(node.attr_or(name, default)?.try_into().unwrap_or(unset))
-}
-
 fn as_string(node: Node) -> Result<Value> {
     let notation = match (node.attr_or("scientific", false)?, node.attr_or("shortest", false)?) {
         (false, false) => Notation::Fixed,
@@ -45,18 +40,19 @@ fn as_string(node: Node) -> Result<Value> {
         ("-", (Padding::SpacesAfter, "")),
         ("0", (Padding::Zeros, "")),
     ];
-    let asks_for_digits = !matches!(notation, Notation::Fixed) || node.attr_or("precision", -1i64)? >= 0;
+    let precision = node.attr_count("precision", -1)?;
+    let asks_for_digits = !matches!(notation, Notation::Fixed) || precision.is_some();
     ensure!(!asks_for_digits || !node.input(0)?.dtype().is_integer(), "integers have no precision or exponent");
     let (padding, plus) = node.choice("fill", &fills)?;
     let plus = if node.input(0)?.dtype().is_unsigned() { "" } else { plus };
-    let (precision, width) = (count_or(node, "precision", -1, 6)?, count_or(node, "width", -1, 0)?);
+    let (precision, width) = (precision.unwrap_or(6), node.attr_count("width", -1)?.unwrap_or(0));
     node.emit(FormatNumbers { notation, precision, width, padding, plus })
 }
 
 fn string_format(node: Node) -> Result<Value> {
     let text = |name| node.attr_or(name, "%s".to_owned());
     let pieces = text("template")?.split(&text("placeholder")?).map(|piece| piece.to_owned().into()).collect();
-    node.emit(FormatTensors { pieces, shown: count_or(node, "summarize", 3, usize::MAX)? })
+    node.emit(FormatTensors { pieces, shown: node.attr_count("summarize", 3)?.unwrap_or(usize::MAX) })
 }
 
 fn decode_raw(node: Node) -> Result<Value> {

@@ -6,7 +6,7 @@
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
-use crate::import::attributes::Attribute;
+use crate::import::attributes::fixed_shape;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::import::tensorflow::decode_tensor;
@@ -44,8 +44,8 @@ impl Kind {
 
     fn dense(node: Node, keys: Vec<String>, types: &str, shapes: &str) -> Result<Self> {
         let form = |shape: Vec<i64>| match shape.split_first() {
-            Some((-1, rest)) => sizes(rest).map(Form::Padded),
-            _ => sizes(&shape).map(Form::Fixed),
+            Some((-1, rest)) => fixed_shape(Some(rest.to_vec())).map(Form::Padded),
+            _ => fixed_shape(Some(shape)).map(Form::Fixed),
         };
         let forms = node.attr_or(shapes, Vec::new())?.into_iter().map(form).collect::<Result<Vec<_>>>()?;
         Self::new(node, keys, types, forms)
@@ -55,10 +55,6 @@ impl Kind {
         let split_types = node.attr_or(&format!("{prefix}ragged_split_types"), Vec::new())?;
         Ok(Self { split_types, ..Self::uniform(node, keys, &format!("{prefix}ragged_value_types"), form)? })
     }
-}
-
-fn sizes(shape: &[i64]) -> Result<Vec<usize>> {
-    Attribute::Shape(Some(shape.to_vec())).to()
 }
 
 /// One record with no axes gives results without the axis of the records.

@@ -6,7 +6,7 @@ use crate::graph::Fact;
 use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
-use crate::ops::{Gather, GatherNd, Reducer};
+use crate::ops::{Gather, Reducer};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -33,13 +33,13 @@ fn gather_on_axis(node: Node) -> Result<Value> {
 
 fn gather_nd(node: Node) -> Result<Value> {
     let [x, indices] = node.inputs()?;
-    let gather = |indices| node.builder().apply(GatherNd { batch_axes: 0 }, &[x, indices]);
+    
     if !ignores_bad_indices(node)? {
-        return Ok(gather(not_negative(indices)));
+        return Ok(x.gather_nd(not_negative(indices)));
     }
     node.declare(Fact::any(x.dtype()));
     let is_inside = lies_within(indices, x);
-    let picked = gather(is_inside.unsqueeze(&[-1]).select(indices, 0));
+    let picked = x.gather_nd(is_inside.unsqueeze(&[-1]).select(indices, 0));
     Ok(is_inside.with_rank(picked.rank()?).select(picked, node.builder().zero(x.dtype())))
 }
 

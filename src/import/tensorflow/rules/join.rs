@@ -2,7 +2,6 @@
 
 use crate::builder::Value;
 use crate::error::{Result, ensure};
-use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::{Binary, Pad, Tile};
@@ -14,9 +13,7 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["ParallelConcat"], parallel_concat),
     rule_many(&["ConcatOffset"], concat_offset),
     rule(&["Pad", "PadV2"], |node| pad(node, Pad::Constant)),
-    rule(&["MirrorPad"], |node| {
-        pad(node, node.required_choice("mode", &[("REFLECT", Pad::Reflect), ("SYMMETRIC", Pad::Symmetric)])?)
-    }),
+    rule(&["MirrorPad"], |node| pad(node, mirror_mode(node)?)),
     rule(&["Tile"], |node| node.emit(Tile)),
     rule(&["Roll"], roll),
 ];
@@ -25,7 +22,7 @@ fn concat(node: Node, axis_input: usize) -> Result<Value> {
     let mut parts = node.all_inputs()?;
     ensure!(parts.len() >= 2, "there is nothing to join");
     parts.remove(axis_input);
-    node.declare(Fact::of_rank(parts[0].dtype(), parts[0].fact().rank()));
+    node.declare_resized(parts[0]);
     Ok(node.builder().concat(&parts, node.known(axis_input)?))
 }
 
@@ -46,6 +43,10 @@ fn concat_offset(node: Node) -> Result<Values> {
         std::mem::replace(&mut next, after)
     };
     Ok(node.all_inputs()?[1..].iter().map(offset).collect())
+}
+
+pub(super) fn mirror_mode(node: Node) -> Result<Pad> {
+    node.required_choice("mode", &[("REFLECT", Pad::Reflect), ("SYMMETRIC", Pad::Symmetric)])
 }
 
 fn pad(node: Node, mode: Pad) -> Result<Value> {

@@ -9,7 +9,7 @@ use crate::graph::{Dim, Fact};
 use crate::import::attributes::Attribute;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::{List, Reducer, Running, Scan};
+use crate::ops::{List, Reducer};
 use crate::tensor::{DType, Tensor};
 
 pub(super) const RULES: &[Rule] = &[
@@ -169,8 +169,8 @@ fn concat<'b>(node: Node<'b>, list: Value<'b>, hint: Value<'b>) -> Result<Values
 }
 
 fn concat_list(node: Node) -> Result<Values> {
-    let declared = node.attr_or("element_shape", Attribute::Shape(None))?;
-    let outputs = concat(node, node.input(0)?, node.optional(1).unwrap_or_else(|| hint(node, declared.to().ok())))?;
+    let declared = sizes(node, "element_shape")?;
+    let outputs = concat(node, node.input(0)?, node.optional(1).unwrap_or_else(|| hint(node, declared)))?;
     if let Some(stated) = node.optional(2) {
         let (own, message) =
             (outputs[1].slice(0, 0, stated.count()), "items can't take their lengths from `leading_dims`");
@@ -240,7 +240,7 @@ fn ragged_to_rows(node: Node) -> Result<Value> {
     match (&node.all_inputs()?[..], node.attr("batched_input")?) {
         (&[row], false) => Ok(row),
         (&[rows], true) => Ok(rows.to_list(0)),
-        (&[splits, values], true) => Ok(cut(values, splits.slice(0, 1, i64::MAX) - splits.slice(0, 0, -1))),
+        (&[splits, values], true) => Ok(cut(values, splits.row_lengths())),
         _ => Err(too_ragged()),
     }
 }
@@ -250,8 +250,7 @@ fn ragged_from_rows(node: Node) -> Result<Values> {
     node.ignore("input_ragged_rank");
     match (rows.dtype(), node.attr::<i64>("output_ragged_rank")?) {
         (DType::Sequence, 1) => {
-            let lengths = builder.vector(&[builder.int(0), rows.apply(List::Lengths)]);
-            let splits = lengths.apply(Scan { kind: Running::Sum, axis: 0, exclusive: false, reverse: false });
+            let splits = rows.apply(List::Lengths).row_splits();
             let item = Some(rows.fact().item()).filter(|item| item.dtype != DType::Unknown);
             let join = List::Join { item: item.unwrap_or(Fact::any(node.attr("Tvalues")?)), axis: 0, new_axis: false };
             Ok(vec![splits.cast(node.attr_or("Tsplits", DType::I64)?), builder.apply(join, &[rows, builder.int(-1)])])

@@ -1,5 +1,7 @@
 //! Element-wise arithmetic and elementary functions.
 
+use bytes::Bytes;
+
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::import::common::fold;
@@ -7,7 +9,6 @@ use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::{Binary, Bitcast, Unary};
 use crate::tensor::DType;
-use bytes::Bytes;
 
 pub(super) const RULES: &[Rule] = &[
     rule(&["Add", "AddV2"], add),
@@ -37,10 +38,10 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["Erfc"], |node| node.emit(Unary::Erfc)),
     rule(&["Cast"], cast),
     rule(&["Bitcast"], |node| node.emit(Bitcast(node.attr("type")?))),
-    rule(&["Complex"], |node| typed(node, node.input(0)?.with_imaginary(node.input(1)?))),
-    rule(&["Real"], |node| typed(node, node.input(0)?.real())),
-    rule(&["Imag"], |node| typed(node, node.input(0)?.imaginary())),
-    rule(&["ComplexAbs"], |node| typed(node, node.input(0)?.abs())),
+    rule(&["Complex"], |node| as_stated(node, "Tout", node.input(0)?.with_imaginary(node.input(1)?))),
+    rule(&["Real"], |node| as_stated(node, "Tout", node.input(0)?.real())),
+    rule(&["Imag"], |node| as_stated(node, "Tout", node.input(0)?.imaginary())),
+    rule(&["ComplexAbs"], |node| as_stated(node, "Tout", node.input(0)?.abs())),
     rule(&["Angle"], angle),
     rule(&["Conj"], |node| Ok(node.input(0)?.conjugate())),
 ];
@@ -120,12 +121,12 @@ fn without_low_bits(x: Value, bits: u32) -> Value {
 
 fn angle(node: Node) -> Result<Value> {
     let x = node.input(0)?;
-    typed(node, x.imaginary().binary(Binary::Atan2, x.real()))
+    as_stated(node, "Tout", x.imaginary().binary(Binary::Atan2, x.real()))
 }
 
 /// Checks a result whose type follows from the input's against the type that the node states.
-fn typed<'a>(node: Node<'a>, result: Value<'a>) -> Result<Value<'a>> {
-    let stated = node.attr_or("Tout", result.dtype())?;
+pub(super) fn as_stated<'a>(node: Node<'a>, attribute: &str, result: Value<'a>) -> Result<Value<'a>> {
+    let stated = node.attr_or(attribute, result.dtype())?;
     ensure!(stated == result.dtype(), "the result is {}, but the node says {stated}", result.dtype());
     Ok(result)
 }

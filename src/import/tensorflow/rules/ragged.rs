@@ -16,15 +16,11 @@ pub(super) const RULES: &[Rule] = &[
     rule_many(&["RaggedTensorToSparse"], to_sparse),
 ];
 
-fn lengths(splits: Value) -> Value {
-    splits.slice(0, 1, i64::MAX) - splits.slice(0, 0, -1)
-}
-
 /// The splits as `int64`, if they divide no more than `count` values.
 pub(super) fn checked_splits<'a>(splits: Value<'a>, count: Value<'a>) -> Value<'a> {
     let splits = splits.cast(DType::I64);
     let are_valid =
-        splits.gather(0, 0).equal(0) & lengths(splits).greater_equal(0).all() & splits.gather(-1, 0).less_equal(count);
+        splits.gather(0, 0).equal(0) & splits.row_lengths().greater_equal(0).all() & splits.gather(-1, 0).less_equal(count);
     splits.builder().require(are_valid, "row splits must rise from 0 to the number of values");
     splits
 }
@@ -63,7 +59,7 @@ fn gather(node: Node) -> Result<Values> {
     }
     let mut picks = not_negative(*indices).flatten();
     for (level, splits) in levels.into_iter().enumerate() {
-        let picked = lengths(splits).gather(picks, 0).row_splits();
+        let picked = splits.row_lengths().gather(picks, 0).row_splits();
         let [rows, columns] = picked.rows_and_columns();
         picks = splits.gather(picks.gather(rows, 0), 0) + columns;
         if level > 0 || indices.rank()? > 0 {

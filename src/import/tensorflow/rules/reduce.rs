@@ -1,12 +1,12 @@
 //! Reductions over axes.
 
 use crate::builder::Value;
-use crate::error::{Result, ensure};
-use crate::graph::{Fact, mark_axes};
+use crate::error::Result;
+use crate::graph::Fact;
+use crate::import::common::check_distinct;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::Reducer;
-use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
     rule(&["Sum"], |node| reduce(node, node.input(0)?, Reducer::Sum)),
@@ -25,8 +25,7 @@ fn reduce<'a>(node: Node<'a>, x: Value<'a>, reducer: Reducer) -> Result<Value<'a
     node.declare(Fact::of_rank(node.input(0)?.dtype(), remaining));
     let axes: Vec<i64> = node.known(1)?;
     if let Some(rank) = rank {
-        let distinct = mark_axes(&axes, rank)?.into_iter().filter(|&is_marked| is_marked).count();
-        ensure!(distinct == axes.len(), "an axis is repeated in {axes:?}");
+        check_distinct(&axes, rank)?;
     }
     Ok(x.reduce(reducer, &axes, keep_axes))
 }
@@ -34,7 +33,7 @@ fn reduce<'a>(node: Node<'a>, x: Value<'a>, reducer: Reducer) -> Result<Value<'a
 fn euclidean_norm(node: Node) -> Result<Value> {
     let x = node.input(0)?;
     let sum = reduce(node, x.widened() * x.widened().conjugate(), Reducer::Sum)?;
-    Ok(if x.dtype().is_integer() { sum.cast(DType::F64) } else { sum }.sqrt().cast(x.dtype()))
+    Ok(sum.fractional().sqrt().cast(x.dtype()))
 }
 
 fn l2_loss(node: Node) -> Result<Value> {

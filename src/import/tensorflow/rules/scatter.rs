@@ -8,7 +8,7 @@ use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::limits;
-use crate::ops::{Binary, Indexing, Scatter, Update};
+use crate::ops::{Binary, Update};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -48,7 +48,7 @@ fn scatter<'a>(node: Node<'a>, [x, mut indices, mut updates]: [Value<'a>; 3], up
         let is_inside = lies_within(indices, x);
         [indices, updates] = [indices, updates].map(|data| rows_of(data, is_inside).gather(is_inside.positions(), 0));
     }
-    Ok(node.builder().apply(Scatter { indexing: Indexing::Coordinates, update }, &[x, not_negative(indices), updates]))
+    Ok(x.scatter_nd(not_negative(indices), updates, update))
 }
 
 /// `data` with one axis in place of those that it shares with `labels`.

@@ -68,7 +68,7 @@ fn nth_element(node: Node) -> Result<Value> {
 
 fn unique(node: Node) -> Result<Values> {
     let (x, dtype) = (node.input(0)?, node.attr_or("out_idx", DType::I32)?);
-    node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
+    node.declare_resized(x);
     (0..2).for_each(|_| node.declare(Fact::of_rank(dtype, 1)));
     let axes = node.known_optional::<Vec<i64>>(1)?.unwrap_or_default();
     ensure!(axes.len() == 1 || (axes.is_empty() && x.fact().rank().unwrap_or(1) == 1), "{} needs one axis", x.fact());
@@ -94,6 +94,6 @@ fn search_sorted(node: Node, after_equals: bool) -> Result<Value> {
 fn bucketize(node: Node) -> Result<Value> {
     let (x, boundaries) = (node.input(0)?, node.attr::<Vec<f32>>("boundaries")?);
     ensure!(boundaries.is_sorted(), "the boundaries must ascend");
-    let x = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) };
+    let x = x.single_or_double();
     Ok(x.alike(Tensor::vector(&boundaries)).search_sorted(x, true).cast(DType::I32))
 }

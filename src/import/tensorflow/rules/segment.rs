@@ -1,5 +1,6 @@
 //! Reductions over groups of rows, and counting.
 
+use super::ragged::checked_splits;
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
@@ -135,7 +136,7 @@ fn ragged_bincount(node: Node) -> Result<Value> {
     bincount(
         node,
         values,
-        super::ragged::checked_splits(splits, values.size(0)).rows_and_columns()[0],
+        checked_splits(splits, values.size(0)).rows_and_columns()[0],
         splits.size(0) - 1,
     )
 }

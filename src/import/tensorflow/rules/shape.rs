@@ -5,7 +5,7 @@ use crate::error::{Result, ensure};
 use crate::graph::{Dim, Fact, resolve_axis};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::{NonZero, Range};
+use crate::ops::Range;
 use crate::tensor::{DType, Tensor};
 
 pub(super) const RULES: &[Rule] = &[
@@ -79,7 +79,7 @@ fn expand_dims(node: Node) -> Result<Value> {
 
 fn transpose(node: Node) -> Result<Value> {
     let x = node.input(0)?;
-    node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
+    node.declare_resized(x);
     let order: Vec<i64> = node.known(1)?;
     Ok(x.transpose(&order.iter().map(|&axis| resolve_axis(axis, order.len())).collect::<Result<Vec<_>>>()?))
 }
@@ -111,7 +111,7 @@ fn broadcast_gradient_args(node: Node) -> Result<Values> {
     let [a, b] = aligned_shapes(node)?;
     let has_same_rank = node.input(0)?.size(0).equal(node.input(1)?.size(0));
     let differ = !(a.equal(b).all() & has_same_rank);
-    Ok([a, b].map(|shape| (shape.equal(1) & differ).apply(NonZero).flatten().cast(a.dtype())).into())
+    Ok([a, b].map(|shape| (shape.equal(1) & differ).positions().cast(a.dtype())).into())
 }
 
 fn fill(node: Node) -> Result<Value> {

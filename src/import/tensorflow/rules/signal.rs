@@ -1,8 +1,9 @@
 //! Fourier transforms and audio.
 
+use super::math::as_stated;
 use crate::builder::Value;
 use crate::error::{Result, ensure};
-use crate::graph::{Fact, mark_axes};
+use crate::import::common::check_distinct;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::ops::Bitcast;
@@ -39,11 +40,11 @@ fn on_last_axes(node: Node, transform: Transform, count: i64) -> Result<Value> {
 fn on_given_axes(node: Node, transform: Transform) -> Result<Value> {
     let x = node.input(0)?;
     if matches!(transform, Forward | Inverse) {
-        node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
+        node.declare_resized(x);
     }
     let axes: Vec<i64> = node.known(2)?;
-    let distinct = mark_axes(&axes, x.rank()?)?.iter().filter(|marked| **marked).count();
-    ensure!(distinct == axes.len() && distinct > 0, "there must be axes, and none twice, but they are {axes:?}");
+    check_distinct(&axes, x.rank()?)?;
+    ensure!(!axes.is_empty(), "there is no axis to transform");
     fourier(node, transform, &axes)
 }
 
@@ -60,9 +61,7 @@ fn fourier<'a>(node: Node<'a>, transform: Transform, axes: &[i64]) -> Result<Val
         Forward | FromReal => (0..last).fold(along(x, transform, last), |x, index| along(x, Forward, index)),
         Inverse | ToReal => along((0..last).fold(x, |x, index| along(x, Inverse, index)), transform, last),
     };
-    let stated = node.attr_or(if transform == ToReal { "Treal" } else { "Tcomplex" }, y.dtype())?;
-    ensure!(stated == y.dtype(), "the result is {}, but the node says {stated}", y.dtype());
-    Ok(y)
+    as_stated(node, if transform == ToReal { "Treal" } else { "Tcomplex" }, y)
 }
 
 /// TensorFlow works in double precision here, which shows in the logarithms of faint frequencies.
@@ -87,7 +86,7 @@ fn mfcc(node: Node) -> Result<Value> {
 }
 
 fn decode_wav(node: Node) -> Result<Values> {
-    let desired = |name| node.attr_or(name, -1i64).map(|size| usize::try_from(size).ok());
+    let desired = |name| node.attr_count(name, -1);
     let decode = DecodeWav { channels: desired("desired_channels")?, samples: desired("desired_samples")? };
     node.builder().emit(decode, &node.all_inputs()?)
 }

@@ -22,7 +22,7 @@ pub(super) const RULES: &[Rule] = &[
 /// A size of -1 means "to the end". Unlike in a strided slice, a range that leaves the tensor is an error.
 fn slice(node: Node) -> Result<Value> {
     let [x, starts, sizes] = node.inputs()?;
-    node.declare(Fact::of_rank(x.dtype(), x.fact().rank()));
+    node.declare_resized(x);
     let (builder, rank) = (node.builder(), x.rank().or_else(|_| starts.known_size(0))?);
     for bounds in [starts, sizes] {
         let fits = rank <= limits::RANK && bounds.fact().admits(&Fact::new(bounds.dtype(), [rank]));
@@ -127,7 +127,7 @@ fn strided_slice_grad(node: Node) -> Result<Value> {
 fn declare_parts(node: Node, x: Value) -> Result<usize> {
     let count = node.attr("num_split")?;
     ensure!((1..=limits::NODE_OUTPUTS).contains(&count), "the number of parts can't be {count}");
-    (0..count).for_each(|_| node.declare(Fact::of_rank(x.dtype(), x.fact().rank())));
+    (0..count).for_each(|_| node.declare_resized(x));
     Ok(count)
 }
 

@@ -6,7 +6,7 @@ use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::limits;
-use crate::ops::{Indexing, Reducer, Scatter, Update};
+use crate::ops::{Reducer, Update};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -67,8 +67,7 @@ impl<'a> Sparse<'a> {
     }
 
     pub(super) fn write_to(self, dense: Value<'a>, update: Update) -> Value<'a> {
-        let scatter = Scatter { indexing: Indexing::Coordinates, update };
-        dense.builder().apply(scatter, &[dense, not_negative(self.indices), self.values])
+        dense.scatter_nd(not_negative(self.indices), self.values, update)
     }
 
     fn slice(self, start: Value<'a>, size: Value<'a>) -> Self {

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::{Binary, EditDistance, GatherNd, Reducer, Update};
+use crate::ops::{Binary, EditDistance, Reducer, Update};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -62,7 +62,7 @@ fn with_dense(node: Node, op: Binary) -> Result<Value> {
     builder
         .require(shape.equal(1) | shape.equal(sparse.shape), "the dense operand doesn't broadcast to the sparse one");
     let indices = (!shape.equal(1)).select(not_negative(sparse.indices), 0);
-    Ok(sparse.values.binary(op, builder.apply(GatherNd { batch_axes: 0 }, &[dense.reshape(shape), indices])))
+    Ok(sparse.values.binary(op, dense.reshape(shape).gather_nd(indices)))
 }
 
 /// Combines two tensors wherever either has a value. Also gives the number that have one at each such place.

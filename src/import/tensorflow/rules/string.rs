@@ -80,7 +80,7 @@ fn string_split(node: Node) -> Result<Values> {
 
 fn string_split_v2(node: Node) -> Result<Values> {
     declare_sparse(node, DType::String);
-    let most = node.attr_or("maxsplit", -1i64)?.try_into().unwrap_or(usize::MAX);
+    let most = node.attr_count("maxsplit", -1)?.unwrap_or(usize::MAX);
     match node.known::<Bytes>(1)? {
         separator if separator.is_empty() && most > 0 => split(node, Cut::AtSpaces { most, keep_empty_rest: true }),
         separator => split(node, Cut::At { separator, most }),

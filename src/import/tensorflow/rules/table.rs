@@ -69,7 +69,7 @@ fn initialize_from_text(node: Node) -> Result<Values> {
     };
     let delimiter = node.attr_or("delimiter", "\t".to_owned())?;
     ensure!(delimiter.len() == 1, "the delimiter must be one byte, but it is {delimiter:?}");
-    let lines = node.attr_or("vocab_size", -1i64)?.try_into().ok();
+    let lines = node.attr_count("vocab_size", -1)?;
     let (key, value, delimiter) = (field("key_index")?, field("value_index")?, delimiter.as_bytes()[0]);
     let layout = TextLayout { key, value, delimiter, lines, offset: node.attr_or("offset", 0)? };
     node.builder().emit(TableOp::ImportText(layout), &[node.input(0)?, contents])

@@ -12,7 +12,7 @@ use super::schedule::{BODY_ARM, Schedule, Step, TEST_ARM, schedule};
 use super::structure::{Construct, Form, Place, Structure, TOP};
 use super::variables::{Variables, is_variable};
 use crate::builder::{Builder, Value};
-use crate::error::{Error, ErrorKind, Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::import::rule::Values;
 use crate::import::tensorflow::checkpoint::Saved;
 use crate::import::tensorflow::program::needs_no_value;
@@ -242,7 +242,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let selector = self.value(self.flat.nodes[choice.opener].inputs[1])?;
         let arm = |arm| self.arm(Place { construct: number, arm }, choice);
         let results = match cases {
-            None => self.branch(selector, &|holds| arm(holds.into()))?,
+            None => self.builder.branch(selector, |holds| arm(holds.into()))?,
             // An index that is out of range selects the last arm.
             Some(count) => {
                 let last = count as i64 - 1;
@@ -282,24 +282,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         }
         let middle = arms.start.midpoint(arms.end);
         let half = |is_low| self.cases(index, if is_low { arms.start..middle } else { middle..arms.end }, arm);
-        self.branch(index.less(middle as i64), &half)
-    }
-
-    /// An arm that can't work on the shapes or types that reach it is an error only in a run that takes it.
-    fn branch(&self, condition: Value<'b>, arm: &dyn Fn(bool) -> Result<Values<'b>>) -> Result<Values<'b>> {
-        let (mark, mut latest) = (self.builder.mark(), true);
-        let built = self.builder.branch(condition, |holds| {
-            latest = holds;
-            arm(holds)
-        });
-        match built {
-            Err(error) if error.kind() == ErrorKind::Invalid && condition.fact().value().is_none() => {
-                self.builder.rewind(mark);
-                self.builder.require(if latest { !condition } else { condition }, &error.to_string());
-                arm(!latest)
-            }
-            built => built,
-        }
+        self.builder.branch(index.less(middle as i64), half)
     }
 
     fn repeat(&self, number: usize, repeat: &Construct) -> Result<()> {

@@ -1,8 +1,7 @@
 //! Collects what the fetches need, through calls, branches and loops, and no more: a loop's unused state is left out.
 
-use foldhash::HashMap;
-
 use bytes::Bytes;
+use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::calls::{Address, BODY, Calls, MAIN, Part, TEST, Use};

@@ -110,7 +110,7 @@ fn unpadded<'a>(mask: Value<'a>, batch: Value<'a>, keys: Value<'a>) -> Result<Va
         1 => {
             let fits = mask.size(0).equal(batch) | mask.size(0).equal(batch * 2);
             builder.require(fits, "a mask of one axis must have one or two entries for each sequence");
-            let bounds = builder.concat(&[mask, builder.zero(mask.dtype()).broadcast(builder.vector(&[batch]))], 0);
+            let bounds = builder.concat(&[mask, builder.zeros(mask.dtype(), builder.vector(&[batch]))], 0);
             let [ends, starts] = [0, 1].map(|half| bounds.slice(0, batch * half, batch * (half + 1)).per_batch_entry());
             Ok(builder.iota(keys).less(ends) & builder.iota(keys).greater_equal(starts))
         }

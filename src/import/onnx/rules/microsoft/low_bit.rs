@@ -31,7 +31,7 @@ fn weights<'a>(node: Node<'a>) -> Result<Value<'a>> {
     let (packed, blocks) = (node.input(1)?, (inputs + block - 1) / block);
     let codes = packed.unpack_codes(bits)?;
     if packed.fact().len().is(0) {
-        return Ok(node.builder().zero(DType::F32).broadcast([outputs, inputs]));
+        return Ok(node.builder().zeros(DType::F32, [outputs, inputs]));
     }
     let by_block = |part: Value<'a>| part.cast(DType::F32).reshape([outputs, blocks, 1]);
     let zero_points = match node.optional(3) {

@@ -73,7 +73,7 @@ fn embed<'a>(node: Node<'a>) -> Result<Values<'a>> {
     let y = sum.normalize(&[-1], node.attr_or("epsilon", 1e-12)?) * weights(5, None)? + weights(6, None)?;
     let lengths = match node.optional(7) {
         Some(mask) => mask.equal(1).cast(DType::I32).reduce(Reducer::Sum, &[1], false),
-        None => builder.zero(DType::I32).broadcast(builder.vector(&[words.size(0)])),
+        None => builder.zeros(DType::I32, builder.vector(&[words.size(0)])),
     };
     Ok(vec![y.cast(dtype), lengths, sum.cast(dtype)])
 }

@@ -19,13 +19,11 @@ pub(super) fn array_feature_extractor(node: Node) -> Result<Value> {
 
 pub(super) fn binarizer(node: Node) -> Result<Value> {
     let x = node.input(0)?;
-    let compared = if x.dtype().is_integer() { x.cast(DType::F64) } else { x };
-    Ok(compared.greater(node.attr_or("threshold", 0.0)?).cast(x.dtype()))
+    Ok(x.fractional().greater(node.attr_or("threshold", 0.0)?).cast(x.dtype()))
 }
 
 pub(super) fn scaler(node: Node) -> Result<Value> {
-    let x = node.input(0)?;
-    let x = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) };
+    let x = node.input(0)?.single_or_double();
     let per_feature = |name: &str| list(node, name)?.map(|values| x.alike(values).expect_within(name, x)).transpose();
     let centred = per_feature("offset")?.map_or(x, |offset| x - offset);
     Ok(per_feature("scale")?.map_or(centred, |scale| centred * scale).cast(DType::F32))

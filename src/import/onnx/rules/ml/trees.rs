@@ -71,8 +71,7 @@ pub(super) fn classifier(node: Node) -> Result<Values> {
 
 fn scores<'a>(node: Node<'a>, trees: &Trees, targets: usize, aggregate: Aggregate) -> Result<Value<'a>> {
     node.ignore("nodes_hitrates|nodes_hitrates_as_tensor");
-    let x = rows(node)?;
-    Ok(if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) }.apply(Forest::new(trees, targets, aggregate)?))
+    Ok(rows(node)?.single_or_double().apply(Forest::new(trees, targets, aggregate)?))
 }
 
 fn floats(node: Node, name: &str) -> Result<Vec<f64>> {
