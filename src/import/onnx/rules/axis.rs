@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::import::common::{self, scan};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
-use crate::ops::{ArgExtreme, Binary, ReverseSequence, Running, Scan};
+use crate::ops::{ArgExtreme, ReverseSequence, Running, Scan};
 
 pub(super) const RULES: &[Rule] = &[
     rule(&["CumSum"], |node| scan(node, Running::Sum)),
@@ -14,13 +14,7 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["ReverseSequence"], reverse_sequence),
     rule(&["ArgMax"], |node| arg_extreme(node, true)),
     rule(&["ArgMin"], |node| arg_extreme(node, false)),
-    rule(&["Max"], |node| extreme(node, Binary::Max)),
-    rule(&["Min"], |node| extreme(node, Binary::Min)),
 ];
-
-fn extreme(node: Node, op: Binary) -> Result<Value> {
-    Ok(node.builder().shared_at_ties(common::fold(node, op)?, &node.all_inputs()?))
-}
 
 fn log_cum_sum_exp(node: Node) -> Result<Value> {
     node.emit(Scan { kind: Running::LogSumExp, axis: node.attr_or("axis", 0)?, exclusive: false, reverse: false })

@@ -26,6 +26,8 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["BitShift"], bit_shift),
     rule(&["Sum"], |node| fold(node, Binary::Add)),
     rule(&["Mean"], mean),
+    rule(&["Max"], |node| extreme(node, Binary::Max)),
+    rule(&["Min"], |node| extreme(node, Binary::Min)),
     rule(&["Equal"], |node| operands(node).map(|(a, b)| a.equal(b))),
     rule(&["Less"], |node| operands(node).map(|(a, b)| a.less(b))),
     rule(&["LessOrEqual"], |node| operands(node).map(|(a, b)| a.less_equal(b))),
@@ -74,6 +76,10 @@ fn pow(node: Node) -> Result<Value> {
 
 fn bit_shift(node: Node) -> Result<Value> {
     node.emit(node.required_choice("direction", &[("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)])?)
+}
+
+fn extreme(node: Node, op: Binary) -> Result<Value> {
+    Ok(node.builder().shared_at_ties(fold(node, op)?, &node.all_inputs()?))
 }
 
 fn mean(node: Node) -> Result<Value> {

@@ -21,6 +21,8 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["Mod", "TruncateMod"], |node| node.emit(Binary::Rem)),
     rule(&["FloorMod"], |node| node.emit(Binary::FloorMod)),
     rule(&["Pow"], pow),
+    rule(&["Maximum"], |node| fold(node, Binary::Max)),
+    rule(&["Minimum"], |node| fold(node, Binary::Min)),
     rule(&["Atan2"], |node| node.emit(Binary::Atan2)),
     rule(&["SquaredDifference"], squared_difference),
     rule(&["DivNoNan"], |node| zero_where_zero(node, 1, |x, y| x / y)),

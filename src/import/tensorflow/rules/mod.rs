@@ -39,6 +39,9 @@ mod sparse_math;
 mod special;
 mod string;
 mod table;
+mod sparse_rows;
+mod variant;
+mod tensor_array;
 #[cfg(test)]
 mod tests;
 
@@ -50,9 +53,14 @@ use crate::import::{Rules, common};
 
 pub(crate) static RULES: LazyLock<Rules> = LazyLock::new(|| {
     Rules::new(&[
-        basic::RULES, //
+        common::FUNCTIONS,
         activation::RULES,
+        basic::RULES,
+        blocks::RULES,
+        colour::RULES,
         control::RULES,
+        convolution::RULES,
+        detection::RULES,
         diagonal::RULES,
         encoding::RULES,
         example::RULES,
@@ -61,14 +69,17 @@ pub(crate) static RULES: LazyLock<Rules> = LazyLock::new(|| {
         linalg::RULES,
         list::RULES,
         logic::RULES,
-        common::FUNCTIONS,
         math::RULES,
+        normalize::RULES,
         picture::RULES,
+        pool::RULES,
+        product::RULES,
         quantize::RULES,
         ragged::RULES,
         random::RULES,
         recurrent::RULES,
         reduce::RULES,
+        resize::RULES,
         scatter::RULES,
         search::RULES,
         segment::RULES,
@@ -76,19 +87,14 @@ pub(crate) static RULES: LazyLock<Rules> = LazyLock::new(|| {
         shape::RULES,
         signal::RULES,
         slice::RULES,
-        string::RULES,
         sparse::RULES,
         sparse_math::RULES,
+        sparse_rows::RULES,
         special::RULES,
+        string::RULES,
         table::RULES,
-        blocks::RULES,
-        convolution::RULES,
-        normalize::RULES,
-        pool::RULES,
-        product::RULES,
-        resize::RULES,
-        colour::RULES,
-        detection::RULES,
+        tensor_array::RULES,
+        variant::RULES,
     ])
 });
 

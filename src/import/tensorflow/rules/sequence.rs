@@ -6,7 +6,7 @@ use crate::graph::Fact;
 use crate::import::common::{self, scan};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::{ArgExtreme, Binary, ReverseSequence, Running};
+use crate::ops::{ArgExtreme, ReverseSequence, Running};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -18,8 +18,6 @@ pub(super) const RULES: &[Rule] = &[
     rule_many(&["Unpack"], unpack),
     rule(&["ArgMax"], |node| arg_extreme(node, true)),
     rule(&["ArgMin"], |node| arg_extreme(node, false)),
-    rule(&["Maximum"], |node| common::fold(node, Binary::Max)),
-    rule(&["Minimum"], |node| common::fold(node, Binary::Min)),
 ];
 
 fn reverse_sequence(node: Node) -> Result<Value> {
