@@ -25,6 +25,12 @@ pub(crate) fn random(shape: impl AsRef<[usize]>, seed: u64) -> Tensor {
     tensor(&shape, (0..shape.as_ref().iter().product()).map(|_| rng.f32() * 2.0 - 1.0).collect::<Vec<_>>())
 }
 
+/// Eighths from -1 to 1, in an order that the step decides, which is easy to make for another engine too.
+pub(crate) fn wave<const N: usize>(shape: [usize; N], step: usize) -> Tensor {
+    let value = |index: usize| ((index * step + 3) % 17) as f32 / 8.0 - 1.0;
+    tensor(shape, (0..shape.iter().product()).map(value).collect::<Vec<_>>())
+}
+
 /// Types and shapes must be equal. Floats may differ by rounding, and NaN equals NaN.
 #[track_caller]
 pub(crate) fn assert_close(got: &Tensor, expected: &Tensor) {

@@ -5,8 +5,8 @@ use crate::error::{Error, Result, ensure};
 use crate::graph::common_dtype;
 use crate::limits;
 use crate::ops::{
-    Broadcast, Concat, Gather, GatherElements, GatherNd, Indexing, Pad, Parts, Range, Reducer, Reshape, Scatter, ShapeOf, Slice,
-    Split, Squeeze, TopK, Transpose, Unique, Unsqueeze, Update,
+    Broadcast, Concat, Gather, GatherElements, GatherNd, Indexing, Pad, Parts, Range, Reducer, Reshape, Scatter,
+    ShapeOf, Slice, Split, Squeeze, TopK, Transpose, Unique, Unsqueeze, Update,
 };
 use crate::tensor::{DType, Tensor};
 

@@ -2,29 +2,17 @@
 
 mod attributes;
 mod common;
-#[cfg(test)]
-mod core_tests;
 mod custom;
-#[cfg(test)]
-mod edge_tests;
 mod file;
-#[cfg(test)]
-mod ml_tests;
 pub(crate) mod names;
-#[cfg(test)]
-mod network_tests;
 mod node;
 pub(crate) mod onnx;
 mod order;
 mod outline;
-#[cfg(all(test, feature = "images"))]
-mod picture_tests;
 mod rule;
-#[cfg(test)]
-mod signal_tests;
 pub(crate) mod tensorflow;
 #[cfg(test)]
-mod text_tests;
+mod tests;
 mod wrong_file;
 
 use std::collections::BTreeMap;

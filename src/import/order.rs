@@ -12,7 +12,7 @@ enum Visit {
 /// The `roots` and all that they depend on among `count` nodes, each after its dependencies.
 ///
 /// `cycle` makes the error for a node that depends on itself.
-pub(crate) fn needed_in_order(
+pub(super) fn needed_in_order(
     count: usize,
     roots: impl IntoIterator<Item = usize>,
     mut dependencies: impl FnMut(usize) -> Result<Vec<usize>>,
@@ -41,6 +41,6 @@ pub(crate) fn needed_in_order(
     Ok(order)
 }
 
-pub(crate) fn cycle_error() -> Error {
+pub(super) fn cycle_error() -> Error {
     Error::invalid("it depends on its own output: the graph has a cycle")
 }

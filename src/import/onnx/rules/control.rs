@@ -101,9 +101,8 @@ fn stack<'a>(list: Value<'a>, declared: &Fact) -> Result<Value<'a>> {
         return Ok(list.list_stack(0));
     }
     let shape: Vec<i64> = [0].into_iter().chain(sizes.iter().map(|size| size.unwrap_or(0))).collect();
-    let arm = |is_empty| {
-        Ok(vec![if is_empty { builder.zeros(declared.dtype, &shape[..]) } else { list.list_stack(0) }])
-    };
+    let arm =
+        |is_empty| Ok(vec![if is_empty { builder.zeros(declared.dtype, &shape[..]) } else { list.list_stack(0) }]);
     Ok(builder.branch(list.list_len().equal(0), arm)?[0])
 }
 

@@ -21,8 +21,8 @@ fn non_max_suppression(node: Node) -> Result<Value> {
         let (centres, halves) = (boxes.slice(-1, 0, 2), boxes.slice(-1, 2, i64::MAX) / 2.0);
         boxes = builder.concat(&[centres - halves, centres + halves], -1);
     }
-    
-    let [limit, overlap] = [(2, builder.int(0)), (3, scores.alike(0.0))].map(|(at, zero)| node.nonempty(at).unwrap_or(zero));
+    let [limit, overlap] =
+        [(2, builder.int(0)), (3, scores.alike(0.0))].map(|(at, zero)| node.nonempty(at).unwrap_or(zero));
     check_overlap(overlap);
     // Without a threshold, even a score of minus infinity counts.
     let scores = if node.nonempty(4).is_some() { scores } else { scores.max(f64::from(f32::MIN)) };

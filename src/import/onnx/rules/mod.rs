@@ -10,8 +10,6 @@ mod convolution;
 mod detection;
 mod index;
 mod integer;
-#[cfg(test)]
-mod layer_tests;
 mod math;
 mod matrix;
 mod microsoft;

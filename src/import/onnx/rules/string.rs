@@ -6,8 +6,8 @@ use crate::builder::Value;
 use crate::error::{Error, Result, bail, ensure};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::text::{Case, CountNgrams, Cut, Layout, Measure, Pattern, Rewrite, SplitStrings, Tokens};
 use crate::ops::Position;
+use crate::ops::text::{Case, CountNgrams, Cut, Layout, Measure, Pattern, Rewrite, SplitStrings, Tokens};
 use crate::tensor::{DType, Tensor};
 
 pub(super) const RULES: &[Rule] = &[

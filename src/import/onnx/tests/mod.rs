@@ -1,7 +1,9 @@
-//! Tests of whole models, and what builds them.
+//! Tests of ONNX's operators and of whole models, and what builds those.
 
 mod files;
 mod graphs;
+mod layers;
+mod ml;
 mod operators;
 
 use prost::Message;

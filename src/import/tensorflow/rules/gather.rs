@@ -33,7 +33,7 @@ fn gather_on_axis(node: Node) -> Result<Value> {
 
 fn gather_nd(node: Node) -> Result<Value> {
     let [x, indices] = node.inputs()?;
-    
+
     if !ignores_bad_indices(node)? {
         return Ok(x.gather_nd(not_negative(indices)));
     }

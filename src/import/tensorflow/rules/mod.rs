@@ -36,14 +36,12 @@ mod signal;
 mod slice;
 mod sparse;
 mod sparse_math;
+mod sparse_rows;
 mod special;
 mod string;
 mod table;
-mod sparse_rows;
-mod variant;
 mod tensor_array;
-#[cfg(test)]
-mod tests;
+mod variant;
 
 use std::sync::LazyLock;
 

@@ -19,8 +19,9 @@ pub(super) const RULES: &[Rule] = &[
 /// The splits as `int64`, if they divide no more than `count` values.
 pub(super) fn checked_splits<'a>(splits: Value<'a>, count: Value<'a>) -> Value<'a> {
     let splits = splits.cast(DType::I64);
-    let are_valid =
-        splits.gather(0, 0).equal(0) & splits.row_lengths().greater_equal(0).all() & splits.gather(-1, 0).less_equal(count);
+    let are_valid = splits.gather(0, 0).equal(0)
+        & splits.row_lengths().greater_equal(0).all()
+        & splits.gather(-1, 0).less_equal(count);
     splits.builder().require(are_valid, "row splits must rise from 0 to the number of values");
     splits
 }

@@ -103,12 +103,7 @@ fn decode(node: Node, search: CtcSearch, merges_by_default: bool) -> Result<Valu
 #[cfg(test)]
 mod tests {
     use crate::tensor::Tensor;
-    use crate::testing::{assert_close, tensor, tensorflow};
-
-    fn wave<const N: usize>(shape: [usize; N], step: usize) -> Tensor {
-        let value = |index: usize| ((index * step + 3) % 17) as f32 / 8.0 - 1.0;
-        tensor(shape, (0..shape.iter().product()).map(value).collect::<Vec<_>>())
-    }
+    use crate::testing::{assert_close, tensor, tensorflow, wave};
 
     /// An LSTM's inputs after the first.
     fn state_and_weights() -> [Tensor; 7] {

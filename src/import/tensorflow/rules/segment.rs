@@ -133,12 +133,7 @@ fn dense_bincount(node: Node) -> Result<Value> {
 
 fn ragged_bincount(node: Node) -> Result<Value> {
     let [splits, values] = node.inputs()?;
-    bincount(
-        node,
-        values,
-        checked_splits(splits, values.size(0)).rows_and_columns()[0],
-        splits.size(0) - 1,
-    )
+    bincount(node, values, checked_splits(splits, values.size(0)).rows_and_columns()[0], splits.size(0) - 1)
 }
 
 fn sparse_bincount(node: Node) -> Result<Value> {

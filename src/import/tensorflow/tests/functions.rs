@@ -1,3 +1,5 @@
+//! Calls, the branches and loops that are made of functions, and lists.
+
 use super::{assert_fails, function, graph, ints};
 
 fn two_calls() -> String {

@@ -1,10 +1,11 @@
-//! Small graphs, written as text.
+//! Tests of TensorFlow's operators, and of small graphs that are written as text.
 
 mod checkpoints;
 mod control_flow;
 mod files;
 mod functions;
 mod gradients;
+mod operators;
 mod state;
 
 use crate::{Model, Options, Result, Tensor};

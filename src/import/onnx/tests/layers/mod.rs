@@ -6,23 +6,14 @@ mod quantized;
 mod recurrent;
 
 use crate::tensor::{DType, Tensor};
-use crate::testing::{Case, assert_close, onnx, tensor};
+use crate::testing::{Case, assert_close, onnx, tensor, wave};
 
 fn microsoft(operator: &str) -> Case {
     onnx(&format!("com.microsoft.{operator}"), 1)
 }
 
-fn numbers<const N: usize>(shape: [usize; N], step: usize) -> impl Iterator<Item = usize> {
-    (0..shape.iter().product()).map(move |index: usize| index * step + 3)
-}
-
-/// Eighths from -1 to 1, in an order that the step decides.
-fn wave<const N: usize>(shape: [usize; N], step: usize) -> Tensor {
-    tensor(shape, numbers(shape, step).map(|number| (number % 17) as f32 / 8.0 - 1.0).collect::<Vec<_>>())
-}
-
 fn bytes<const N: usize>(shape: [usize; N], step: usize) -> Tensor {
-    tensor(shape, numbers(shape, step).map(|number| number as u8).collect::<Vec<_>>())
+    tensor(shape, (0..shape.iter().product()).map(|index: usize| (index * step + 3) as u8).collect::<Vec<_>>())
 }
 
 fn signed<const N: usize>(shape: [usize; N], step: usize) -> Tensor {

@@ -1,3 +1,5 @@
+//! Attention, and the other fused parts of transformers.
+
 use super::*;
 use crate::testing::random;
 

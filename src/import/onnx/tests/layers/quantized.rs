@@ -1,3 +1,5 @@
+//! Quantised values and their products.
+
 use super::*;
 
 #[test]

@@ -1,3 +1,5 @@
+//! Layers that carry a state.
+
 use super::*;
 
 #[test]

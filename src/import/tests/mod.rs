@@ -1,0 +1,9 @@
+//! Operators that both formats have, side by side.
+
+mod axes;
+mod edges;
+mod network;
+#[cfg(feature = "images")]
+mod picture;
+mod signal;
+mod text;
