@@ -1,11 +1,11 @@
 //! Sorts the nodes of a loop's body into those that need the state, which form the cell, and those that don't.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::builder::{Builder, Value};
 use crate::graph::{Action, Dim, Fact, Node, Wire, resolve_axis};
 use crate::ops::fused::{Cell, Formula, Layer, Part, Pointwise, Work};
-use crate::ops::{Concat, Gather, List, Select, Slice, Split, Tile, Unary, Unsqueeze};
+use crate::ops::{Binary, Cast, Concat, Gather, List, Select, Slice, Split, Tile, Unary, Unsqueeze};
 use crate::optimize::term::broadcasts;
 use crate::tensor::DType;
 
@@ -34,6 +34,8 @@ pub(super) struct Body<'b> {
     meanings: HashMap<Wire, Meaning<'b>>,
     cell: Cell,
     operands: Vec<Value<'b>>,
+    /// The wires that have another value in every step, so that a sequence must be as long as the loop to be read by one.
+    counters: HashSet<Wire>,
     /// A loop that reads no sequence may be far longer than any tensor.
     reads_a_sequence: bool,
 }
@@ -41,7 +43,13 @@ pub(super) struct Body<'b> {
 impl<'b> Body<'b> {
     pub(super) fn new(builder: &'b Builder, steps: Value<'b>, model: Value<'b>) -> Self {
         let (rows, meanings, cell) = (model.fact().dim(0), HashMap::new(), Cell::default());
-        Self { builder, steps, model, rows, meanings, cell, operands: Vec::new(), reads_a_sequence: false }
+        let (operands, counters) = Default::default();
+        Self { builder, steps, model, rows, meanings, cell, operands, counters, reads_a_sequence: false }
+    }
+
+    pub(super) fn counter(&mut self, wire: Wire, values: Value<'b>) -> Meaning<'b> {
+        self.counters.insert(wire);
+        Meaning::Each(values)
     }
 
     pub(super) fn define(&mut self, wire: Wire, meaning: Meaning<'b>) {
@@ -84,6 +92,9 @@ impl<'b> Body<'b> {
             self.define(node.outputs[0], Meaning::Fixed(self.builder.constant(tensor.clone())));
             return Some(());
         }
+        if self.shifts_a_counter(node) {
+            self.counters.extend(&node.outputs);
+        }
         let needs_state = node.inputs.iter().any(|&wire| matches!(self.meaning(wire), Meaning::Part(_)));
         let ahead = if needs_state { None } else { self.read(node).or_else(|| self.ahead(node)) };
         let meanings = match ahead {
@@ -92,6 +103,12 @@ impl<'b> Body<'b> {
         };
         self.meanings.extend(node.outputs.iter().copied().zip(meanings));
         Some(())
+    }
+
+    fn shifts_a_counter(&self, node: &Node) -> bool {
+        let varying: Vec<&Wire> = node.inputs.iter().filter(|&&wire| self.fixed(wire).is_none()).collect();
+        let shifts = matches!(node.op(), Some(Binary::Add | Binary::Sub)) || node.op() == Some(&Cast(DType::I64));
+        shifts && matches!(varying[..], [only] if self.counters.contains(only))
     }
 
     fn fact(&self, wire: Wire) -> Fact {
@@ -126,7 +143,7 @@ impl<'b> Body<'b> {
             }
             _ => return None,
         };
-        self.reads_a_sequence |= matches!(self.meaning(node.inputs[1]), Meaning::Each(_));
+        self.reads_a_sequence |= self.counters.contains(&node.inputs[1]);
         Some(all)
     }
 

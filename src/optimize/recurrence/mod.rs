@@ -80,7 +80,7 @@ fn replace<'b>(builder: &'b Builder, node: &'b Node, repeat: &'b Loop) -> Option
     for ((role, &wire), &first) in roles.iter().zip(&repeat.state).zip(&first) {
         let meaning = match role {
             Role::Unchanged => Meaning::Fixed(first),
-            Role::Counter(counter) => Meaning::Each(counter.values(steps)),
+            Role::Counter(counter) => body.counter(wire, counter.values(steps)),
             Role::State(_) => body.state(first, wire)?,
             Role::Record(write) => {
                 body.define(write.outputs[0], Meaning::Record);

@@ -148,14 +148,17 @@ fn a_counter_may_lie_at_either_end_of_its_range() {
 }
 
 #[test]
-fn a_loop_that_always_reads_the_same_slice_stays_a_loop() {
-    let names = remaining(&[5, 2, WIDTH], |x| {
-        let last = x.builder().repeat(
-            &[x.builder().int(0), x.gather(0, 0)],
-            |all| Ok(all[0].less(9)),
-            |all| Ok(vec![all[0] + 1, (all[1] + x.gather(1, 0)).tanh()]),
-        );
-        last.unwrap()[1]
-    });
-    assert_eq!([count(&names, "Recurrent"), count(&names, "Block")], [0, 1]);
+fn a_loop_that_no_sequence_bounds_stays_a_loop() {
+    let indices: [fn(Value) -> Value; 3] = [|step| step.alike(1), |step| step.min(2), |step| step.alike(4) - step];
+    for (index, expected) in indices.into_iter().zip([[0, 1], [0, 1], [1, 0]]) {
+        let names = remaining(&[5, 2, WIDTH], |x| {
+            let last = x.builder().repeat(
+                &[x.builder().int(0), x.gather(0, 0)],
+                |all| Ok(all[0].less(4)),
+                |all| Ok(vec![all[0] + 1, (all[1] + x.gather(index(all[0]), 0)).tanh()]),
+            );
+            last.unwrap()[1]
+        });
+        assert_eq!([count(&names, "Recurrent"), count(&names, "Block")], expected);
+    }
 }
