@@ -49,7 +49,8 @@ impl From<Loading> for LoadOptions {
 
 impl From<Bounds> for Limits {
     fn from(Bounds { memory, tensor, rank, nodes, nesting, unpacked, pixels }: Bounds) -> Self {
-        let setters: [(_, fn(Self, usize) -> Self); _] = [
+        type Setter = fn(Limits, usize) -> Limits;
+        let setters: [(_, Setter); _] = [
             (memory, Self::memory),
             (tensor, Self::tensor_bytes),
             (rank, Self::rank),

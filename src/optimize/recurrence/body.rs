@@ -135,11 +135,11 @@ impl<'b> Body<'b> {
                     None => (*size == self.rows).then(|| self.model.size(0)),
                 };
                 let sizes: Vec<Value> = self.fact(node.outputs[0]).dims?.iter().map(size).collect::<Option<_>>()?;
+                let hint = if sizes.is_empty() { self.builder.ints(&[]) } else { self.builder.vector(&sizes) };
                 let join = List::Join { item: item.clone(), axis: 0, new_axis: true };
                 let picked = self.builder.apply(List::Pick, &[source, indices]);
-                // With no step to take, the items would not tell their sizes.
-                let shape = self.builder.vector(&[&[self.steps], &sizes[..]].concat());
-                self.builder.apply(join, &[picked, self.fixed(node.inputs[2])?]).reshape(shape)
+                // With no step to take, or no item set, the items would not tell their sizes.
+                self.builder.apply(join, &[picked, hint])
             }
             _ => return None,
         };

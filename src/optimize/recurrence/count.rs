@@ -1,5 +1,7 @@
 //! Works out ahead of a loop how many steps it will take.
 
+use std::collections::HashSet;
+
 use crate::builder::{Builder, Value};
 use crate::graph::{Dim, Loop, Node, Wire};
 use crate::ops::{Binary, Compare};
@@ -62,8 +64,11 @@ pub(super) fn steps<'b>(
         |node: &Node| node.inputs.is_empty() || node.op() == Some(&Binary::And) || node.op() == Some(&Compare::Less);
     repeat.test.nodes.iter().all(|node| is_plain(node) && !node.action.has_effects()).then_some(())?;
     let (mut conditions, mut least) = (repeat.test.results.clone(), None::<Value>);
-    for _ in 0..repeat.test.nodes.len() {
-        let Some(condition) = conditions.pop() else { break };
+    let mut seen = HashSet::new();
+    while let Some(condition) = conditions.pop() {
+        if !seen.insert(condition) {
+            continue;
+        }
         let node = producer(condition)?;
         let &[a, b] = &node.inputs[..] else { return None };
         if node.op() == Some(&Binary::And) {
@@ -78,7 +83,7 @@ pub(super) fn steps<'b>(
         let is_same = |least: Value| size(least) == size(own) && size(own) != Some(Dim::Unknown);
         least = Some(least.map_or(own, |least| if is_same(least) { least } else { least.min(own) }));
     }
-    least.filter(|_| conditions.is_empty())
+    least
 }
 
 /// How many whole numbers lie from `low` up to `high`, or the largest `int64` if there are more.
