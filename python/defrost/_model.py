@@ -135,7 +135,9 @@ class Model:
 
         An array must have the input's type. Lists and Python's numbers are converted to it.
         """
-        return self._runner.run(dict(inputs), _names(outputs), cancellation)
+        # A small model takes microseconds, so this path makes no call or copy that it can avoid.
+        feeds = inputs if type(inputs) is dict else dict(inputs)
+        return self._runner.run(feeds, [outputs] if type(outputs) is str else outputs, cancellation)
 
     def grad(
         self,

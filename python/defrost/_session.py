@@ -95,8 +95,9 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         cancellation = run_options._cancellation if run_options else None
-        results = self._model.run(input_feed, output_names, cancellation=cancellation)
-        return [results[name] for name in output_names or results]
+        feeds = input_feed if type(input_feed) is dict else dict(input_feed)
+        results = self._model._runner.run(feeds, output_names, cancellation)
+        return [results[name] for name in output_names] if output_names else [*results.values()]
 
     def get_inputs(self) -> list[NodeArg]:
         return [_argument(port) for port in self._model.inputs if not port.has_default]

@@ -27,6 +27,7 @@ const OTHER_TYPES: [DType; 17] = {
 
 struct NumPy {
     ndarray: Py<PyAny>,
+    tobytes: Py<PyAny>,
     asarray: Py<PyAny>,
     dtypes: Vec<(DType, Py<PyAny>)>,
 }
@@ -38,6 +39,7 @@ fn numpy(py: Python<'_>) -> PyResult<&NumPy> {
         let dtype = |&dtype: &DType| Ok((dtype, numpy.call_method1("dtype", (dtype.to_string(),))?.unbind()));
         Ok(NumPy {
             ndarray: numpy.getattr("ndarray")?.unbind(),
+            tobytes: numpy.getattr("ndarray")?.getattr("tobytes")?.unbind(),
             asarray: numpy.getattr("asarray")?.unbind(),
             dtypes: NUMPY_TYPES.iter().map(dtype).collect::<PyResult<_>>()?,
         })
@@ -61,8 +63,10 @@ fn plain_array(value: &Bound<PyAny>) -> PyResult<Option<Tensor>> {
     }
     let own = value.getattr(intern!(py, "dtype"))?;
     let Some(&(dtype, _)) = numpy.dtypes.iter().find(|(_, dtype)| own.is(dtype)) else { return Ok(None) };
-    let shape: Vec<usize> = value.getattr(intern!(py, "shape"))?.extract()?;
-    let bytes: PyBackedBytes = value.call_method0(intern!(py, "tobytes"))?.extract()?;
+    // Reading it as a tuple is several times as quick as reading it as any sequence.
+    let shape = value.getattr(intern!(py, "shape"))?.cast_into::<PyTuple>()?;
+    let shape: Vec<usize> = shape.iter_borrowed().map(|size| size.extract()).collect::<PyResult<_>>()?;
+    let bytes = PyBackedBytes::from(numpy.tobytes.bind(py).call1((value,))?.cast_into::<PyBytes>()?);
     embedding::tensor_over(dtype, &shape, bytes).map(Some).map_err(|error| exception(py, &error))
 }
 
