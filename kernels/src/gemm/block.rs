@@ -114,9 +114,10 @@ unsafe fn multiply_slab<V: Simd>(
     let tiles = a.count.div_ceil(MAX_ROWS);
     let prefetch_step =
         if next.is_some() { (bytes_per_step * steps_per_prefetch(V::LEVEL)).div_ceil(tiles).min(64) } else { 0 };
-    // The first slab meets the rows while they are still far away.
+    // The first slab meets the rows while they are still far away, unless they are so few that they were just made.
     let panels = columns.len().div_ceil(panel_vectors(V::LEVEL) * V::LANES).max(1);
-    let row_lines = if a.taps == 1 && columns.start == 0 { (MAX_ROWS * a.run).div_ceil(LINE * panels) } else { 0 };
+    let are_far = a.taps == 1 && columns.start == 0 && 2 * a.count * a.run >= resident_values();
+    let row_lines = if are_far { (MAX_ROWS * a.run).div_ceil(LINE * panels) } else { 0 };
     for rows in blocks(0..a.count, MAX_ROWS) {
         // SAFETY: the table has that many rows.
         let later_rows = unsafe { *a.table.add(rows.end.min(a.count - 1)) };
