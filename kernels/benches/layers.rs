@@ -237,7 +237,7 @@ fn perceptron(team: &Team) -> (usize, f64) {
         for layer in layers.iter().cycle().take(400) {
             let [inputs, outputs] = layer.shape();
             let epilogue = Epilogue { bias: Some(&values[..outputs]), residual: None, activation: Activation::Tanh };
-            gemm(team, Matrix::dense(&values, [1, inputs]), layer, epilogue, &mut out, outputs);
+            gemm(team, 0, Matrix::dense(&values, [1, inputs]), layer, epilogue, &mut out, outputs);
         }
     });
     (SHAPES.iter().map(|[inputs, outputs]| inputs * outputs).sum(), seconds / 100.0)

@@ -32,7 +32,7 @@ pub use conv::{
 };
 pub use epilogue::Epilogue;
 pub use exhaustion::{OnExhaustion, fallibly};
-pub use gemm::{Matrix, PackedMatrix, bytes_of, gemm, gemm_in_turn, matmul};
+pub use gemm::{Matrix, PackedMatrix, bytes_of, gemm, matmul};
 pub use integer::{
     IntegerMatrix, PackedIntegers, Quantization, Scaling, dequantize, integer_gemm, quantize, scaled_integer_gemm,
 };

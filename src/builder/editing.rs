@@ -19,6 +19,16 @@ impl Builder {
         Graph { facts: state.facts, inputs: state.inputs, symbols: state.symbols, body }
     }
 
+    /// Takes back all that `build` added, if it gives up or one of its expressions fails.
+    pub(crate) fn tentatively<T>(&self, build: impl FnOnce() -> Option<T>) -> Option<T> {
+        let mark = self.mark();
+        let built = self.check(Ok(build())).ok().flatten();
+        if built.is_none() {
+            self.rewind(mark);
+        }
+        built
+    }
+
     /// Hands over the nodes that were added since the last call.
     pub(crate) fn take_nodes(&self) -> Vec<Node> {
         std::mem::take(&mut self.state.borrow_mut().nodes)

@@ -3,7 +3,7 @@
 use super::{Builder, Value};
 use crate::error::{Error, Result, ensure};
 use crate::graph::Dim;
-use crate::ops::{GatherNd, Reducer};
+use crate::ops::Reducer;
 
 /// The name of an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,7 +119,7 @@ impl<'b> Term<'b> {
         let (square, builder) = (self.value.transpose(&order), self.value.builder());
         builder.require(square.size(0).equal(square.size(1)), "axes with the same label have different sizes");
         let places = builder.stack(&[builder.iota(square.size(0)); 2], -1);
-        let value = builder.apply(GatherNd { batch_axes: 0 }, &[square, places]);
+        let value = square.gather_nd(places);
         Self { value, labels: order[1..].iter().map(|&axis| self.labels[axis]).collect() }.diagonals()
     }
 

@@ -21,6 +21,7 @@ use self::steps::{Build, Placeholder, Step, Steps};
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::graph::{Dim, Origin, Shape, TensorType, Wire};
+use crate::import::names::given_twice;
 use crate::import::{Custom, Operator};
 use crate::limits::{self, Budget, Limits, Scope};
 use crate::model::Model;
@@ -183,7 +184,7 @@ impl Graph {
         for (index, &(name, value)) in feeds.iter().enumerate() {
             let (wanted, given) = (model.expected(name)?, value.fact());
             if fed[..index].contains(&name) {
-                return Err(Error::input(format_args!("the tensor `{name}` is given twice")));
+                return Err(given_twice(name));
             }
             if !wanted.admits(&given) {
                 return Err(Error::input(format_args!("input `{name}` wants {wanted}, but is given {given}")));

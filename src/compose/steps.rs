@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::graph::{Dim, Fact, Origin};
-use crate::import::names::{check_fed, no_such_tensor};
+use crate::import::names::{check_fed, given_twice, no_such_tensor};
 use crate::import::{Input, Outline, Rules, Source};
 
 /// Adds a step's operators to a builder.
@@ -101,7 +101,7 @@ impl Steps {
         let (mut is_fed, mut is_needed) = (vec![false; self.tensors], vec![false; self.tensors]);
         for name in fed {
             if std::mem::replace(&mut is_fed[self.find(name)?], true) {
-                return Err(Error::input(format_args!("the tensor `{name}` is given twice")));
+                return Err(given_twice(name));
             }
         }
         for name in fetches {

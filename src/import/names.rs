@@ -29,6 +29,10 @@ pub(crate) fn no_such_tensor<'a>(name: &str, known: impl IntoIterator<Item = &'a
     }
 }
 
+pub(crate) fn given_twice(name: &str) -> Error {
+    Error::input(format_args!("the tensor `{name}` is given twice"))
+}
+
 /// Fails with all the inputs that are not fed and have no default.
 pub(crate) fn check_fed(unfed: &[Input]) -> Result<()> {
     let missing = unfed.iter().filter(|input| !input.has_default);

@@ -12,6 +12,7 @@ use super::{Model, Options, Outputs, Prepared, Request, cores};
 use crate::error::{Error, Result};
 use crate::exec::{Frame, Observer};
 use crate::graph::{Context, Fact, Graph, RunState};
+use crate::import::names::given_twice;
 use crate::limits::Watch;
 use crate::tensor::{DType, Shape, Tensor};
 
@@ -127,7 +128,7 @@ impl Session {
         let (mut inputs, mut feeds, mut symbols) = (Vec::<Bound>::new(), Vec::new(), Symbols::default());
         for (&name, tensor) in names.iter().zip(tensors) {
             if !seen.insert(name) {
-                return Err(Error::input(format_args!("the tensor `{name}` is given twice")));
+                return Err(given_twice(name));
             }
             let expected = earlier.remove(name).map_or_else(|| self.model.expected(name), Ok)?;
             feeds::check(name, &expected, tensor)?;

@@ -125,24 +125,20 @@ impl Editor<'_> {
         if self.fuel == 0 || !is_used || !matches!(&node.action, Action::Op(op) if !op.has_effects()) {
             return None;
         }
-        let (term, mark) = (Term::new(self, node.outputs[0]), self.builder.mark());
+        let term = Term::new(self, node.outputs[0]);
         self.builder.set_origin(node.origin.clone());
         let fits =
             |(new, old): (&Value, &Wire)| new.wire() != *old && new.fact().admits(&self.builder.value(*old).fact());
-        let replacements = self.rules.iter().find_map(|rule| {
+        let attempt = |rule: &Rule| {
             let values = match rule {
-                Rule::One(rule) if node.outputs.len() == 1 => rule(term).map(|value| vec![value]),
-                Rule::One(_) => None,
-                Rule::Many(rule) => rule(term),
+                Rule::One(rule) if node.outputs.len() == 1 => vec![rule(term)?],
+                Rule::One(_) => return None,
+                Rule::Many(rule) => rule(term)?,
             };
-            // A replacement that does not build is no replacement: the node stays, and a run will report its fault.
-            let values = self.builder.check(Ok(values)).ok().flatten();
-            let values = values.filter(|values| values.iter().zip(&node.outputs).all(fits));
-            if values.is_none() {
-                self.builder.rewind(mark);
-            }
-            Some(values?.into_iter().map(Value::wire).collect())
-        });
+            values.iter().zip(&node.outputs).all(fits).then(|| values.into_iter().map(Value::wire).collect())
+        };
+        // A replacement that does not build is no replacement: the node stays, and a run will report its fault.
+        let replacements = self.rules.iter().find_map(|rule| self.builder.tentatively(|| attempt(rule)));
         self.fuel -= usize::from(replacements.is_some());
         replacements
     }

@@ -56,10 +56,7 @@ fn hoist_from(builder: &Builder, sources: &HashMap<Wire, Wire>, body: &mut Block
             steps.insert(node.outputs[0], (source, node.inputs[1], wraps));
         }
         if let Some(&step) = node.inputs.first().and_then(|input| steps.get(input)) {
-            let mark = builder.mark();
-            if builder.check(Ok(look_up_product(builder, node, step))).ok().flatten().is_none() {
-                builder.rewind(mark);
-            }
+            builder.tentatively(|| look_up_product(builder, node, step));
         }
     }
 }

@@ -57,7 +57,8 @@ impl std::fmt::Debug for PackedMatrix {
 
 /// Writes `epilogue(a × b)` to `out`, whose rows start `out_stride` values apart. The gaps are left alone.
 ///
-/// `b` must have been packed by a team of the same level.
+/// `b` must have been packed by a team of the same level. `turn` counts its uses, and does not change the result: a row
+/// or two read the weights backwards in odd turns, and so start with what the turn before left in cache.
 ///
 /// ```
 /// use defrost_kernels::{Activation, Epilogue, Matrix, PackedMatrix, Team, gemm};
@@ -66,16 +67,10 @@ impl std::fmt::Debug for PackedMatrix {
 /// let weights = PackedMatrix::new(&team, Matrix::dense(&[1.0, 2.0, 3.0, -4.0], [2, 2]), None);
 /// let epilogue = Epilogue { bias: Some(&[0.5, 0.5]), residual: None, activation: Activation::Relu };
 /// let mut out = [0.0; 2];
-/// gemm(&team, Matrix::dense(&[1.0, 1.0], [1, 2]), &weights, epilogue, &mut out, 2);
+/// gemm(&team, 0, Matrix::dense(&[1.0, 1.0], [1, 2]), &weights, epilogue, &mut out, 2);
 /// assert_eq!(out, [4.5, 0.0]);
 /// ```
-pub fn gemm(team: &Team, a: Matrix<'_>, b: &PackedMatrix, epilogue: Epilogue<'_>, out: &mut [f32], out_stride: usize) {
-    gemm_in_turn(team, 0, a, b, epilogue, out, out_stride);
-}
-
-/// Like [`gemm`], for weights that meet a row or two again and again. Odd turns read them backwards, and so start with
-/// what the turn before left in cache. The result is the same.
-pub fn gemm_in_turn(
+pub fn gemm(
     team: &Team,
     turn: usize,
     a: Matrix<'_>,

@@ -33,7 +33,7 @@ pub(crate) struct Packing {
 pub(crate) struct Panels {
     pub start: *const f32,
     pub packing: Packing,
-    /// See [`gemm_in_turn`](super::gemm_in_turn).
+    /// See [`gemm`](super::gemm).
     pub backwards: bool,
 }
 

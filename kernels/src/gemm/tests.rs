@@ -45,7 +45,7 @@ fn gemm_matches_the_plain_product_at_any_thread_count() {
         let unaligned = [&[0], bytes_of(&b.values)].concat();
         let b = Matrix::from_bytes(&unaligned[1..], b.shape, b.strides);
         RandomEpilogue::new(&mut rng, [m, n]).check(&teams, &sums, 1e-4, shape, |team, epilogue, out, stride| {
-            gemm_in_turn(
+            gemm(
                 team,
                 k + team.threads() / 2,
                 a.matrix(),

@@ -196,7 +196,7 @@ fn scatter<'b>(indexing: Indexing, update: Update, operands: [Value<'b>; 3]) -> 
 
 fn gather<'b>(indexing: Indexing, x: Value<'b>, indices: Value<'b>) -> Value<'b> {
     match indexing {
-        Indexing::Coordinates => x.builder().apply(GatherNd { batch_axes: 0 }, &[x, indices]),
+        Indexing::Coordinates => x.gather_nd(indices),
         Indexing::Elements(axis) => x.gather_elements(indices, axis),
     }
 }

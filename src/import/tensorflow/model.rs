@@ -17,7 +17,7 @@ use super::walk::{
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::graph::{Fact, Origin};
-use crate::import::names::{check_fed, no_such_tensor};
+use crate::import::names::{check_fed, given_twice, no_such_tensor};
 use crate::import::{Endpoint, Input, Outline, Rules, Signature, Source};
 use crate::limits;
 use crate::ops::Variable;
@@ -84,7 +84,7 @@ impl TensorFlowModel {
         let mut cuts = fed.iter().map(|name| self.address(name, true)).collect::<Result<Vec<_>>>()?;
         let mut seen = HashSet::new();
         if let Some(twice) = cuts.iter().position(|address| !seen.insert(address)) {
-            return Err(Error::input(format_args!("the tensor `{}` is given twice", fed[twice])));
+            return Err(given_twice(fed[twice]));
         }
         cuts.extend(self.asset_addresses()?);
         // A signature's input may be any tensor, such as the output of a training pipeline.

@@ -1,6 +1,6 @@
 //! One step of a recurrent layer, as a short program over `float32` matrices that all have the same rows.
 
-use defrost_kernels::{Epilogue, Matrix, Side, Team, gemm_in_turn};
+use defrost_kernels::{Epilogue, Matrix, Side, Team, gemm};
 use smallvec::SmallVec;
 
 use super::Layer;
@@ -232,7 +232,7 @@ impl Instruction {
                 let x = Matrix::strided(input(0).values, [rows, input(0).width], [input(0).stride, 1]);
                 let residual = layer.has_residual.then(|| &input(1).values[..out.len()]);
                 let epilogue = Epilogue { bias: layer.bias.as_deref(), residual, activation: layer.activation };
-                gemm_in_turn(team, step, x, layer.matrix().expect("a cell's layers are packed"), epilogue, out, stride);
+                gemm(team, step, x, layer.matrix().expect("a cell's layers are packed"), epilogue, out, stride);
             }
             Work::Formula(formula) => {
                 let write = |top: usize, out: &mut [f32]| {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use defrost_kernels::{
     Activation, ConvOptions, Epilogue, Filter, Image, Matrix, OutputWindow, PackedConv, PackedConvTranspose,
-    PackedMatrix, Padding, Team, gemm_in_turn,
+    PackedMatrix, Padding, Team, gemm,
 };
 
 use smallvec::SmallVec;
@@ -162,7 +162,7 @@ impl Layer {
             (Some(Packed::Dense(weights)), _) => {
                 let rows = Matrix::dense(x.values(), [out.len() / channels, weights.shape()[0]]);
                 let turn = if out.len() <= 2 * channels { self.turns.fetch_add(1, Ordering::Relaxed) } else { 0 };
-                gemm_in_turn(team, turn, rows, weights, epilogue, out, channels);
+                gemm(team, turn, rows, weights, epilogue, out, channels);
             }
             (Some(Packed::Conv(conv)), Linear::GatedConv(_)) if is_per_channel(&operands[1], x) => {
                 conv.run_scaled(team, image(x), operands[1].values(), epilogue, out, channels);

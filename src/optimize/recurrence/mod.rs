@@ -36,14 +36,11 @@ fn fuse_block(builder: &Builder, block: &mut Block, replaced: &mut HashMap<Wire,
             nodes.push(node);
             continue;
         };
-        let mark = builder.mark();
         builder.set_origin(node.origin.clone());
-        let results = replace(builder, &node, repeat);
-        if let Ok(Some(results)) = builder.check(Ok(results)) {
+        if let Some(results) = builder.tentatively(|| replace(builder, &node, repeat)) {
             replaced.extend(node.outputs.iter().copied().zip(results.into_iter().map(Value::wire)));
             nodes.extend(builder.take_nodes());
         } else {
-            builder.rewind(mark);
             nodes.push(node);
         }
     }
