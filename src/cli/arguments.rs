@@ -32,8 +32,13 @@ pub(super) struct Loading {
 
 impl Loading {
     pub(super) fn load(&self, path: &Path) -> Result<Model> {
+        self.load_signature(path, None)
+    }
+
+    /// Loads the model with the signature `own`, or without one with that of `--signature`.
+    pub(super) fn load_signature(&self, path: &Path, own: Option<&str>) -> Result<Model> {
         let options = LoadOptions::default().allow_newer_opset(self.allow_newer_opset).limits(self.limiting.limits());
-        let options = self.signature.iter().fold(options, LoadOptions::signature);
+        let options = own.or(self.signature.as_deref()).into_iter().fold(options, LoadOptions::signature);
         let options = self.tags.iter().fold(options, LoadOptions::tags);
         let model = Model::load_with(path, self.checkpoint.iter().fold(options, LoadOptions::checkpoint))?;
         // The files that this thread goes on to read for the model fall under its limits too.

@@ -18,6 +18,7 @@ pub(crate) struct Settings {
     pub(crate) rtol: Option<f64>,
     pub(crate) atol: Option<f64>,
     pub(crate) gradient_of: Option<String>,
+    pub(crate) signature: Option<String>,
 }
 
 /// The folders under the roots, at any depth, that hold a model or expected tensors.

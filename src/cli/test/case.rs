@@ -15,7 +15,7 @@ use crate::tensor::{DType, Tensor};
 /// Fails with the reason why the case does.
 pub(super) fn check(test: &Test, folder: &Path) -> Result<()> {
     let settings = case::settings(folder)?;
-    let model = test.loading.load(&case::model(folder)?)?;
+    let model = test.loading.load_signature(&case::model(folder)?, settings.signature.as_deref())?;
     let is_onnx_test = !folder.join(case::EXPECTED).exists();
     let tolerance = Tolerance { rtol: settings.rtol, atol: settings.atol, is_onnx_test };
     let runner = Runner { test, model, tolerance };

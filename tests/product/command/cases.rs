@@ -85,3 +85,24 @@ fn finding_no_case_is_an_error() {
     folder.defrost("test .").refuses(&["no cases"]);
     folder.defrost("test missing").refuses(&["missing"]);
 }
+
+#[test]
+fn a_case_may_choose_its_signature() {
+    let signature = |name: &str, output: &str| {
+        format!("signature_def {{ key: '{name}' value {{ outputs {{ key: 'y' value {{ name: '{output}:0' }} }} }} }}")
+    };
+    let constant = |name: &str, value: f32| {
+        let tensor = format!("tensor {{ dtype: DT_FLOAT float_val: {value} }}");
+        format!("node {{ name: '{name}' op: 'Const' attr {{ key: 'value' value {{ {tensor} }} }} }}")
+    };
+    let graph = constant("one", 1.) + &constant("two", 2.);
+    let signatures = signature("serving_default", "one") + &signature("other", "two");
+    let folder = Folder::new();
+    folder
+        .write("case/saved_model/saved_model.pbtxt", format!("meta_graphs {{ graph_def {{ {graph} }} {signatures} }}"));
+    folder.write("case/expected.npz", npz(&[("y", floats("", &[2.]))]));
+    folder.defrost("test case").exits(1);
+    folder.defrost("test case --signature other").exits(0);
+    folder.write("case/case.json", r#"{"signature": "other"}"#).defrost("test case").exits(0);
+    folder.defrost("test case --signature serving_default").exits(0);
+}
