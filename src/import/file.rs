@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use prost::encoding::{WireType, decode_varint};
+use prost::encoding::WireType;
 
 use super::onnx::OnnxModel;
 use super::tensorflow::{Choices, Encoding};
-use super::{Source, wrong_file};
+use super::{Source, wire, wrong_file};
 use crate::error::{Error, ErrorKind, Result, ensure};
 
 /// `path` is the file that the bytes come from, if there is one.
@@ -29,8 +29,6 @@ fn decode_model(
     allow_newer_opset: bool,
     choices: &Choices,
 ) -> Result<Box<dyn Source>> {
-    // Writers put fields in the order of their numbers, and ONNX's field 1 is its IR version, a number.
-    const NUMBER_IN_FIELD_1: u8 = 1 << 3;
     ensure!(!bytes.is_empty(), "the file is empty");
     if let Some(encoding) = Encoding::of(&bytes) {
         return encoding.decode(bytes, path, choices);
@@ -40,12 +38,17 @@ fn decode_model(
             Err(Error::input("it is an ONNX model, which has no signatures, tags or checkpoint"))
         }
         Ok(model) => Ok(Box::new(model)),
-        Err(error) if bytes[0] == NUMBER_IN_FIELD_1 => Err(error),
+        Err(error) if looks_like_onnx(&bytes) => Err(error),
         Err(_) => Encoding::GRAPH.decode(bytes, path, choices).map_err(|error| match error.kind() {
             ErrorKind::Invalid => Error::invalid("it is neither a TensorFlow graph nor an ONNX model"),
             _ => error,
         }),
     }
+}
+
+/// Whether a file that is none of TensorFlow's has an ONNX model's IR version or its graph.
+fn looks_like_onnx(bytes: &[u8]) -> bool {
+    wire::has_field(bytes, 1, WireType::Varint) || wire::has_field(bytes, 7, WireType::LengthDelimited)
 }
 
 /// The error for a message that does not decode.
@@ -59,14 +62,6 @@ pub(super) fn damaged(what: &str, bytes: &[u8], error: prost::DecodeError) -> Er
 
 /// Where the message's last field says that it ends, if that is past the end.
 fn least_length(bytes: &[u8]) -> Option<u64> {
-    let mut rest = bytes;
-    loop {
-        let (key, number) = (decode_varint(&mut rest).ok()?, decode_varint(&mut rest).ok()?);
-        match WireType::try_from(key & 7).ok()? {
-            WireType::Varint => {}
-            WireType::LengthDelimited if number <= rest.len() as u64 => rest = &rest[number as usize..],
-            WireType::LengthDelimited => return number.checked_add((bytes.len() - rest.len()) as u64),
-            _ => return None,
-        }
-    }
+    let cut_short = wire::fields(bytes).find(|field| field.missing > 0)?;
+    cut_short.missing.checked_add(bytes.len() as u64)
 }

@@ -13,6 +13,7 @@ mod rule;
 pub(crate) mod tensorflow;
 #[cfg(test)]
 mod tests;
+mod wire;
 mod wrong_file;
 
 use std::collections::BTreeMap;

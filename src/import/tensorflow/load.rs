@@ -1,4 +1,4 @@
-//! Tells TensorFlow's kinds of file apart, and finds what belongs to each: signatures, checkpoint, assets, initialisers.
+//! Decodes TensorFlow's kinds of file, and finds what belongs to each: signatures, checkpoint, assets, initialisers.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use prost::Message;
 
 use super::assets::Assets;
 use super::checkpoint::Checkpoint;
+use super::encoding::{Container, Encoding};
 use super::model::TensorFlowModel;
 use super::program::Program;
 use super::proto::{AssetFileDef, GraphDef, MetaGraphDef, SavedModel};
@@ -25,17 +26,6 @@ pub(crate) struct Choices {
     pub(crate) checkpoint: Option<PathBuf>,
 }
 
-/// A kind of file, and whether it is text.
-#[derive(Clone, Copy)]
-pub(crate) struct Encoding(Container, bool);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Container {
-    Graph,
-    MetaGraph,
-    SavedModel,
-}
-
 /// The file that holds the graph of a SavedModel's folder; any other path as it is.
 pub(crate) fn model_file(path: &Path) -> Result<PathBuf> {
     if !path.is_dir() {
@@ -47,39 +37,9 @@ pub(crate) fn model_file(path: &Path) -> Result<PathBuf> {
 }
 
 impl Encoding {
-    pub(crate) const GRAPH: Self = Self(Container::Graph, false);
-
-    /// What a file is, if it starts as TensorFlow's writers start theirs: with fields in the order of their numbers.
-    pub(crate) fn of(bytes: &[u8]) -> Option<Self> {
-        const FIELD_1: u8 = 1 << 3 | 2;
-        const FIELD_2: u8 = 2 << 3 | 2;
-        let by_text = match text::first_field(bytes) {
-            Some("node" | "library" | "versions" | "version") => Some(Container::Graph),
-            Some("meta_info_def" | "graph_def") => Some(Container::MetaGraph),
-            Some("saved_model_schema_version" | "meta_graphs") => Some(Container::SavedModel),
-            _ => None,
-        };
-        // Field 2 is a graph in a meta graph, and a library in a graph; only a node has a short text as its field 2.
-        let holds_graph = |field: &[u8]| {
-            let node = nested(field, FIELD_2).and_then(|(graph, _)| nested(graph, FIELD_1));
-            node.and_then(|(node, _)| nested(nested(node, FIELD_1)?.1, FIELD_2)).is_some()
-        };
-        let is_meta_graph = |bytes: &[u8]| holds_graph(nested(bytes, FIELD_1).map_or(bytes, |(_, rest)| rest));
-        // An early ONNX model starts alike, with version 1 and then its producer's name.
-        let meta_graph = nested(bytes.strip_prefix(&[1 << 3, 1]).unwrap_or(bytes), FIELD_2).map(|(first, _)| first);
-        match by_text {
-            Some(container) => Some(Self(container, true)),
-            None if is_meta_graph(bytes) => Some(Self(Container::MetaGraph, false)),
-            None if meta_graph.is_some_and(|first| first.starts_with(&[FIELD_1])) => {
-                Some(Self(Container::SavedModel, false))
-            }
-            None => bytes.starts_with(&[FIELD_1]).then_some(Self::GRAPH),
-        }
-    }
-
     /// `path` is the file's, if the bytes came from one.
     pub(crate) fn decode(self, mut bytes: Bytes, path: Option<&Path>, choices: &Choices) -> Result<Box<dyn Source>> {
-        let Self(container, is_text) = self;
+        let Self { container, is_text } = self;
         let (message, format) = match container {
             Container::Graph => ("GraphDef", "TensorFlow graph"),
             Container::MetaGraph => ("MetaGraphDef", "TensorFlow meta graph"),
@@ -104,24 +64,18 @@ impl Encoding {
             (_, Container::MetaGraph, Some(path)) => Checkpoint::at(&path.with_extension(""))?,
             _ => None,
         };
+        let program = Program::new(meta.graph_def.take().unwrap_or_default(), meta.object_graph_def.is_some())?;
         Ok(Box::new(TensorFlowModel {
             format,
             assets: Assets { folder, files: assets(&meta) }.into(),
             initialisers: initialisers(&meta),
             restore: meta.saver_def.map(|saver| saver.restore_op_name).filter(|name| !name.is_empty()),
-            program: Program::new(meta.graph_def.take().unwrap_or_default(), meta.object_graph_def.is_some())?,
-            signatures: signatures(meta.signature_def, choices.signature.as_deref())?,
+            signatures: signatures(meta.signature_def, choices.signature.as_deref(), &program)?,
+            program,
             checkpoint,
             startup: Default::default(),
         }))
     }
-}
-
-/// The contents of the field that comes next if it has this tag, as far as they are there, and what follows it.
-fn nested(bytes: &[u8], tag: u8) -> Option<(&[u8], &[u8])> {
-    let mut rest = bytes.strip_prefix(&[tag])?;
-    let length = prost::decode_length_delimiter(&mut rest).ok()?;
-    Some(rest.split_at(length.min(rest.len())))
 }
 
 /// The meta graph with the given tags; without any, the only one or the one for serving.

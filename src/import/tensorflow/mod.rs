@@ -2,6 +2,7 @@
 
 mod assets;
 mod checkpoint;
+mod encoding;
 mod load;
 mod model;
 mod outputs;
@@ -18,7 +19,8 @@ mod walk;
 
 #[cfg(any(fuzzing, test))]
 pub(crate) use self::checkpoint::Checkpoint;
-pub(crate) use self::load::{Choices, Encoding, model_file};
+pub(crate) use self::encoding::Encoding;
+pub(crate) use self::load::{Choices, model_file};
 pub(crate) use self::rules::RULES;
 pub(crate) use self::tensor::decode_tensor;
 

@@ -8,9 +8,7 @@ use super::checkpoint::Checkpoint;
 use super::outputs::likely_outputs;
 use super::program::{Edge, Program, is_placeholder, needs_no_value};
 use super::proto::NodeDef;
-use super::rules::declared_fact;
 use super::startup::{Startup, Store, initialises_table, resources};
-use super::tensor::attribute;
 use super::walk::{
     Address, Emitter, Flat, FlatNode, Kind, Part, Prepared, Structure, Variables, inline, is_variable, outline,
 };
@@ -70,11 +68,6 @@ impl TensorFlowModel {
         Address::of(&self.program, &format!("^{}", Edge::parse(name).node))
     }
 
-    fn fact_of(&self, node: &NodeDef) -> Fact {
-        let attribute = |name| node.attr.get(name).map(attribute);
-        declared_fact(attribute("dtype"), attribute("shape"), self.program.producer)
-    }
-
     fn asset_addresses(&self) -> Result<Vec<Address>> {
         self.assets.files.iter().map(|(tensor, _)| Address::of(&self.program, tensor)).collect()
     }
@@ -113,7 +106,11 @@ impl TensorFlowModel {
                 Some(Endpoint { key, fact, .. }) => (0, Input { name: key.clone(), fact: fact.clone(), has_default }),
                 None => (
                     1 + node.index,
-                    Input { name: flat.origin(index).name.to_string(), fact: self.fact_of(node.def), has_default },
+                    Input {
+                        name: flat.origin(index).name.to_string(),
+                        fact: self.program.declared_by(node.def),
+                        has_default,
+                    },
                 ),
             })
         };
@@ -234,7 +231,7 @@ impl Source for TensorFlowModel {
         }
         let is_declared = |node: &&NodeDef| node.op.starts_with("Placeholder") || is_variable(&node.op);
         if let Some(node) = address.node(&self.program).filter(is_declared) {
-            return Ok(matches!(address.part, Part::Output(_, 0)).then(|| self.fact_of(node)));
+            return Ok(matches!(address.part, Part::Output(_, 0)).then(|| self.program.declared_by(node)));
         }
         // Feeding a tensor is the way round whatever is wrong before it, so only its being inside something counts.
         if let Ok(flat) = inline(&self.program, &[], &[address])

@@ -4,8 +4,10 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::proto::attr_value::Value;
 use super::proto::{FunctionDef, GraphDef, NodeDef};
-use super::rules::RULES;
+use super::rules::{RULES, declared_fact};
+use super::tensor::attribute;
 use crate::error::{Result, ensure};
+use crate::graph::Fact;
 use crate::import::Rules;
 
 pub(super) struct Program {
@@ -55,6 +57,12 @@ impl<'a> Edge<'a> {
 }
 
 impl Program {
+    /// The type and shape that a placeholder or a variable states.
+    pub(super) fn declared_by(&self, node: &NodeDef) -> Fact {
+        let attribute = |name| node.attr.get(name).map(attribute);
+        declared_fact(attribute("dtype"), attribute("shape"), self.producer)
+    }
+
     pub(super) fn new(graph: GraphDef, has_objects: bool) -> Result<Self> {
         ensure!(!graph.node.is_empty(), "the graph has no nodes");
         let library = graph.library.unwrap_or_default();

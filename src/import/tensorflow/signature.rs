@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::program::Program;
 use super::proto::{SignatureDef, TensorInfo};
 use super::rules::declared_fact;
 use super::tensor::{dtype, shape};
+use super::walk::Address;
 use crate::error::{Error, Result};
 use crate::graph::Fact;
 use crate::import::attributes::Attribute;
@@ -14,10 +16,14 @@ use crate::tensor::DType;
 const DEFAULT: &str = "serving_default";
 
 /// The signatures for users, with the one that is asked for, or else the usual or the first one, chosen.
-pub(super) fn signatures(defs: BTreeMap<String, SignatureDef>, wanted: Option<&str>) -> Result<Vec<Signature>> {
+pub(super) fn signatures(
+    defs: BTreeMap<String, SignatureDef>,
+    wanted: Option<&str>,
+    program: &Program,
+) -> Result<Vec<Signature>> {
     let convert = |(name, def): (String, SignatureDef)| Signature {
         name,
-        inputs: endpoints(def.inputs),
+        inputs: endpoints(def.inputs).into_iter().map(|input| as_the_graph_has_it(input, program)).collect(),
         outputs: endpoints(def.outputs),
         is_chosen: false,
     };
@@ -33,6 +39,20 @@ pub(super) fn signatures(defs: BTreeMap<String, SignatureDef>, wanted: Option<&s
         signature.is_chosen = true;
     }
     Ok(all)
+}
+
+/// TensorFlow goes by the graph where a signature disagrees with it about an input's type or shape.
+fn as_the_graph_has_it(mut input: Endpoint, program: &Program) -> Endpoint {
+    let node = Address::of(program, &input.tensor).ok().and_then(|address| address.node(program));
+    let Some(placeholder) = node.filter(|node| node.op.starts_with("Placeholder")) else { return input };
+    let declared = program.declared_by(placeholder);
+    if declared.dtype != DType::Unknown {
+        input.fact.dtype = declared.dtype;
+    }
+    if !declared.admits(&input.fact) {
+        input.fact.dims = declared.dims;
+    }
+    input
 }
 
 /// A sparse or ragged tensor becomes its components: `key/values`, `key/0`.

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use super::*;
+use crate::import::onnx::decode_value;
+use crate::import::wire::tests::shuffled;
 use crate::model::LoadOptions;
 use crate::testing::tensor;
 
@@ -103,4 +105,27 @@ fn a_newer_opset_loads_only_on_request() {
     assert_fails(Model::load(&file), "opset 999");
     let model = Model::load_with(&file, LoadOptions::default().allow_newer_opset(true)).unwrap();
     assert_eq!(model.run([("x", Tensor::scalar(1))]).unwrap().iter().next().unwrap().1, &Tensor::scalar(-1));
+}
+
+#[test]
+fn fields_may_come_in_any_order() {
+    let mut difference = graph("x", [node("Sub x w -> y")], "y");
+    difference.initializer.push(floats("w", &[1.0, 2.0]));
+    let inner = |message: &str, field| match (message, field) {
+        ("Model", 7) => Some("Graph"),
+        ("Model", 8) => Some("OperatorSet"),
+        ("Graph", 1) => Some("Node"),
+        ("Graph", 5) => Some("Tensor"),
+        _ => None,
+    };
+    // With IR version 1 and a producer's name, a model has the two fields of a SavedModel.
+    for ir_version in [1, 10] {
+        let proto = ModelProto { ir_version, producer_name: "tests\n".into(), ..model(18, difference.clone()) };
+        for seed in 0..40 {
+            let model = Model::from_bytes(shuffled(&proto.encode_to_vec(), "Model", &inner, seed)).unwrap();
+            let x = shuffled(&floats("x", &[5.0, 9.0]).encode_to_vec(), "Tensor", &inner, seed);
+            let outputs = model.run([decode_value(x.into(), DType::F32).unwrap()]).unwrap();
+            assert_eq!(outputs[0], Tensor::vector(&[4f32, 7.0]));
+        }
+    }
 }

@@ -2,7 +2,8 @@
 
 use super::{assert_fails, graph, ints, run};
 use crate::import::tensorflow::text::to_binary;
-use crate::{Model, Tensor};
+use crate::import::wire::tests::shuffled;
+use crate::{Model, Options, Tensor};
 
 #[test]
 fn text_may_have_comments_escapes_and_unknown_fields() {
@@ -35,6 +36,51 @@ fn every_container_is_told_by_its_content_as_text_and_as_binary() {
         for bytes in [to_binary(text.as_bytes(), message).unwrap(), text.into_bytes()] {
             assert_eq!(Model::from_bytes(bytes).unwrap().source().format(), format!("TensorFlow {format}"));
         }
+    }
+}
+
+#[test]
+fn fields_may_come_in_any_order() {
+    let graph = graph("x = INT32\n two = 2\n y = Sub x two");
+    let signature = "signature_def { key: 'serving_default' value { outputs { key: 'y' value { name: 'y:0' } } } }";
+    let meta = format!("object_graph_def {{}} {signature} graph_def {{ {graph} }} meta_info_def {{ tags: 'serve' }}");
+    let saved = format!("meta_graphs {{ {meta} }} saved_model_schema_version: 1");
+    for (text, message, format) in
+        [(graph, "GraphDef", "graph"), (meta, "MetaGraphDef", "meta graph"), (saved, "SavedModel", "SavedModel")]
+    {
+        let binary = to_binary(text.as_bytes(), message).unwrap();
+        let files = (0..40).map(|seed| shuffled(&binary, message, &inner_message, seed));
+        for bytes in files.chain([text.into_bytes()]) {
+            let model = Model::from_bytes(bytes).unwrap();
+            assert_eq!(model.source().format(), format!("TensorFlow {format}"));
+            let outputs = model.session(Options::default().outputs(["y"])).run([("x", Tensor::scalar(7))]).unwrap();
+            assert_eq!(outputs[0], Tensor::scalar(5));
+        }
+    }
+}
+
+fn inner_message(message: &str, field: u32) -> Option<&'static str> {
+    match (message, field) {
+        ("SavedModel", 2) => Some("MetaGraphDef"),
+        ("MetaGraphDef", 1) => Some("MetaInfoDef"),
+        ("MetaGraphDef", 2) => Some("GraphDef"),
+        ("GraphDef", 1) => Some("NodeDef"),
+        ("NodeDef", 5) => Some("AttrEntry"),
+        ("AttrEntry", 2) => Some("AttrValue"),
+        ("AttrValue", 8) => Some("TensorProto"),
+        _ => None,
+    }
+}
+
+#[test]
+fn the_graph_wins_over_a_signature_that_disagrees_with_it() {
+    for stated in ["dtype: DT_FLOAT", "dtype: DT_INT32 tensor_shape { dim { size: 3 } }"] {
+        let text = format!(
+            "meta_graphs {{ graph_def {{ {} }} signature_def {{ key: 'serving_default' value {{
+               inputs {{ key: 'number' value {{ name: 'x:0' {stated} }} }} }} }} }}",
+            graph("x = INT32\n y = Neg x")
+        );
+        assert_eq!(ints(&text, &[("number", 2)], "y").unwrap(), [-2]);
     }
 }
 
