@@ -13,15 +13,10 @@ use crate::error::Error;
 
 /// Prints one line of results. A reader that has left is no error, so the exit status still tells the outcome.
 pub(super) fn say(line: impl Display) -> Result<()> {
-    say_while_read(line).map(drop)
+    write_out(&format!("{}\n", escaped(&line.to_string()))).map(drop)
 }
 
-/// Like [`say`], and tells whether the reader is still there.
-pub(super) fn say_while_read(line: impl Display) -> Result<bool> {
-    write_out(&format!("{}\n", escaped(&line.to_string())))
-}
-
-/// Prints text as it is, so none of it may come from a file.
+/// Prints text as it is, so what comes from a file must be [`escaped`]. Tells whether the reader is still there.
 pub(super) fn write_out(text: &str) -> Result<bool> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),

@@ -35,6 +35,11 @@ impl Formats {
         Self { pictures: self.pictures.of_outputs(), tables: self.tables.of_outputs(), ..self.clone() }
     }
 
+    /// The flags for pictures, as a JSON object by their names.
+    pub(crate) fn picture_flags(&self) -> serde_json::Result<serde_json::Value> {
+        serde_json::to_value(&self.pictures)
+    }
+
     pub(crate) fn note(&self, note: impl Display) {
         self.listener.iter().for_each(|listener| listener(&note));
     }

@@ -1,6 +1,5 @@
 //! Values as the command line names them: `[NAME=]FILE`, `NAME=@FILE` and `NAME=LITERAL`.
 
-use std::io::Cursor;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,8 +7,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::convert::{conform, is_convertible};
-use super::table::{self, Rows};
-use super::{Formats, literal, npy, npz, picture, proto, raw, safetensors, sound, text};
+use super::{Formats, literal, npy, npz, picture, proto, raw, safetensors, sound, table, text};
 use crate::error::Error;
 use crate::graph::Fact;
 use crate::model::{Model, check_feed};
@@ -53,14 +51,7 @@ impl Given {
             Content::Picture(bytes) if !takes_files => picture::decode(bytes, origin, wanted, formats),
             Content::Sound(bytes) if !takes_files => sound::decode(bytes.clone(), origin, wanted, formats),
             Content::Raw(bytes) | Content::Picture(bytes) | Content::Sound(bytes) => raw::decode(bytes.clone(), wanted),
-            Content::Table(bytes, tensors) => {
-                let own = [(name.clone(), wanted.clone())];
-                // A table for several tensors has been opened before, and its notes have been given.
-                let (tensors, opening) =
-                    if tensors.is_empty() { (&own[..], formats) } else { (&tensors[..], &formats.silent()) };
-                Rows::open(Cursor::new(bytes.clone()), origin, tensors, &[], opening)
-                    .and_then(|rows| table::decode(rows, name, wanted, formats))
-            }
+            Content::Table(bytes, tensors) => table::decode(bytes, origin, tensors, name, wanted, formats),
         };
         tensor.with_context(|| format!("{origin} for `{name}` ({wanted})"))
     }
@@ -225,9 +216,7 @@ impl Reader<'_> {
     fn table(&self, bytes: Bytes, origin: &str) -> Result<Vec<(String, Content)>> {
         let with_fact = |name: String| Ok((name.clone(), self.model.expected(&name)?));
         let ports: Vec<(String, Fact)> = (self.ports)()?.into_iter().map(with_fact).collect::<Result<_>>()?;
-        let rows = Rows::open(Cursor::new(bytes.clone()), origin, &ports, &[], self.formats)?;
-        let named = ports.iter().map(|(name, _)| name.clone());
-        let mut names: Vec<String> = named.filter(|name| rows.head().assigns(name, &self.formats.tables)).collect();
+        let mut names = table::tensors_in(&bytes, origin, &ports, self.formats)?;
         if names.is_empty() {
             names.push(String::new());
         }

@@ -20,8 +20,8 @@ pub(crate) fn save(path: &Path, tensors: &[(&str, &Tensor)], formats: &Formats) 
         "json" => Ok(serde_json::to_writer(file, &json::Named(tensors))?),
         "npy" => npy::write(file, only()?),
         "png" => picture::write(file, only()?, &formats.of_outputs()),
-        "csv" => table::write::write(file, b',', tensors),
-        "tsv" => table::write::write(file, b'\t', tensors),
+        "csv" => table::write::write(file, b',', tensors, formats),
+        "tsv" => table::write::write(file, b'\t', tensors, formats),
         "safetensors" => safetensors::write(file, tensors.iter().copied()),
         other
             if picture::ENDINGS.contains(&other)

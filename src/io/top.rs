@@ -33,6 +33,14 @@ impl Top {
         Ok(Self { count, labels: labels.map(Labels::read).transpose()? })
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.count
+    }
+
+    pub(crate) fn labels(&self) -> Option<&[String]> {
+        self.labels.as_ref().map(|labels| &labels.names[..])
+    }
+
     /// For each output, its ranking if it holds scores. Fails if none does.
     pub(crate) fn rank(&self, outputs: &[(&str, &Tensor)]) -> Result<Vec<Option<Ranking>>> {
         let fits = |classes: &usize| self.labels.as_ref().is_none_or(|labels| labels.names.len() == *classes);

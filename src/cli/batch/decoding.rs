@@ -12,6 +12,7 @@ use crate::error::Error;
 use crate::graph::Fact;
 use crate::io::Formats;
 use crate::io::given::{Given, Reader};
+use crate::io::table::released::{self, Numbering};
 use crate::io::table::{self, Head, Row, Rows};
 use crate::model::Model;
 
@@ -62,6 +63,14 @@ impl<'a> Decoder<'a> {
         Ok((Arc::new(Sheet { head, columns, kept }), rows))
     }
 
+    pub(super) fn released_numbering(&self, table: &Path, keep: &[String]) -> Result<Numbering> {
+        released::numbering(table, &self.ports, keep, &self.silent)
+    }
+
+    pub(super) fn formats(&self) -> &Formats {
+        &self.silent
+    }
+
     pub(super) fn decode(&self, item: &Item) -> Result<Feeds> {
         self.decode_with(item, &self.silent)
     }
@@ -75,8 +84,9 @@ impl<'a> Decoder<'a> {
         let reader = Reader { model: self.model, formats, ports: &ports };
         match content {
             Content::File(path) => self.fit(name, &reader.read_file(path)?),
-            Content::Json(line) => self.fit(name, &reader.read_json(name, line)?),
-            Content::Row(sheet, row) => self.cells(sheet, row).with_context(|| format!("{name}, in line {}", row.line)),
+            Content::Json(Row { fault: Some(fault), .. }) => Err(fault.clone()).context(name.clone()),
+            Content::Json(row) => self.fit(name, &reader.read_json(name, &row.cells[0])?),
+            Content::Row(sheet, row) => self.cells(sheet, row).with_context(|| format!("{name}, in {}", row.place())),
             Content::Unreadable(cause) => {
                 let hint = cause.downcast_ref::<Error>().and_then(Error::hint);
                 Err(anyhow!(hint.into_iter().fold(Error::input(format_args!("{name}: {cause:#}")), Error::with_hint)))

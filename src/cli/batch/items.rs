@@ -1,17 +1,18 @@
 //! The items of a job, one after the other.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::decoding::{Decoder, Sheet};
+use super::saved::Saved;
+use super::spelling;
 use crate::cli::terminal::note;
+use crate::io::table::released::Numbering;
 use crate::io::table::{self, Row};
 use crate::io::{self, picture};
 
@@ -20,7 +21,7 @@ const ENDINGS: [&str; 4] = ["wav", "npy", "npz", "safetensors"];
 pub(super) const JSON_LINES: [&str; 2] = ["jsonl", "ndjson"];
 
 pub(super) struct Item {
-    /// A file's path, or `PATH#N` for its Nth row of data.
+    /// A file's path, or `PATH#N` for its Nth row of data, with the empty ones counted.
     pub(super) name: String,
     pub(super) content: Content,
 }
@@ -28,7 +29,8 @@ pub(super) struct Item {
 pub(super) enum Content {
     File(PathBuf),
     Row(Arc<Sheet>, Row),
-    Json(String),
+    /// A line of JSON, as a row of one cell.
+    Json(Row),
     /// With the reason.
     Unreadable(anyhow::Error),
 }
@@ -46,6 +48,8 @@ impl Item {
 /// Only the files' names are held; rows are read as they are needed.
 pub(super) struct Items<'a> {
     files: Vec<Box<Path>>,
+    /// What a resumed job's earlier results call the files that are spelt otherwise now.
+    earlier_names: HashMap<String, String>,
     decoder: &'a Decoder<'a>,
     keep: &'a [String],
 }
@@ -57,7 +61,23 @@ impl<'a> Items<'a> {
             let is_folder = argument.metadata().is_ok_and(|metadata| metadata.is_dir());
             files.extend(if is_folder { files_under(argument)? } else { vec![argument.as_path().into()] });
         }
-        Ok(Self { files, decoder, keep })
+        Ok(Self { files, earlier_names: HashMap::new(), decoder, keep })
+    }
+
+    pub(super) fn spell_as_in(&mut self, saved: &Saved) {
+        if !saved.earlier.files.is_empty() {
+            self.earlier_names = spelling::earlier_names(&self.files, &saved.earlier.files, &saved.record.folders);
+        }
+    }
+
+    /// Each file, with its name in the results.
+    pub(super) fn files(&self) -> impl Iterator<Item = (&Path, String)> {
+        self.files.iter().map(|path| (&**path, self.name(path)))
+    }
+
+    fn name(&self, path: &Path) -> String {
+        let own = path.display().to_string();
+        self.earlier_names.get(&own).cloned().unwrap_or(own)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Item> {
@@ -69,37 +89,73 @@ impl<'a> Items<'a> {
         self.files.iter().filter(|path| path.is_file()).map(|path| self.of_file(path, false).count() as u64).sum()
     }
 
-    fn of_file(&self, path: &Path, with_notes: bool) -> Box<dyn Iterator<Item = Item>> {
-        let name = path.display().to_string();
-        match self.rows(path, with_notes) {
-            Ok(Some(rows)) => {
-                Box::new((1u64..).zip(rows).map(move |(row, content)| Item { name: format!("{name}#{row}"), content }))
-            }
-            Ok(None) => Box::new(iter::once(Item { name, content: Content::File(path.to_owned()) })),
-            Err(error) => Box::new(iter::once(Item { name, content: Content::Unreadable(error) })),
+    pub(super) fn of_file(&self, path: &Path, with_notes: bool) -> Box<dyn Iterator<Item = Item>> {
+        let name = self.name(path);
+        if !has_rows(path) {
+            return Box::new(iter::once(Item { name, content: Content::File(path.to_owned()) }));
         }
+        let (sheet, rows) = match self.open_rows(path, with_notes) {
+            Ok(opened) => opened,
+            Err(error) => return Box::new(iter::once(Item { name, content: Content::Unreadable(error) })),
+        };
+        Box::new(rows.map(move |row| match row {
+            Ok(row) => Item {
+                name: format!("{name}#{}", row.number),
+                content: match &sheet {
+                    Some(sheet) => Content::Row(sheet.clone(), row),
+                    None => Content::Json(row),
+                },
+            },
+            Err(error) => Item { name: name.clone(), content: Content::Unreadable(error) },
+        }))
     }
 
-    fn rows(&self, path: &Path, with_notes: bool) -> Result<Option<Box<dyn Iterator<Item = Content>>>> {
-        let ending = io::ending(path);
-        if table::ENDINGS.contains(&ending.as_str()) {
+    /// JSON Lines have no sheet.
+    fn open_rows(&self, path: &Path, with_notes: bool) -> Result<(Option<Arc<Sheet>>, RowStream)> {
+        if is_table(path) {
             let (sheet, rows) = self.decoder.open_table(path, self.keep, with_notes)?;
-            let content =
-                move |row: Result<Row>| row.map_or_else(Content::Unreadable, |row| Content::Row(sheet.clone(), row));
-            return Ok(Some(Box::new(rows.map(content))));
+            return Ok((Some(sheet), Box::new(rows)));
         }
-        if !JSON_LINES.contains(&ending.as_str()) {
-            return Ok(None);
+        if with_notes && !self.keep.is_empty() {
+            note(format_args!("{} is no table, so --keep copies nothing from it", path.display()));
         }
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
-        let mut is_broken = false;
-        // A line that is not UTF-8 is one bad item, but a file that can't be read would give errors for ever.
-        let lines = BufReader::new(text).lines().take_while(move |line| {
-            let breaks = line.as_ref().is_err_and(|error| error.kind() != std::io::ErrorKind::InvalidData);
-            !std::mem::replace(&mut is_broken, breaks)
-        });
-        let lines = lines.filter(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty()));
-        Ok(Some(Box::new(lines.map(|line| line.map_or_else(|error| Content::Unreadable(error.into()), Content::Json)))))
+        Ok((None, table::lines(File::open(path)?, self.decoder.formats())?))
+    }
+
+    /// Whether release 0.1.0 gave a file's items the names that they have now.
+    pub(super) fn released_numbering(&self, path: &Path) -> Result<Numbering> {
+        if !has_rows(path) {
+            return Ok(Numbering::Same);
+        }
+        ensure!(path.metadata()?.is_file(), "it can be read only once");
+        if is_table(path) {
+            return self.decoder.released_numbering(path, self.keep);
+        }
+        for (number, row) in (1..).zip(self.open_rows(path, false)?.1) {
+            let row = row?;
+            if row.number != number {
+                return Ok(Numbering::Differs(row.place()));
+            }
+        }
+        Ok(Numbering::Same)
+    }
+}
+
+type RowStream = Box<dyn Iterator<Item = Result<Row>>>;
+
+fn is_table(path: &Path) -> bool {
+    table::ENDINGS.contains(&io::ending(path).as_str())
+}
+
+fn has_rows(path: &Path) -> bool {
+    is_table(path) || JSON_LINES.contains(&io::ending(path).as_str())
+}
+
+/// The part of an item's name that names its file.
+pub(super) fn file_of(item: &str) -> &str {
+    match item.rsplit_once('#') {
+        Some((file, row)) if row.parse::<u64>().is_ok() => file,
+        _ => item,
     }
 }
 

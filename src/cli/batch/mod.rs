@@ -1,25 +1,34 @@
 //! `defrost batch`
 
 mod decoding;
+mod digest;
+mod earlier;
 mod items;
+mod job_record;
 mod results;
 mod resume;
+mod saved;
 mod scoring;
+mod settings;
+mod spelling;
 
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
 use self::decoding::Decoder;
+use self::digest::Digest;
 use self::items::{Item, Items};
-use self::results::Results;
+use self::results::{Format, Results};
+use self::saved::Saved;
 use self::scoring::Scorer;
+use self::settings::{Resolved, settings};
 use super::Verdict;
 use super::arguments::Fetching;
 use super::classes::{self, Classes};
@@ -72,10 +81,30 @@ impl Batch {
         let wanted = ports.into_iter().map(|name| Ok((name.clone(), self.job.inputs.wanted(&model, &name)?)));
         let session = model.session(self.job.running.options().outputs(&fetches));
         let mut wanted: Vec<_> = wanted.collect::<Result<_>>()?;
+        let format = Format::of(self.save.as_deref(), self.json)?;
+        let model_files = [crate::import::tensorflow::model_file(&self.job.model)?];
+        let job = Resolved {
+            model: &model,
+            model_files: &model_files,
+            fetches: &fetches,
+            shared: &shared,
+            ports: &wanted,
+            top: top.as_ref(),
+        };
+        let settings = self.save.as_ref().map(|_| settings(self, &job)).transpose()?;
         let scorer = Scorer::new(session, shared, &mut wanted, model.infer(&fetches).ok(), self.batch_size);
         let decoder = Decoder::new(&model, &self.job.model, wanted, self.job.inputs.formats());
-        let items = Items::find(&self.files, &decoder, &self.keep)?;
-        let results = Results::open(self.save.as_deref(), self.json, self.resume)?;
+        let mut items = Items::find(&self.files, &decoder, &self.keep)?;
+        let mut saved = None;
+        let mut to_confirm = Vec::new();
+        if let (Some(path), Some(settings)) = (&self.save, settings) {
+            let name = || path.display().to_string();
+            let opened = Saved::open(path, format, self.resume, settings).with_context(name)?;
+            items.spell_as_in(&opened);
+            to_confirm = resume::check(&opened, &items, &decoder).with_context(name)?;
+            saved = Some(opened);
+        }
+        let results = Results::new(format, saved, &self.job.inputs.formats());
 
         let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}  {eta} left")?;
         let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
@@ -83,6 +112,9 @@ impl Batch {
             bar.set_length(items.count());
         }
         let mut progress = Progress { scorer, results, top, bar, scored: 0, failed: 0, skipped: 0 };
+        for (item, stored) in &to_confirm {
+            resume::confirm(item, stored, &progress.line_for(item, &decoder)?)?;
+        }
         progress.work_through(items.iter(), &decoder, self.job.running.threads())?;
         progress.finish(started)
     }
@@ -127,8 +159,13 @@ impl Progress {
                 [first] if is_first => vec![self.bar.suspend(|| decoder.decode_with_notes(first))],
                 _ => pool.install(|| chunk.par_iter().map(|item| decoder.decode(item)).collect()),
             };
-            for (item, outputs) in chunk.iter().zip(self.scorer.score(&chunk, decoded)) {
-                self.record(item, outputs)?;
+            let is_saved = self.results.is_saved();
+            let digest = |(item, feeds): (&Item, &Result<Feeds>)| {
+                Digest::of_item(item, feeds.as_ref().ok().filter(|_| is_saved)?)
+            };
+            let digests: Vec<_> = chunk.iter().zip(&decoded).map(digest).collect();
+            for ((item, digest), outputs) in chunk.iter().zip(digests).zip(self.scorer.score(&chunk, decoded)) {
+                self.record(item, digest, outputs)?;
             }
             self.results.flush(&self.bar)?;
             self.bar.inc(chunk.len() as u64);
@@ -151,14 +188,27 @@ impl Progress {
         chunk
     }
 
+    /// Scores one item, and gives its record without adding it.
+    fn line_for(&mut self, item: &Item, decoder: &Decoder) -> Result<String> {
+        let outputs = self.scorer.score(std::slice::from_ref(item), vec![decoder.decode(item)]).remove(0)?;
+        let outputs = self.ranked(outputs)?;
+        self.results.line(item, &outputs)
+    }
+
+    fn ranked(&self, outputs: scoring::Scored) -> Result<scoring::Scored> {
+        match &self.top {
+            Some(top) => top.apply(&classes::borrowed(&outputs)),
+            None => Ok(outputs),
+        }
+    }
+
     /// Fails only if the job can't go on.
-    fn record(&mut self, item: &Item, outputs: Result<scoring::Scored>) -> Result<()> {
+    fn record(&mut self, item: &Item, digest: Option<u64>, outputs: Result<scoring::Scored>) -> Result<()> {
         let outputs = match outputs {
-            Ok(outputs) => outputs,
+            Ok(outputs) => self.ranked(outputs)?,
             Err(error) => return self.fail(error),
         };
-        let ranked = self.top.as_ref().map(|top| top.apply(&classes::borrowed(&outputs))).transpose()?;
-        match self.results.add(item, ranked.as_ref().unwrap_or(&outputs)) {
+        match self.results.add(item, digest, &outputs) {
             Ok(()) => self.scored += 1,
             Err(error) if self.scored == 0 => return Err(error),
             Err(error) => self.fail(error.context(item.name.clone()))?,

@@ -1,20 +1,19 @@
 //! Streams a job's results, one record for each item.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, Write};
+use std::io::IsTerminal;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 
 use super::items::{Item, JSON_LINES};
-use super::resume::Earlier;
+use super::saved::Saved;
 use crate::cli::classes::borrowed;
-use crate::cli::terminal::say_while_read;
+use crate::cli::terminal::{escaped, note, write_out};
 use crate::error::Error;
-use crate::io::table::write::{Record, inert};
-use crate::io::{ending, json};
+use crate::io::table::write::{Lines, Record, without_apostrophe};
+use crate::io::{Formats, ending, json};
 use crate::tensor::Tensor;
 
 /// The first column or key, which holds the item's name.
@@ -27,34 +26,47 @@ pub(super) enum Format {
     JsonLines,
 }
 
+impl Format {
+    pub(super) fn of(path: Option<&Path>, is_json: bool) -> Result<Self> {
+        Ok(match path.map(ending).as_deref() {
+            None if is_json => Self::JsonLines,
+            None | Some("csv") => Self::Table(b','),
+            Some("tsv") => Self::Table(b'\t'),
+            Some(ending) if JSON_LINES.contains(&ending) => Self::JsonLines,
+            Some(_) => bail!("the name after --save must end in .csv, .tsv or .jsonl"),
+        })
+    }
+}
+
 pub(super) struct Results {
-    format: Format,
-    /// With its name; `None` for standard output.
-    file: Option<(File, String)>,
-    earlier: Earlier,
+    /// `None` for JSON Lines.
+    table: Option<Lines>,
+    /// `None` for standard output.
+    saved: Option<Saved>,
     /// The columns or keys that every record has.
     fields: Option<Vec<String>>,
     /// Whole records that are yet to be written.
     pending: Vec<String>,
     is_read: bool,
+    /// Whether control characters go to standard output as they are.
+    prints_verbatim: bool,
+    has_told_of_escapes: bool,
 }
 
 impl Results {
-    pub(super) fn open(path: Option<&Path>, is_json: bool, resumes: bool) -> Result<Self> {
-        let format = match path.map(ending).as_deref() {
-            None if is_json => Format::JsonLines,
-            None | Some("csv") => Format::Table(b','),
-            Some("tsv") => Format::Table(b'\t'),
-            Some(ending) if JSON_LINES.contains(&ending) => Format::JsonLines,
-            Some(_) => bail!("the name after --save must end in .csv, .tsv or .jsonl"),
-        };
-        let (mut file, mut earlier) = (None, Earlier::default());
-        if let Some(path) = path {
-            let opened = take_over(path, resumes).and_then(|file| Ok((Earlier::read(&file, format)?, file)));
-            let (found, opened) = opened.with_context(|| path.display().to_string())?;
-            (file, earlier) = (Some((opened, path.display().to_string())), found);
+    pub(super) fn new(format: Format, mut saved: Option<Saved>, formats: &Formats) -> Self {
+        Self {
+            table: match format {
+                Format::Table(delimiter) => Some(Lines::new(delimiter, formats)),
+                Format::JsonLines => None,
+            },
+            fields: saved.as_mut().and_then(|saved| saved.earlier.fields.take()),
+            saved,
+            pending: Vec::new(),
+            is_read: true,
+            prints_verbatim: formats.tables.verbatim && !std::io::stdout().is_terminal(),
+            has_told_of_escapes: false,
         }
-        Ok(Self { format, file, fields: earlier.fields.take(), earlier, pending: Vec::new(), is_read: true })
     }
 
     /// False once a pipe's reader has left.
@@ -62,68 +74,85 @@ impl Results {
         self.is_read
     }
 
-    /// Whether an earlier job's record stands for this item.
-    pub(super) fn claim(&mut self, item: &str) -> bool {
-        match self.format {
-            Format::Table(_) => self.earlier.claim(&inert(item)),
-            Format::JsonLines => self.earlier.claim(item),
-        }
+    pub(super) fn is_saved(&self) -> bool {
+        self.saved.is_some()
     }
 
-    pub(super) fn add(&mut self, item: &Item, outputs: &[(String, Tensor)]) -> Result<()> {
-        let values = named_values(item, outputs)?;
-        let line = match self.format {
-            Format::Table(delimiter) => {
-                let mut record = Record::default();
-                values.iter().try_for_each(|(name, tensor)| record.add(name, tensor))?;
-                if self.fields.is_none() {
-                    self.pending.push(table_line(&record.names, delimiter)?);
-                }
-                self.check(record.names)?;
-                table_line(&record.cells, delimiter)?
-            }
-            Format::JsonLines => {
-                let mut keys: Vec<String> = values.iter().map(|(name, _)| name.clone()).collect();
-                keys.sort();
-                self.check(keys)?;
-                serde_json::to_string(&json::Named(&borrowed(&values)))?
-            }
-        };
+    /// Whether an earlier job's record stands for this item.
+    pub(super) fn claim(&mut self, item: &str) -> bool {
+        self.saved.as_mut().is_some_and(|saved| saved.earlier.claim(item))
+    }
+
+    /// The digest is that of the item's contents, for the job's record.
+    pub(super) fn add(&mut self, item: &Item, digest: Option<u64>, outputs: &[(String, Tensor)]) -> Result<()> {
+        let line = self.line(item, outputs)?;
         self.pending.push(line);
+        if let (Some(saved), Some(digest)) = (&mut self.saved, digest) {
+            saved.record.add(&item.name, digest);
+        }
         Ok(())
     }
 
-    fn check(&mut self, fields: Vec<String>) -> Result<()> {
-        let Some(earlier) = &self.fields else {
-            self.fields = Some(fields);
-            return Ok(());
+    /// An item's record. The first one of a table brings the header about.
+    pub(super) fn line(&mut self, item: &Item, outputs: &[(String, Tensor)]) -> Result<String> {
+        let values = named_values(item, outputs)?;
+        let Some(table) = &mut self.table else {
+            let mut keys: Vec<String> = values.iter().map(|(name, _)| name.clone()).collect();
+            keys.sort();
+            check_fields(&mut self.fields, keys)?;
+            return Ok(serde_json::to_string(&json::Named(&borrowed(&values)))?);
         };
-        let Some(place) = (0..earlier.len().max(fields.len())).find(|&place| earlier.get(place) != fields.get(place))
-        else {
-            return Ok(());
-        };
-        let [earlier, own] =
-            [earlier, &fields].map(|all| all.get(place).map_or("nothing".into(), |name| format!("`{name}`")));
-        bail!(
-            Error::input(format_args!("the result has {own} where earlier ones have {earlier}"))
-                .with_hint("resume with the same model and options; for outputs whose sizes vary, use JSON Lines")
-        )
+        let mut record = Record::default();
+        values.iter().try_for_each(|(name, tensor)| record.add(name, tensor))?;
+        if self.fields.is_none() {
+            self.pending.push(table.line(&record.names)?);
+        }
+        check_fields(&mut self.fields, record.names.iter().map(|name| without_apostrophe(name).to_owned()).collect())?;
+        table.line(&record.cells)
     }
 
     pub(super) fn flush(&mut self, bar: &ProgressBar) -> Result<()> {
         let lines = std::mem::take(&mut self.pending);
-        let Some((file, name)) = &mut self.file else {
-            return bar.suspend(|| {
-                lines.iter().try_for_each(|line| say_while_read(line).map(|is_read| self.is_read &= is_read))
-            });
-        };
-        let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
-        file.write_all(text.as_bytes()).with_context(|| format!("can't write {name}"))
+        match &mut self.saved {
+            _ if lines.is_empty() => Ok(()),
+            Some(saved) => saved.append(&(lines.join("\n") + "\n")),
+            None => bar.suspend(|| lines.iter().try_for_each(|line| self.print(line))),
+        }
+    }
+
+    fn print(&mut self, line: &str) -> Result<()> {
+        let shown = if self.prints_verbatim { line.to_owned() } else { escaped(line) };
+        // JSON reads the escapes as the characters that they stand for, but in a table they are other text.
+        if shown != line && self.table.is_some() && !self.has_told_of_escapes {
+            self.has_told_of_escapes = true;
+            note(
+                r"line breaks and control characters in cells are printed like \u000a; --save or --verbatim keeps them",
+            );
+        }
+        self.is_read &= write_out(&(shown + "\n"))?;
+        Ok(())
     }
 
     pub(super) fn close(self) -> Result<()> {
-        self.file.map_or(Ok(()), |(file, name)| file.sync_all().with_context(|| format!("can't write {name}")))
+        self.saved.map_or(Ok(()), Saved::close)
     }
+}
+
+/// The first record settles the fields of all others.
+fn check_fields(settled: &mut Option<Vec<String>>, fields: Vec<String>) -> Result<()> {
+    let Some(earlier) = settled else {
+        *settled = Some(fields);
+        return Ok(());
+    };
+    let Some(place) = (0..earlier.len().max(fields.len())).find(|&place| earlier.get(place) != fields.get(place))
+    else {
+        return Ok(());
+    };
+    let shown = |all: &[String]| all.get(place).map_or("nothing".into(), |name| format!("`{name}`"));
+    bail!(
+        Error::input(format_args!("the result has {} where earlier ones have {}", shown(&fields), shown(earlier)))
+            .with_hint("resume with the same model and options; for outputs whose sizes vary, use JSON Lines")
+    )
 }
 
 /// The item's name, its kept cells and its outputs. A name gets underscores while it is taken; outputs choose first.
@@ -142,24 +171,4 @@ fn named_values(item: &Item, outputs: &[(String, Tensor)]) -> Result<Vec<(String
     }
     values.extend(outputs);
     Ok(values)
-}
-
-/// Opens the file for adding to it. Hours of results are never replaced, and two jobs never write to one file.
-fn take_over(path: &Path, resumes: bool) -> Result<File> {
-    let file = File::options().read(true).append(true).create(true).open(path)?;
-    ensure!(file.metadata()?.is_file(), "it is not a regular file");
-    ensure!(!matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)), "another job is writing to it");
-    ensure!(
-        resumes || file.metadata()?.len() == 0,
-        Error::input("it exists already").with_hint("add --resume to go on with it, or remove it")
-    );
-    Ok(file)
-}
-
-fn table_line(cells: &[String], delimiter: u8) -> Result<String> {
-    let mut writer = csv::WriterBuilder::new().delimiter(delimiter).buffer_capacity(256).from_writer(Vec::new());
-    writer.write_record(cells)?;
-    let mut line = writer.into_inner().map_err(|error| io::Error::from(error.error().kind()))?;
-    line.pop();
-    Ok(String::from_utf8(line)?)
 }

@@ -6,6 +6,7 @@ mod scale;
 mod write;
 
 use clap::{Args, ValueEnum};
+use serde::Serialize;
 
 pub(super) use self::read::decode;
 use self::scale::{Preset, Scale};
@@ -16,7 +17,7 @@ use crate::tensor::DType;
 pub(crate) const ENDINGS: [&str; 12] =
     ["jpg", "jpeg", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff", "pgm", "ppm", "jp2"];
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Default, Serialize)]
 #[command(next_help_heading = "Pictures and sounds")]
 pub(super) struct Pictures {
     /// The numbers that pixels become [default: unit for floats, bytes for integers]
@@ -39,7 +40,8 @@ pub(super) struct Pictures {
     denormalize: Option<Preset>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
 enum Fitting {
     /// Change its proportions
     Stretch,

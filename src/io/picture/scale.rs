@@ -2,10 +2,12 @@
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
+use serde::Serialize;
 
 use crate::error::Error;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub(super) enum Preset {
     /// From 0 to 1
     Unit,

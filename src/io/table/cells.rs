@@ -7,6 +7,11 @@ use serde_json::Value;
 use crate::error::Error;
 use crate::tensor::DType;
 
+/// What programs and people write for a value that they lack.
+const MISSING: [&str; 15] =
+    ["na", "n/a", "n.a.", "#n/a", "<na>", "null", "nil", "none", "missing", "\\n", "?", ".", "-", "--", "\u{2013}"];
+const WRITE_NAN: &str = "write NaN for a missing number";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum Decimal {
     Point,
@@ -37,8 +42,17 @@ fn plain(cell: &str) -> String {
     cell.replacen(',', ".", 1).replace('\u{2212}', "-")
 }
 
+pub(super) fn number(cell: &str) -> Option<f64> {
+    plain(cell).parse().ok()
+}
+
 pub(super) fn is_number(cell: &str) -> bool {
-    plain(cell).parse::<f64>().is_ok()
+    number(cell).is_some()
+}
+
+/// Whether a cell stands for a missing value, or is a spreadsheet's error such as `#DIV/0!`.
+pub(super) fn is_missing(cell: &str) -> bool {
+    MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)) || (cell.starts_with('#') && cell.ends_with(['!', '?']))
 }
 
 /// Whether a cell was meant as a value, even if it is spelt in a way that can't be read.
@@ -53,18 +67,23 @@ fn truth(cell: &str) -> Option<bool> {
 
 /// The cell as the JSON literal of that type. `decimal` is the table's mark, if that is known.
 pub(super) fn literal(cell: &str, dtype: DType, decimal: Option<Decimal>) -> Result<Value> {
+    if dtype == DType::String {
+        return Ok(cell.into());
+    }
+    let cell = cell.trim();
     match (dtype, truth(cell)) {
-        (DType::String, _) => return Ok(cell.into()),
         (DType::Bool, Some(truth)) => return Ok(truth.into()),
         (DType::Bool, None) if matches!(cell, "0" | "1") => return Ok((cell == "1").into()),
         (DType::Bool, None) => bail!("`{cell:.40}` is not true or false"),
         (_, Some(truth)) => return Ok(u8::from(truth).into()),
-        _ if cell.is_empty() => bail!(Error::input("it is empty").with_hint("write NaN for a missing number")),
+        _ if cell.is_empty() => bail!(Error::input("it is empty").with_hint(WRITE_NAN)),
         _ => {}
     }
     let text = plain(cell);
     let Ok(number) = text.parse::<f64>() else {
-        let hint = if is_like_a_value(cell) {
+        let hint = if is_missing(cell) {
+            WRITE_NAN
+        } else if is_like_a_value(cell) {
             "save numbers without units or separators of thousands"
         } else {
             "--columns picks the columns to feed"
@@ -78,6 +97,8 @@ pub(super) fn literal(cell: &str, dtype: DType, decimal: Option<Decimal>) -> Res
         );
     }
     Ok(match (text.parse::<i64>(), text.parse::<u64>()) {
+        // An integer would lose the sign of -0.
+        (Ok(0), _) => number.into(),
         (Ok(integer), _) => integer.into(),
         (_, Ok(integer)) => integer.into(),
         _ if number.is_finite() => number.into(),

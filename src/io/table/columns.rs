@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::str::FromStr;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::{Head, Tables};
 use crate::error::Error;
@@ -38,17 +38,28 @@ impl Tables {
         columns.flat_map(|column| column.split(".."))
     }
 
+    pub(super) fn has_selection(&self) -> bool {
+        !self.columns.is_empty()
+    }
+
     fn selection(&self, tensor: &str) -> Option<&Selection> {
         let with = |name: Option<&str>| self.columns.iter().rfind(|selection| selection.tensor.as_deref() == name);
         with(Some(tensor)).or_else(|| with(None))
     }
 }
 
-/// Whether a header's cell is `name` or `name[…]`, in any letter case. A bare number is data, not a name.
+/// Whether a header's cell is `name` or `name[…]`. A bare number is data, not a name.
 pub(super) fn is_column_of(cell: &str, name: &str) -> bool {
-    let (cell, name) = (cell.to_lowercase(), name.to_lowercase());
-    let is_index = |rest: &str| rest.starts_with('[') && rest.ends_with(']');
-    (cell == name && name.parse::<usize>().is_err()) || cell.strip_prefix(&name).is_some_and(is_index)
+    (cell == name && name.parse::<usize>().is_err()) || index_in(cell, name).is_some()
+}
+
+pub(super) fn is_column_in_any_case(cell: &str, name: &str) -> bool {
+    is_column_of(&cell.to_lowercase(), &name.to_lowercase())
+}
+
+/// What stands between the brackets of `name[…]`.
+fn index_in<'a>(cell: &'a str, name: &str) -> Option<&'a str> {
+    cell.strip_prefix(name)?.strip_prefix('[')?.strip_suffix(']')
 }
 
 impl Head {
@@ -78,6 +89,14 @@ impl Head {
         }
         let is_fed = |column: &usize| self.is_used[*column] && !except.contains(column);
         let columns: Vec<usize> = (0..self.is_used.len()).filter(is_fed).collect();
+        if !self.names.is_empty()
+            && let Some(unnamed) = columns.iter().find(|&&column| self.name(column).is_none())
+        {
+            bail!(
+                Error::input(format_args!("column {} has no name, so it may be an index and not data", unnamed + 1))
+                    .with_hint("--columns picks the columns to feed")
+            );
+        }
         // A model does not know its features' names, so only the user can tell that their order is wrong.
         if !self.names.is_empty() && columns.len() > 1 {
             let listed: Vec<String> = columns.iter().take(LISTED).map(|&column| self.label(column)).collect();
@@ -90,8 +109,22 @@ impl Head {
         Ok(columns)
     }
 
+    /// The columns of a tensor's name, in the order of their indices if all have one.
     fn named(&self, name: &str) -> Vec<usize> {
-        (0..self.names.len()).filter(|&column| is_column_of(&self.names[column], name)).collect()
+        let mut columns = self.headed(|cell| is_column_of(cell, name));
+        if columns.is_empty() {
+            columns = self.headed(|cell| is_column_in_any_case(cell, name));
+        }
+        let index =
+            |column: &usize| index_in(&self.names[*column].to_lowercase(), &name.to_lowercase())?.parse::<usize>().ok();
+        if columns.iter().all(|column| index(column).is_some()) {
+            columns.sort_by_cached_key(index);
+        }
+        columns
+    }
+
+    fn headed(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<usize> {
+        (0..self.names.len()).filter(|&column| is_wanted(&self.names[column])).collect()
     }
 
     /// Columns by their names, their numbers from 1, or ranges `FIRST..LAST` of either.
@@ -99,7 +132,11 @@ impl Head {
         let mut found = Vec::new();
         for column in columns {
             match column.split_once("..").filter(|_| !self.names.contains(column)) {
-                Some((first, last)) => found.extend(self.position(first)?..=self.position(last)?),
+                Some((first, last)) => {
+                    let range = self.position(first)?..=self.position(last)?;
+                    ensure!(!range.is_empty(), "its column `{first}` comes after `{last}`");
+                    found.extend(range);
+                }
                 None => found.push(self.position(column)?),
             }
         }
@@ -107,11 +144,22 @@ impl Head {
     }
 
     fn position(&self, column: &str) -> Result<usize> {
-        let by_number = column.parse().ok().filter(|number| (1..=self.is_used.len()).contains(number));
-        let by_name = || self.names.iter().position(|name| name == column);
-        let in_any_case = || self.names.iter().position(|name| name.to_lowercase() == column.to_lowercase());
-        if let Some(position) = by_number.map(|number: usize| number - 1).or_else(by_name).or_else(in_any_case) {
-            return Ok(position);
+        if let Ok(number) = column.parse::<usize>()
+            && (1..=self.is_used.len()).contains(&number)
+        {
+            return Ok(number - 1);
+        }
+        let mut found = self.headed(|name| name == column);
+        if found.is_empty() {
+            found = self.headed(|name| name.to_lowercase() == column.to_lowercase());
+        }
+        match found[..] {
+            [] => {}
+            [only] => return Ok(only),
+            [first, second, ..] => bail!(
+                Error::input(format_args!("columns {} and {} are both named `{column}`", first + 1, second + 1))
+                    .with_hint("--columns and --keep take a column's number too")
+            ),
         }
         let hint = match &self.names[..self.names.len().min(LISTED)] {
             [] => format!("it has {} columns and no header", self.is_used.len()),
@@ -122,6 +170,10 @@ impl Head {
 
     /// A column's name, or else its number.
     pub(crate) fn label(&self, column: usize) -> String {
-        self.names.get(column).filter(|name| !name.is_empty()).cloned().unwrap_or_else(|| (column + 1).to_string())
+        self.name(column).cloned().unwrap_or_else(|| (column + 1).to_string())
+    }
+
+    fn name(&self, column: usize) -> Option<&String> {
+        self.names.get(column).filter(|name| !name.is_empty())
     }
 }

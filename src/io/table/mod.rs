@@ -1,17 +1,29 @@
 //! CSV and TSV files as people and spreadsheets save them. A row is one item of a batch.
+//!
+//! Each row is given or reported, and a cell keeps its text. A table that can be read in two ways is refused, with the
+//! flag that settles it.
 
 mod cells;
 mod columns;
-mod dialect;
+mod delimiter;
+mod flags;
+mod head;
+mod header;
+mod purpose;
+mod records;
+pub(crate) mod released;
 mod rows;
 pub(crate) mod write;
 
-use anyhow::{Context, Result, bail};
-use clap::Args;
+use std::io::Cursor;
 
-use self::cells::Decimal;
-use self::columns::Selection;
-pub(crate) use self::rows::{Head, Row, Rows};
+use anyhow::{Context, Result};
+use bytes::Bytes;
+
+pub(crate) use self::flags::Tables;
+pub(crate) use self::head::Head;
+pub(crate) use self::records::Row;
+pub(crate) use self::rows::{Rows, lines};
 use super::Formats;
 use super::axes::{holding, joined, with_unit_axes};
 use crate::error::Error;
@@ -21,49 +33,62 @@ use crate::tensor::Tensor;
 /// The endings of files that are tables.
 pub(crate) const ENDINGS: [&str; 4] = ["csv", "tsv", "tab", "txt"];
 
-#[derive(Args, Clone, Default)]
-#[command(next_help_heading = "Tables")]
-pub(crate) struct Tables {
-    /// The columns that make an input, by name or by number from 1, such as age,height or x=2..65
-    #[arg(long, value_name = "[NAME=]COLUMNS")]
-    columns: Vec<Selection>,
-    /// Whether the first row names the columns [default: if it has no numbers, or names an input]
-    #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
-    header: Option<bool>,
-    /// What separates the cells: one character, `tab` or `space` [default: told by the file]
-    #[arg(long, value_name = "CHARACTER", value_parser = parse_delimiter)]
-    delimiter: Option<u8>,
-    /// The mark before a number's fraction [default: told by the file]
-    #[arg(long, value_name = "MARK")]
-    decimal: Option<Decimal>,
+/// Those of the tensors that the table's header, or `--columns`, has columns for.
+pub(super) fn tensors_in(
+    bytes: &Bytes,
+    origin: &str,
+    tensors: &[(String, Fact)],
+    formats: &Formats,
+) -> Result<Vec<String>> {
+    with_flags_that_apply(formats, |formats| {
+        let rows = Rows::open(Cursor::new(bytes.clone()), origin, tensors, &[], formats)?;
+        let names = tensors.iter().map(|(name, _)| name.clone());
+        Ok(names.filter(|name| rows.head().assigns(name, &formats.tables)).collect())
+    })
 }
 
-fn parse_delimiter(text: &str) -> Result<u8> {
-    match text.as_bytes() {
-        b"tab" | br"\t" => Ok(b'\t'),
-        b"space" => Ok(b' '),
-        &[character] => Ok(character),
-        _ => bail!("it must be one ASCII character, `tab` or `space`"),
+/// All rows as one tensor. If the table has been through [`tensors_in`], `tensors` are those that it was opened for.
+pub(super) fn decode(
+    bytes: &Bytes,
+    origin: &str,
+    tensors: &[(String, Fact)],
+    name: &str,
+    wanted: &Fact,
+    formats: &Formats,
+) -> Result<Tensor> {
+    with_flags_that_apply(formats, |formats| {
+        let file = Cursor::new(bytes.clone());
+        let rows = if tensors.is_empty() {
+            Rows::open(file, origin, &[(name.to_owned(), wanted.clone())], &[], formats)?
+        } else {
+            // The notes have been given.
+            Rows::open(file, origin, tensors, &[], &formats.silent())?
+        };
+        let head = rows.head().clone();
+        let columns = head.columns_for(name, wanted, formats, &[])?;
+        let mut values = Vec::new();
+        let mut empty_rows = 0;
+        for row in rows {
+            let row = row?;
+            values.push(head.values(&row, &columns, wanted.dtype).with_context(|| row.place())?);
+            empty_rows = row.number - values.len() as u64;
+        }
+        if empty_rows > 0 {
+            formats.note(format_args!("{origin}: `{name}` takes no values from {empty_rows} empty rows"));
+        }
+        let table = joined(&values.iter().collect::<Vec<_>>())?;
+        Ok(table.reshaped(&shape_for([values.len(), columns.len()], wanted)?)?)
+    })
+}
+
+/// The flags describe the inputs' tables, so a reference follows them only if it can't be read without them.
+fn with_flags_that_apply<T>(formats: &Formats, read: impl Fn(&Formats) -> Result<T>) -> Result<T> {
+    if !formats.tables.is_for_references {
+        return read(formats);
     }
-}
-
-impl Tables {
-    pub(super) fn of_outputs(&self) -> Self {
-        Self { columns: Vec::new(), header: None, delimiter: None, decimal: self.decimal }
-    }
-}
-
-/// All rows as one tensor.
-pub(super) fn decode(rows: Rows, name: &str, wanted: &Fact, formats: &Formats) -> Result<Tensor> {
-    let head = rows.head().clone();
-    let columns = head.columns_for(name, wanted, formats, &[])?;
-    let read = |row: Result<Row>| {
-        let row = row?;
-        head.values(&row, &columns, wanted.dtype).with_context(|| format!("line {}", row.line))
-    };
-    let values: Vec<Tensor> = rows.map(read).collect::<Result<_>>()?;
-    let table = joined(&values.iter().collect::<Vec<_>>())?;
-    Ok(table.reshaped(&shape_for([values.len(), columns.len()], wanted)?)?)
+    let mut plain = formats.clone();
+    plain.tables = formats.tables.without_layout();
+    read(&plain).or_else(|_| read(formats))
 }
 
 /// The wanted shape for so many rows and columns, if there is one that keeps each row whole.

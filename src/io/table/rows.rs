@@ -1,88 +1,80 @@
-//! Finds where a table's data starts, and streams its rows.
+//! Opens a table, and streams its rows of data.
 
 use std::collections::VecDeque;
-use std::io::Read;
+use std::io::{Cursor, Read};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
-use super::cells::{self, Decimal};
-use super::columns::is_column_of;
-use super::dialect::{Records, records};
+use super::delimiter;
+use super::head::Head;
+use super::header::{self, Start};
+use super::purpose::Purpose;
+use super::records::{Dialect, LONGEST_ROW, Records, Row, count_line_breaks, is_line_break};
 use crate::error::Error;
 use crate::graph::Fact;
-use crate::io::{Formats, literal};
-use crate::tensor::{DType, Tensor};
+use crate::io::{Formats, ending, text};
 
-/// How many rows tell the header and the decimal mark.
-const SAMPLE_ROWS: usize = 100;
+/// How many rows tell the delimiter, the header and the decimal mark.
+pub(super) const SAMPLE_ROWS: usize = 100;
+const SAMPLE_BYTES: u64 = 1 << 18;
 
-/// A row that is not blank.
-pub(crate) struct Row {
-    pub(crate) line: u64,
-    pub(crate) cells: Vec<String>,
-}
-
-impl Row {
-    fn filled(&self) -> impl Iterator<Item = &str> {
-        self.cells.iter().map(String::as_str).filter(|cell| !cell.is_empty())
-    }
-
-    /// The number of cells up to the last one that is not empty.
-    pub(super) fn width(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
-    }
-}
-
-/// What a table's first rows tell.
-pub(crate) struct Head {
-    /// Empty if there is no header.
-    pub(super) names: Vec<String>,
-    /// For each column, whether it holds anything.
-    pub(super) is_used: Vec<bool>,
-    decimal: Option<Decimal>,
-}
-
-/// The rows of data.
+/// The rows of data that are not empty. They are numbered from the top of the data, with the empty ones counted.
 pub(crate) struct Rows {
     head: Arc<Head>,
-    sampled: VecDeque<Result<Row>>,
-    rest: Records,
+    pub(super) dialect: Dialect,
+    rows_above: u64,
+    sampled: VecDeque<Row>,
+    rest: Box<dyn Iterator<Item = Result<Row>>>,
 }
 
 impl Rows {
-    /// Opens a table that is meant for these tensors. A row that names one of them, or one of `mentioned`, is the header.
+    /// Opens a table that is meant for these tensors, and whose columns `kept` are wanted too.
     pub(crate) fn open(
         file: impl Read + 'static,
         origin: &str,
         tensors: &[(String, Fact)],
-        mentioned: &[String],
+        kept: &[String],
         formats: &Formats,
     ) -> Result<Self> {
-        let tables = &formats.tables;
-        let has_text = tensors.iter().any(|(_, fact)| fact.dtype == DType::String);
-        let is_lines = has_text && tables.delimiter.is_none() && crate::io::ending(origin.as_ref()) == "txt";
-        let (delimiter, mut rest) = records(file, if is_lines { Some(b'\n') } else { tables.delimiter }, has_text)?;
-        let mut sampled: VecDeque<_> = rest.by_ref().take(SAMPLE_ROWS).collect();
-        let sample: Vec<&Row> = sampled.iter().map_while(|row| row.as_ref().ok()).collect();
-
-        let columns: Vec<&str> = tables.mentioned().chain(mentioned.iter().map(String::as_str)).collect();
-        let is_known = |cell: &str| {
-            tensors.iter().map(|(name, _)| name.as_str()).chain(columns.clone()).any(|name| is_column_of(cell, name))
-        };
-        let header = tables.header.or(is_lines.then_some(false));
-        let (start, header_row) = find_data(&sample, header, has_text, is_known);
-        if let Some(first) = sample.get(start) {
-            if start > 0 {
-                formats.note(format_args!("{origin}: the data starts in line {}", first.line));
-            } else if header.is_none() && (has_text || numbers_the_columns(first)) {
-                formats.note(format_args!("{origin}: line {} is read as data (see --header)", first.line));
-            }
+        let flags = &formats.tables;
+        let purpose = Purpose::new(tensors, kept, flags);
+        let (mut text, encoding) = text::stream(file, flags.encoding)?;
+        if flags.encoding.is_none() && ![UTF_8, UTF_16LE, UTF_16BE].contains(&encoding) {
+            formats.note(format_args!("{origin} is read as {} (see --encoding)", encoding.name()));
         }
-        let head = Head::new(header_row.map(|index| sample[index]), &sample[start..], tables.decimal, delimiter);
-        sampled.drain(..start);
-        ensure!(!sampled.is_empty(), "it has no rows of data");
-        Ok(Self { head: Arc::new(head), sampled, rest })
+        let (sample, whole_lines) = read_sample(&mut text)?;
+        let ending = ending(origin.as_ref());
+        let is_lines = purpose.has_text && flags.delimiter.is_none() && ending == "txt";
+        let declared = declared_delimiter(&sample).filter(|_| !is_lines);
+        let dialect = match flags.delimiter.or(declared) {
+            _ if is_lines => Dialect::LINES,
+            Some(delimiter) => Dialect { delimiter, quotes: flags.quotes, trims: true },
+            None => {
+                let delimiter = delimiter::find(&sample[..whole_lines], &ending, &purpose)?;
+                Dialect { delimiter, quotes: flags.quotes, trims: true }
+            }
+        };
+
+        let has_text = purpose.has_text;
+        let declaration = u64::from(declared.is_some());
+        let is_wanted = move |row: &Row| row.number > declaration && !is_empty(row, has_text);
+        let records = Records::new(Cursor::new(sample).chain(text), dialect);
+        let mut rest = records.filter(move |row| row.as_ref().map_or(true, is_wanted));
+        let (start, sampled) = match flags.start_line {
+            Some(line) => start_in_line(&mut rest, line, &purpose)?,
+            None => find_start(&mut rest, is_lines, &purpose)?,
+        };
+        let first = sampled.front().context("it has no rows of data")?;
+        if start.rows_above > 0 {
+            formats.note(format_args!("{origin}: the data starts in line {}", first.line));
+        } else if flags.header.is_none() && !is_lines && (has_text || header::counts_from_zero(first)) {
+            formats.note(format_args!("{origin}: line {} is read as data (see --header)", first.line));
+        }
+        let head = Head::new(start.header.as_ref(), &sound(&sampled), dialect.delimiter, &purpose)?;
+        let rows_above = start.rows_above.max(declaration);
+        Ok(Self { head: Arc::new(head), dialect, rows_above, sampled, rest: Box::new(rest) })
     }
 
     pub(crate) fn head(&self) -> &Arc<Head> {
@@ -94,83 +86,103 @@ impl Iterator for Rows {
     type Item = Result<Row>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.sampled.pop_front().or_else(|| self.rest.next())
-    }
-}
-
-/// Gives the index of the first row of data, and that of the header.
-///
-/// A row of numbers is never passed over unasked, so that one with a fault in it is reported.
-fn find_data(
-    sample: &[&Row],
-    header: Option<bool>,
-    has_text: bool,
-    is_known: impl Fn(&str) -> bool,
-) -> (usize, Option<usize>) {
-    let mut widths: Vec<usize> = sample.iter().map(|row| row.width()).collect();
-    widths.sort_unstable();
-    let width = widths.get(widths.len() * 3 / 4).copied().unwrap_or(0);
-    let is_title = |row: &Row| {
-        let is_narrow = if has_text { row.filled().count() == 1 && width > 1 } else { row.width() < width };
-        is_narrow && !row.filled().take(1).any(cells::is_number)
-    };
-    let is_wordy = |row: &Row| !has_text && !row.filled().any(cells::is_like_a_value);
-    let is_named = |index: &usize| sample[*index].filled().any(&is_known);
-    if header == Some(false) {
-        return (0, None);
-    }
-    let titles = sample.iter().take_while(|row| is_title(row)).count();
-    let above = sample.iter().take_while(|row| is_title(row) || is_wordy(row)).count();
-    // If no row has a number, the first cell of the second one is what to report.
-    let above = if above == sample.len() { above.min(titles + 1) } else { above };
-    let named = (0..sample.len().min(above + 1)).filter(is_named).max_by_key(|&index| sample[index].filled().count());
-    match named {
-        Some(index) => (above.max(index + 1), Some(index)),
-        None if above > titles => (above, (titles..above).rev().max_by_key(|&index| sample[index].filled().count())),
-        None if header == Some(true) && titles < sample.len() => (titles + 1, Some(titles)),
-        None => (if has_text { 0 } else { titles }, None),
-    }
-}
-
-/// pandas writes such a header for columns that have no names.
-fn numbers_the_columns(row: &Row) -> bool {
-    row.width() > 1 && row.filled().enumerate().all(|(index, cell)| cell == index.to_string())
-}
-
-impl Head {
-    fn new(header: Option<&Row>, data: &[&Row], decimal: Option<Decimal>, delimiter: u8) -> Self {
-        let has_cell = |row: &Row, column: usize| row.cells.get(column).is_some_and(|cell| !cell.is_empty());
-        let width = header.iter().chain(data).map(|row| row.width()).max().unwrap_or(0);
-        // A stray cell in one row is that row's fault, and makes no column.
-        let is_used = |column| {
-            let filled = data.iter().filter(|row| has_cell(row, column)).count();
-            header.is_some_and(|header| has_cell(header, column)) || (filled > 0 && 2 * filled >= data.len())
-        };
-        let shown = data.iter().flat_map(|row| row.filled()).find_map(Decimal::shown_by);
-        // Semicolons are the sign of a country in which a point may separate thousands.
-        let decimal = decimal.or(shown).or((delimiter != b';').then_some(Decimal::Point));
-        let names = header.map(|header| header.cells.clone()).unwrap_or_default();
-        Self { names, is_used: (0..width).map(is_used).collect(), decimal }
-    }
-
-    /// Some cells of a row, as `[1, columns]`.
-    pub(crate) fn values(&self, row: &Row, columns: &[usize], dtype: DType) -> Result<Tensor> {
-        let is_stray = |column: &usize| !row.cells[*column].is_empty() && self.is_used.get(*column) != Some(&true);
-        if let Some(stray) = (0..row.cells.len()).filter(is_stray).find(|column| !columns.contains(column)) {
-            bail!(
-                Error::input(format_args!(
-                    "it has `{:.40}` in column {}, which others lack",
-                    row.cells[stray],
-                    stray + 1
-                ))
-                .with_hint("--delimiter says what separates the cells")
-            );
+        let mut row = self.sampled.pop_front().map(Ok).or_else(|| self.rest.next())?;
+        if let Ok(row) = &mut row {
+            row.number -= self.rows_above;
         }
-        let literal = |&column: &usize| {
-            let cell = row.cells.get(column).with_context(|| format!("it has only {} cells", row.cells.len()))?;
-            cells::literal(cell, dtype, self.decimal).with_context(|| format!("column {}", self.label(column)))
-        };
-        let literals: Vec<_> = columns.iter().map(literal).collect::<Result<_>>()?;
-        Ok(literal::elements(&literals.iter().collect::<Vec<_>>(), dtype)?.reshaped(&[1, columns.len()])?)
+        Some(row)
     }
+}
+
+/// The lines of a text that are not empty, each as a row of one cell that has the line's number.
+pub(crate) fn lines(file: impl Read + 'static, formats: &Formats) -> Result<Box<dyn Iterator<Item = Result<Row>>>> {
+    let (text, _) = text::stream(file, formats.tables.encoding.or(Some(UTF_8)))?;
+    let records = Records::new(text, Dialect::LINES);
+    Ok(Box::new(records.filter(|row| !row.as_ref().is_ok_and(|row| row.width() == 0))))
+}
+
+/// Gives the start of the text, and how much of that is whole lines. There are a few of them, however long they are.
+fn read_sample(text: &mut impl Read) -> Result<(Vec<u8>, usize)> {
+    const LEAST_LINES: u64 = 4;
+    let mut sample = Vec::new();
+    loop {
+        let wanted = SAMPLE_BYTES.max(sample.len() as u64);
+        let is_all = (text.take(wanted).read_to_end(&mut sample)? as u64) < wanted;
+        ensure!(!sample.is_empty(), "the file is empty");
+        ensure!(
+            !sample.iter().take(2).any(|&byte| byte == 0),
+            Error::input("it starts with zero bytes, so it is no text in UTF-8")
+                .with_hint("for UTF-16 without a byte order mark, add --encoding utf-16le or --encoding utf-16be")
+        );
+        if is_all {
+            let len = sample.len();
+            return Ok((sample, len));
+        }
+        if count_line_breaks(&sample) >= LEAST_LINES || sample.len() >= LONGEST_ROW {
+            let whole_lines = sample.iter().rposition(|&byte| is_line_break(byte)).unwrap_or(0);
+            return Ok((sample, whole_lines));
+        }
+    }
+}
+
+/// The delimiter in a first line such as `sep=;`, which is written for Excel.
+fn declared_delimiter(sample: &[u8]) -> Option<u8> {
+    match sample.strip_prefix(b"sep=")? {
+        &[delimiter, end, ..] if is_line_break(end) && !is_line_break(delimiter) => Some(delimiter),
+        _ => None,
+    }
+}
+
+/// Quotation marks make an empty cell a value: an empty text, or the missing number in a table of one column.
+fn is_empty(row: &Row, has_text: bool) -> bool {
+    row.width() == 0 && !(row.has_quotes && (has_text || row.cells.len() == 1))
+}
+
+fn sound<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<&'a Row> {
+    rows.into_iter().filter(|row| row.fault.is_none() && row.width() > 0).collect()
+}
+
+/// Gives the start of the data, and its first rows.
+fn find_start(
+    rows: &mut impl Iterator<Item = Result<Row>>,
+    is_lines: bool,
+    purpose: &Purpose,
+) -> Result<(Start, VecDeque<Row>)> {
+    let mut sampled: VecDeque<Row> = rows.take(SAMPLE_ROWS).collect::<Result<_>>()?;
+    if is_lines && purpose.flags.header.is_none() {
+        return Ok((Start::default(), sampled));
+    }
+    let start = header::find(&sound(&sampled), purpose)?;
+    let above = sampled.iter().take_while(|row| row.number <= start.rows_above).count();
+    for row in sampled.drain(..above) {
+        if let Some(fault) = &row.fault {
+            return Err(fault.clone()).context(row.place());
+        }
+    }
+    for row in rows.take(above) {
+        sampled.push_back(row?);
+    }
+    Ok((start, sampled))
+}
+
+/// Like [`find_start`], for a user who has named the line.
+fn start_in_line(
+    rows: &mut impl Iterator<Item = Result<Row>>,
+    line: u64,
+    purpose: &Purpose,
+) -> Result<(Start, VecDeque<Row>)> {
+    let mut above = Vec::new();
+    let mut sampled = VecDeque::new();
+    while sampled.len() < SAMPLE_ROWS
+        && let Some(row) = rows.next().transpose()?
+    {
+        if row.line >= line {
+            sampled.push_back(row);
+        } else if above.len() < SAMPLE_ROWS {
+            above.push(row);
+        }
+    }
+    let header = header::among(&sound(&above), &sound(&sampled), purpose);
+    let rows_above = sampled.front().map_or(0, |first| first.number.saturating_sub(1 + first.line - line));
+    Ok((Start { header, rows_above }, sampled))
 }

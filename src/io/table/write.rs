@@ -1,9 +1,11 @@
 //! Tensors as the cells of a table.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
+use csv::{QuoteStyle, WriterBuilder};
 
+use crate::io::Formats;
 use crate::io::axes::{row, row_count};
 use crate::io::json::{self, element_text};
 use crate::tensor::{DType, Tensor};
@@ -33,26 +35,79 @@ impl Record {
 
     fn push(&mut self, name: &str, tensor: &Tensor, index: usize) -> Result<()> {
         ensure!(!tensor.dtype().is_complex(), "a table can't hold the complex number `{name}`");
-        self.names.push(inert(name));
+        self.names.push(name.to_owned());
         self.cells.push(match tensor.strings() {
-            Ok(strings) => inert(&String::from_utf8_lossy(&strings[index])),
+            Ok(strings) => String::from_utf8_lossy(&strings[index]).into_owned(),
             Err(_) => element_text(tensor, index)?,
         });
         Ok(())
     }
 }
 
-/// Puts an apostrophe before text that a spreadsheet would take for a formula. A number such as -1 is none.
-pub(crate) fn inert(text: &str) -> String {
-    let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    if is_formula && !text.parse().is_ok_and(f64::is_finite) { format!("'{text}") } else { text.to_owned() }
+/// Makes the lines of one table.
+pub(crate) struct Lines {
+    delimiter: u8,
+    formats: Formats,
+    has_told_of_apostrophes: bool,
+}
+
+impl Lines {
+    pub(crate) fn new(delimiter: u8, formats: &Formats) -> Self {
+        Self { delimiter, formats: formats.clone(), has_told_of_apostrophes: false }
+    }
+
+    /// One row, without its line break.
+    pub(crate) fn line(&mut self, cells: &[String]) -> Result<String> {
+        // Readers drop the spaces around a cell that has no quotes.
+        let is_padded = cells.iter().any(|cell| cell.trim() != cell);
+        let mut writer = WriterBuilder::new()
+            .delimiter(self.delimiter)
+            .quote_style(if is_padded { QuoteStyle::NonNumeric } else { QuoteStyle::Necessary })
+            .buffer_capacity(256)
+            .from_writer(Vec::new());
+        writer.write_record(cells.iter().map(|cell| self.inert(cell)))?;
+        let mut line = writer.into_inner().map_err(|error| io::Error::from(error.error().kind()))?;
+        line.pop();
+        Ok(String::from_utf8(line)?)
+    }
+
+    /// Puts an apostrophe before a formula, unless the user has asked for the cells as they are.
+    fn inert(&mut self, cell: &str) -> String {
+        if self.formats.tables.verbatim || !is_formula(cell) {
+            return cell.to_owned();
+        }
+        if !self.has_told_of_apostrophes {
+            self.has_told_of_apostrophes = true;
+            self.formats.note(format_args!(
+                "`{cell:.40}` and cells like it get an apostrophe in front, so that a spreadsheet does not take them \
+                 for formulas; --verbatim writes cells as they are"
+            ));
+        }
+        format!("'{cell}")
+    }
+}
+
+/// Whether a spreadsheet would take the text for a formula. A number such as -1 or -Infinity is none.
+fn is_formula(text: &str) -> bool {
+    let has_the_start = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    has_the_start && !text.parse().is_ok_and(f64::is_finite) && text != "-Infinity"
+}
+
+/// A cell without the apostrophe that [`Lines`] may have given it.
+pub(crate) fn without_apostrophe(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|text| is_formula(text)).unwrap_or(cell)
 }
 
 /// Writes a header and a row for each place on the first axis; if the tensors don't share one, a single row.
-pub(in crate::io) fn write(writer: impl Write, delimiter: u8, tensors: &[(&str, &Tensor)]) -> Result<()> {
+pub(in crate::io) fn write(
+    mut writer: impl Write,
+    delimiter: u8,
+    tensors: &[(&str, &Tensor)],
+    formats: &Formats,
+) -> Result<()> {
     let count = tensors.first().and_then(|(_, first)| row_count(first));
     let count = count.filter(|&count| tensors.iter().all(|(_, tensor)| row_count(tensor) == Some(count)));
-    let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(writer);
+    let mut lines = Lines::new(delimiter, formats);
     let mut header = Vec::new();
     for index in 0..count.unwrap_or(1) {
         let mut record = Record::default();
@@ -60,12 +115,12 @@ pub(in crate::io) fn write(writer: impl Write, delimiter: u8, tensors: &[(&str, 
             record.add(name, &if count.is_some() { row(tensor, index)? } else { tensor.clone() })?;
         }
         if index == 0 {
-            writer.write_record(&record.names)?;
+            writeln!(writer, "{}", lines.line(&record.names)?)?;
             header = record.names;
         } else {
             ensure!(record.names == header, "the rows differ in their columns: save to a .json file");
         }
-        writer.write_record(&record.cells)?;
+        writeln!(writer, "{}", lines.line(&record.cells)?)?;
     }
     Ok(writer.flush()?)
 }

@@ -9,7 +9,7 @@ use super::Folder;
 use super::files::*;
 use crate::models::*;
 
-fn rows(range: std::ops::Range<usize>) -> String {
+pub(super) fn rows(range: std::ops::Range<usize>) -> String {
     range.map(|row| format!("{row},1,{}\n", row % 7)).collect()
 }
 
@@ -38,10 +38,10 @@ fn rows_keep_their_identifiers_and_a_bad_row_is_named() {
     let folder = Folder::new();
     folder.write("in.csv", "Export\nid;a;b;c\n007;1;2;3\n\nbad;1;x;3\nlast;0,5;0;0\n");
     let ended = folder.defrost("batch sums.pb in.csv --keep ID --json");
-    ended.exits(2).tells(&["in.csv#2, in line 5: column b: `x` is not a number"]);
+    ended.exits(2).tells(&["in.csv#3, in line 5: column b: `x` is not a number"]);
     let expected = [
         json!({ "item": "in.csv#1", "id": "007", "twice": [2., 6., 12.] }),
-        json!({ "item": "in.csv#3", "id": "last", "twice": [1., 1., 1.] }),
+        json!({ "item": "in.csv#4", "id": "last", "twice": [1., 1., 1.] }),
     ];
     assert_eq!(json_lines(&ended.stdout), expected);
     folder.defrost("batch sums.pb in.csv").refuses(&["in.csv: for `x`", "hint: --columns", "1 of 1 items failed"]);
@@ -97,61 +97,10 @@ fn json_lines_feed_several_inputs_of_changing_length() {
     folder.write("m.onnx", onnx_difference());
     folder.write("in.jsonl", "\u{feff}{\"a\": [3], \"b\": [1]}\r\n\r\n{\"a\": [5, 6], \"b\": [1, 1]}\n{\"a\": [1]}\n");
     let ended = folder.defrost("batch m.onnx in.jsonl --json");
-    let results = json_lines(&ended.exits(2).tells(&["in.jsonl#3 has no value for `b`"]).stdout);
+    let results = json_lines(&ended.exits(2).tells(&["in.jsonl#4 has no value for `b`"]).stdout);
     assert_eq!([&results[0]["y"], &results[1]["y"]], [&json!(2.), &json!([4., 5.])]);
-    folder.defrost("batch m.onnx in.jsonl").exits(2).tells(&["in.jsonl#2: the result has `y[0]`", "use JSON Lines"]);
+    folder.defrost("batch m.onnx in.jsonl").exits(2).tells(&["in.jsonl#3: the result has `y[0]`", "use JSON Lines"]);
     folder.defrost("batch m.onnx in.jsonl -i b=[1] --json").exits(0).prints(&[r#""y":0.0"#]);
-}
-
-#[test]
-fn a_job_resumes_from_any_byte_of_its_results() {
-    let folder = Folder::new();
-    folder.write("m.pb", passing(STRING, &[-1])).write("x.jsonl", "\"a\\n\\\"b\"\n\"é\"\n");
-    for name in ["y.csv", "y.jsonl"] {
-        let command = format!("batch m.pb x.jsonl --save {name} --resume");
-        folder.defrost(&command).exits(0);
-        let whole = folder.read(name);
-        for len in (0..=whole.len()).step_by(if name == "y.csv" { 1 } else { 9 }) {
-            folder.write(name, &whole[..len]).defrost(&command).exits(0);
-            assert_eq!(folder.read(name), whole, "from {len} bytes");
-        }
-    }
-}
-
-#[test]
-#[cfg(unix)]
-fn a_killed_job_resumes_with_every_item_once() {
-    let folder = Folder::new();
-    folder.write("whole/in.csv", rows(0..3000));
-    let expected = folder.defrost("batch sums.pb whole/in.csv").stdout.replace("whole/", "");
-    // The job waits at a named pipe, so the kill is sure to find it unfinished.
-    assert!(std::process::Command::new("mkfifo").arg(folder.0.join("more.csv")).status().unwrap().success());
-    folder.write("in.csv", rows(0..3000));
-    let mut job = folder.command("batch sums.pb in.csv more.csv --save out.csv").stderr(Stdio::null()).spawn().unwrap();
-    let pipe = std::fs::File::options().write(true).open(folder.0.join("more.csv")).unwrap();
-    folder.defrost("batch sums.pb in.csv --save out.csv --resume").refuses(&["another job is writing"]);
-    job.kill().unwrap();
-    job.wait().unwrap();
-    drop(pipe);
-    assert!((2000..3000).contains(&folder.text("out.csv").lines().count()));
-    folder.defrost("batch sums.pb in.csv --save out.csv --resume").exits(0).tells(&["were done before"]);
-    assert_eq!(folder.text("out.csv"), expected);
-}
-
-#[test]
-fn resuming_retries_failures_and_spares_other_files() {
-    let folder = Folder::new();
-    folder.write("in.csv", "1,2,3\n4,x,6\n7,8,9\n").defrost("batch sums.pb in.csv --save out.csv").exits(2);
-    folder.defrost("batch sums.pb in.csv --save out.csv").refuses(&["out.csv: it exists already", "--resume"]);
-    folder.write("in.csv", "1,2,3\n4,5,6\n7,8,9\n");
-    folder.defrost("batch sums.pb in.csv --save out.csv --resume -o sums").refuses(&["earlier ones have `twice[0]`"]);
-    folder.defrost("batch sums.pb in.csv --save out.csv --resume").exits(0).tells(&["scored 1 of 1", "2 were done"]);
-    assert!(folder.text("out.csv").ends_with("in.csv#3,14.0,30.0,48.0\nin.csv#2,8.0,18.0,30.0\n"));
-    folder
-        .write("mine.csv", "a,b\n1,2")
-        .defrost("batch sums.pb in.csv --save mine.csv --resume")
-        .refuses(&["mine.csv"]);
-    assert_eq!(folder.text("mine.csv"), "a,b\n1,2");
 }
 
 #[test]

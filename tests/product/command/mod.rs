@@ -15,6 +15,7 @@ mod limits;
 mod pages;
 mod pictures;
 mod reports;
+mod resume;
 mod run;
 mod tables;
 mod wrong_files;
