@@ -9,6 +9,7 @@ mod map;
 mod ngram;
 mod number;
 mod pattern;
+mod pattern_syntax;
 mod raw;
 mod split;
 mod unicode;

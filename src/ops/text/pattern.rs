@@ -5,12 +5,15 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use regex_automata::meta::{Config, Regex};
-use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind};
 
+use super::pattern_syntax::translate;
 use super::writer::Writer;
 use super::{character_starts, excerpt};
 use crate::error::{Error, Result, bail};
+
+/// Room for all that RE2 compiles within its own limit, such as 400 repetitions of a Unicode class.
+const MOST_AUTOMATON_BYTES: usize = 32 << 20;
 
 pub(crate) struct Pattern {
     source: String,
@@ -22,20 +25,24 @@ impl Pattern {
     pub(crate) fn whole(source: &str) -> Result<Self> {
         // Brackets round a broken pattern such as `a)(b` would mend it.
         Self::new(source, MatchKind::LeftmostFirst)?;
-        Self::compile(source, &format!(r"\A(?:{})\z", translate(source)), MatchKind::LeftmostFirst)
+        let translated = translate(source).map_err(|error| not_valid(source, error))?;
+        Self::compile(source, &format!(r"\A(?:{translated})\z"), MatchKind::LeftmostFirst)
     }
 
     fn new(source: &str, kind: MatchKind) -> Result<Self> {
-        Self::compile(source, &translate(source), kind)
+        let translated = translate(source).map_err(|error| not_valid(source, error))?;
+        Self::compile(source, &translated, kind)
     }
 
     fn compile(source: &str, translated: &str, kind: MatchKind) -> Result<Self> {
-        let mut builder = Regex::builder();
-        builder.configure(Config::new().match_kind(kind)).syntax(syntax::Config::new().octal(true));
-        let regex = builder.build(translated).map_err(|error| {
+        let config = Config::new().match_kind(kind).nfa_size_limit(Some(MOST_AUTOMATON_BYTES));
+        let regex = Regex::builder().configure(config).build(translated).map_err(|error| {
+            if error.size_limit().is_some() {
+                return not_valid(source, "it is too large to compile");
+            }
+            // A syntax error first shows the translated pattern, which would mean nothing to the user.
             let cause = error.syntax_error().map_or_else(|| error.to_string(), ToString::to_string);
-            let cause = cause.rsplit("error: ").next().unwrap_or_default();
-            Error::invalid(format_args!("the pattern {} is not valid: {cause}", excerpt(source.as_bytes())))
+            not_valid(source, cause.rsplit("error: ").next().unwrap_or_default())
         })?;
         Ok(Self { source: source.to_owned(), regex })
     }
@@ -45,80 +52,14 @@ impl Pattern {
     }
 }
 
+fn not_valid(source: &str, cause: impl fmt::Display) -> Error {
+    Error::invalid(format_args!("the pattern {} is not valid: {cause}", excerpt(source.as_bytes())))
+}
+
 impl fmt::Debug for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.source.fmt(f)
     }
-}
-
-/// From RE2's syntax to Rust's. RE2 keeps `\d`, `\s`, `\w` and `\b` to ASCII, has no set operations in classes, and
-/// takes a stray brace literally.
-fn translate(source: &str) -> String {
-    let (mut out, mut rest, mut in_class) = (String::new(), source, false);
-    while let Some(next) = rest.chars().next() {
-        let (taken, replacement) = match next {
-            '\\' => translate_escape(rest),
-            '[' if in_class => match rest.split_once(':').filter(|(before, _)| *before == "[").and(rest.find(":]")) {
-                Some(end) => (end + 2, None),
-                None => (1, Some(literal("["))),
-            },
-            '[' => {
-                in_class = true;
-                // A closing bracket that comes first is a member.
-                (["[^]", "[]", "["].into_iter().find(|start| rest.starts_with(start)).map_or(1, str::len), None)
-            }
-            ']' => {
-                in_class = false;
-                (1, None)
-            }
-            '&' | '~' if in_class => (1, Some(literal(&rest[..1]))),
-            '-' if in_class && rest.starts_with("--") => (2, Some(format!("-{}", literal("-")))),
-            '{' if !in_class && !is_repetition(rest) => (1, Some(literal("{"))),
-            _ => (next.len_utf8(), None),
-        };
-        out.push_str(replacement.as_deref().unwrap_or(&rest[..taken]));
-        rest = &rest[taken..];
-    }
-    out
-}
-
-/// The length of the escape at the start of the text, and what stands for it if it can't stay.
-fn translate_escape(text: &str) -> (usize, Option<String>) {
-    let Some(letter) = text[1..].chars().next() else { return (1, None) };
-    let replacement = match letter {
-        'd' => "[0-9]",
-        'D' => "[^0-9]",
-        's' => r"[\t\n\f\r ]",
-        'S' => r"[^\t\n\f\r ]",
-        'w' => "[0-9A-Za-z_]",
-        'W' => "[^0-9A-Za-z_]",
-        'b' => r"(?-u:\b)",
-        'B' => r"(?-u:\B)",
-        '<' | '>' => &text[1..2],
-        'Q' => {
-            let end = text.find(r"\E").unwrap_or(text.len());
-            return ((end + 2).min(text.len()), Some(literal(&text[2..end])));
-        }
-        'p' | 'P' | 'x' if text[2..].starts_with('{') => {
-            let end = text.find('}').map_or(text.len(), |brace| brace + 1);
-            let opposite = if letter == 'p' { 'P' } else { 'p' };
-            return (end, text[3..end].strip_prefix('^').map(|name| format!(r"\{opposite}{{{name}")));
-        }
-        _ => return (1 + letter.len_utf8(), None),
-    };
-    (2, Some(replacement.to_owned()))
-}
-
-fn literal(text: &str) -> String {
-    text.chars().map(|character| format!(r"\x{{{:x}}}", u32::from(character))).collect()
-}
-
-/// Whether the text starts with `{n}`, `{n,}` or `{n,m}`.
-fn is_repetition(text: &str) -> bool {
-    let is_digit = |character: char| character.is_ascii_digit();
-    let rest = text[1..].trim_start_matches(is_digit);
-    text[1..].starts_with(is_digit)
-        && rest.strip_prefix(',').unwrap_or(rest).trim_start_matches(is_digit).starts_with('}')
 }
 
 /// Replaces matches by a template, in which `\0` to `\9` stand for the groups.
