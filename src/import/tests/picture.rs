@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use crate::error::ErrorKind;
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 use crate::testing::{Case, assert_close, onnx, tensor, tensorflow};
 
 const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAMAAAACCAIAAAASFvFNAAAAHElEQVQImWP4xSUid0KD1eYDQ1QUAwMDw////wE9xwcJuVd1DQAA\
@@ -54,5 +54,37 @@ fn a_damaged_file_is_an_error_in_tensorflow_and_empty_in_onnx() {
     for file in [&bytes(PNG)[..50], &bytes(JPEG)[..200], b"text"] {
         assert_eq!(tensorflow("DecodeImage").one(contents(file.to_vec())).unwrap_err().kind(), ErrorKind::Invalid);
         assert_eq!(onnx("ImageDecoder", 20).one([Tensor::vector(file)]).unwrap().shape(), [0, 0, 3]);
+    }
+}
+
+/// A PNG file of one row of colours, with the chunks that `describe` asks for.
+fn png_row(depth: png::BitDepth, samples: &[u8], describe: impl Fn(&mut png::Encoder<&mut Vec<u8>>)) -> [Tensor; 1] {
+    let mut file = Vec::new();
+    let mut encoder = png::Encoder::new(&mut file, 4, 1);
+    encoder.set_color(png::ColorType::Rgb);
+    encoder.set_depth(depth);
+    describe(&mut encoder);
+    encoder.write_header().unwrap().write_image_data(samples).unwrap();
+    contents(file)
+}
+
+#[test]
+fn grey_is_mixed_in_linear_light_if_a_png_file_states_its_gamma() {
+    let colours = [250, 10, 20, 30, 200, 40, 5, 6, 24, 90, 90, 90];
+    let grey = tensorflow("DecodePng").attr("channels", 1);
+    for (gamma, expected) in [(45_455, [144, 158, 0, 90]), (55_556, [128, 151, 0, 90]), (100_000, [82, 130, 7, 90])] {
+        let gamma = png::ScaledFloat::from_scaled(gamma);
+        let file = png_row(png::BitDepth::Eight, &colours, |encoder| encoder.set_source_gamma(gamma));
+        assert_eq!(grey.one(file).unwrap().ints().unwrap(), expected);
+    }
+    let srgb = |depth, samples: &[u8]| {
+        png_row(depth, samples, |encoder| encoder.set_source_srgb(png::SrgbRenderingIntent::Perceptual))
+    };
+    assert_eq!(grey.one(srgb(png::BitDepth::Eight, &colours)).unwrap().ints().unwrap(), [144, 158, 0, 90]);
+
+    let deep: Vec<u8> = colours.iter().flat_map(|&colour| (u16::from(colour) * 250).to_be_bytes()).collect();
+    for (dtype, expected) in [(DType::U8, [141, 154, 8, 88]), (DType::U16, [36_154, 39_485, 2554, 22_500])] {
+        let pixels = grey.clone().attr("dtype", dtype).one(srgb(png::BitDepth::Sixteen, &deep));
+        assert_eq!(pixels.unwrap().ints().unwrap(), expected);
     }
 }

@@ -8,6 +8,7 @@ use image::codecs::webp::WebPDecoder;
 use image::metadata::Orientation;
 use image::{AnimationDecoder, ImageDecoder, ImageFormat, ImageReader, Limits};
 
+use super::grey::LinearLight;
 pub(super) use super::jpeg::jpeg_shape;
 use super::{DecodeImage, Frames, Manner, jpeg};
 use crate::error::{Error, Result, bail, ensure};
@@ -78,7 +79,12 @@ fn frames(request: &DecodeImage, format: Option<ImageFormat>, bytes: &[u8]) -> R
         None => bail!("the bytes are no JPEG, PNG, GIF, BMP, WebP, TIFF, PNM or JPEG 2000 file"),
     };
     let channels = request.channels.or(stated_channels(format, bytes)).unwrap_or(pixels.shape()[3]);
-    with_channels(pixels, channels, request.manner)
+    let mixes_grey = channels < 3 && pixels.shape()[3] >= 3;
+    let light = match (format, request.manner) {
+        (Some(ImageFormat::Png), Manner::TensorFlow(_)) if mixes_grey => LinearLight::of_png(bytes, request.dtype),
+        _ => None,
+    };
+    with_channels(pixels, channels, request.manner, light.as_ref())
 }
 
 /// TensorFlow counts channels by the header, where the codecs expand grey palettes and transparent colours.
@@ -135,7 +141,7 @@ fn jpeg_2000(bytes: &[u8]) -> Result<Tensor> {
     Tensor::from_vec(DType::U8, &shape, image.decode().map_err(damaged)?)
 }
 
-fn with_channels(pixels: Tensor, channels: usize, manner: Manner) -> Result<Tensor> {
+fn with_channels(pixels: Tensor, channels: usize, manner: Manner, light: Option<&LinearLight>) -> Result<Tensor> {
     let stored = pixels.shape()[3];
     if stored == channels {
         return Ok(pixels);
@@ -146,14 +152,16 @@ fn with_channels(pixels: Tensor, channels: usize, manner: Manner) -> Result<Tens
         Manner::Pillow => ([19595, 38470, 7471], 1 << 15),
         Manner::TensorFlow(_) => ([19594, 38468, 7474], u32::from(is_deep) << 15),
     };
+    let grey = |[r, g, b]: [u16; 3]| match light {
+        Some(light) => light.grey([r, g, b]),
+        None => ((red * u32::from(r) + green * u32::from(g) + blue * u32::from(b) + rounding) >> 16) as u16,
+    };
     let wide = pixels.cast(DType::U16)?;
     let mut out = Tensor::zeros(DType::U16, &[&pixels.shape()[..3], &[channels]].concat())?;
     for (out, pixel) in out.values_mut::<u16>().chunks_mut(channels).zip(wide.values::<u16>().chunks(stored)) {
         match (channels, pixel) {
             (3.., [_, _, _, ..]) => out[..3].copy_from_slice(&pixel[..3]),
-            (_, &[r, g, b, ..]) => {
-                out[0] = ((red * u32::from(r) + green * u32::from(g) + blue * u32::from(b) + rounding) >> 16) as u16;
-            }
+            (_, &[r, g, b, ..]) => out[0] = grey([r, g, b]),
             _ => out.fill(pixel[0]),
         }
         if channels.is_multiple_of(2) {

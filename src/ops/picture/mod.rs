@@ -3,6 +3,8 @@
 #[cfg(feature = "images")]
 mod codecs;
 #[cfg(feature = "images")]
+mod grey;
+#[cfg(feature = "images")]
 mod jpeg;
 
 use self::codecs::{decode, jpeg_shape};
