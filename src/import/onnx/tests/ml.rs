@@ -40,10 +40,45 @@ fn one_score_serves_two_classes() {
         (svm.attr("classlabels_ints", [5, 7]), [7, 5], [0.2, -0.2, -0.25, 0.25]),
     ];
     for (case, labels, scores) in table {
-        let outputs = case.many(2, [column([0.0, 1.0])]).unwrap();
-        assert_close(&outputs[0], &tensor([2], labels));
-        assert_close(&outputs[1], &tensor([2, 2], scores));
+        assert_classifies(case, labels, scores);
     }
+}
+
+/// A stump whose leaves both have a weight for each of two classes.
+fn classifier_of_both(weights: [f64; 4]) -> Case {
+    let votes = stump("TreeEnsembleClassifier", [1, 2]).attr("class_treeids", [0; 4]);
+    let votes = votes.attr("class_nodeids", [1, 1, 2, 2]).attr("class_ids", [0, 1, 0, 1]);
+    votes.attr("class_weights", weights).attr("classlabels_int64s", [5, 7])
+}
+
+#[track_caller]
+fn assert_classifies(case: Case, labels: [i64; 2], scores: [f32; 4]) {
+    let outputs = case.many(2, [column([0.0, 1.0])]).unwrap();
+    assert_close(&outputs[0], &tensor([2], labels));
+    assert_close(&outputs[1], &tensor([2, 2], scores));
+}
+
+#[test]
+fn two_classes_may_have_two_base_values() {
+    let first = |weights| classifier([1, 2], weights).attr("base_values", [0.11, -0.5]);
+    assert_classifies(first([0.2, 0.7]), [5, 7], [0.31, 0.0, 0.81, 0.0]);
+    assert_classifies(first([-0.2, 0.3]), [5, 7], [-0.09, 0.0, 0.41, 0.0]);
+    let logistic = first([-0.2, 0.3]).attr("post_transform", "LOGISTIC");
+    assert_classifies(logistic, [5, 7], [0.47752, 0.5, 0.60109, 0.5]);
+
+    let both = classifier_of_both([0.8, 0.2, 0.3, 0.7]).attr("base_values", [0.11, -0.5]);
+    assert_classifies(both.clone(), [7, 5], [-0.3, 0.3, 0.2, -0.2]);
+    assert_classifies(both.attr("post_transform", "SOFTMAX"), [7, 5], [0.35434, 0.64566, 0.59869, 0.40131]);
+}
+
+/// These are the standard's results. ONNX Runtime gives the other class for each row.
+#[test]
+fn two_base_values_do_not_reverse_a_model_that_scores_each_class() {
+    let mirrored = classifier_of_both([0.8, -0.8, -0.3, 0.3]).attr("base_values", [-0.1, 0.1]);
+    assert_classifies(mirrored, [5, 7], [0.7, -0.7, -0.4, 0.4]);
+    let apart = stump("TreeEnsembleClassifier", [1, 2]).attr("class_treeids", [0; 2]).attr("class_nodeids", [1, 2]);
+    let apart = apart.attr("class_ids", [0, 1]).attr("class_weights", [0.4, 0.7]).attr("classlabels_int64s", [5, 7]);
+    assert_classifies(apart.attr("base_values", [-0.1, -0.1]), [5, 7], [0.3, -0.1, -0.1, 0.6]);
 }
 
 #[test]

@@ -45,28 +45,76 @@ pub(super) fn regressor(node: Node) -> Result<Value> {
         .cast(DType::F32))
 }
 
-/// Exporters give a model of two classes one score, under either class, and leave the other to the engine.
 pub(super) fn classifier(node: Node) -> Result<Values> {
-    let (labels, transform) = (class_labels(node)?, Transform::of(node)?);
+    let labels = class_labels(node)?;
     node.declare(Fact::of_rank(labels.dtype(), 1));
     node.declare(Fact::of_rank(DType::F32, 2));
-    let (trees, mut base) = (numbered_nodes(node, "class")?, base_values(node)?);
-    let votes = || trees.leaves.iter().flatten();
-    let only_class = (0..2).find(|&class| labels.len() == 2 && votes().all(|vote| vote.target == class));
-    let is_probability = votes().all(|vote| vote.weight >= 0.0);
-    let is_paired = only_class == Some(0) && base.len() < 2;
-
+    let transform = Transform::of(node)?;
+    let trees = numbered_nodes(node, "class")?;
+    let base = base_values(node)?;
     ensure!(base.len() <= labels.len(), "there are more base values than classes");
-    let (has_base, width) = (!base.is_empty(), if is_paired { 1 } else { labels.len() });
-    base.resize(width, 0.0);
-    let scores = scores(node, &trees, width, Aggregate::Sum)?;
-    let scores = if has_base { scores + Tensor::vector(&base) } else { scores };
-    let index = match only_class.map(|class| class as i64) {
-        Some(class) => exceeds(scores.slice(1, class, class + 1), if is_probability { 0.5 } else { 0.0 }),
-        None => winner(scores),
+    let votes_only_for = |class| trees.leaves.iter().flatten().all(|vote| vote.target == class);
+    let only_class = (0..2).find(|&class| labels.len() == 2 && votes_only_for(class));
+
+    let (index, scores) = if let Some(class) = only_class {
+        classify_by_one_score(node, &trees, class, &base, transform)?
+    } else if labels.len() == 2 && has_margin_under_first_class(&trees, &base) {
+        let margin = scores(node, &trees, 2, Aggregate::Sum)?.slice(1, 0, 1) + base[1];
+        (exceeds(margin, 0.0), transform.apply(node.builder().concat(&[-margin, margin], 1)))
+    } else {
+        let scores = class_scores(node, &trees, labels.len(), base)?;
+        (winner(scores), transform.apply(scores))
     };
-    let scores = if is_paired { transform.pair(scores, is_probability) } else { transform.apply(scores) };
     Ok(vec![label(labels, index), scores.cast(DType::F32)])
+}
+
+/// Exporters give a model of two classes one score, under either class, and leave the other to the engine.
+///
+/// Gives the index of each row's class, and its scores.
+fn classify_by_one_score<'a>(
+    node: Node<'a>,
+    trees: &Trees,
+    class: usize,
+    base: &[f64],
+    transform: Transform,
+) -> Result<(Value<'a>, Value<'a>)> {
+    let is_probability = trees.leaves.iter().flatten().all(|vote| vote.weight >= 0.0);
+    let threshold = if is_probability { 0.5 } else { 0.0 };
+    if class == 0 && base.len() < 2 {
+        let score = class_scores(node, trees, 1, base.to_vec())?;
+        return Ok((exceeds(score, threshold), transform.pair(score, is_probability)));
+    }
+    // The class without votes scores 0 in ONNX Runtime, whatever its base value.
+    let mut own_base = vec![0.0; 2];
+    own_base[class] = base.get(class).copied().unwrap_or(0.0);
+    let scores = class_scores(node, trees, 2, own_base)?;
+    let score = scores.slice(1, class as i64, class as i64 + 1);
+    Ok((exceeds(score, threshold), transform.apply(scores)))
+}
+
+/// Given two base values and weights for both classes, ONNX Runtime takes the first class's sum for the second's margin.
+///
+/// That would reverse the answers of two kinds of real model, so they keep the standard's sums: those with trees for
+/// each class, and those whose second weights and base value are the negatives of the first.
+fn has_margin_under_first_class(trees: &Trees, base: &[f64]) -> bool {
+    let &[first_base, second_base] = base else { return false };
+    let mut is_mirrored = first_base == -second_base;
+    for leaf in &trees.leaves {
+        let weight = |class| leaf.iter().find(|vote| vote.target == class).map(|vote| vote.weight);
+        let (Some(first), Some(second)) = (weight(0), weight(1)) else { return false };
+        is_mirrored &= first == -second;
+    }
+    !is_mirrored
+}
+
+/// Each class's sum of weights, plus its base value if it has one.
+fn class_scores<'a>(node: Node<'a>, trees: &Trees, classes: usize, mut base: Vec<f64>) -> Result<Value<'a>> {
+    let sums = scores(node, trees, classes, Aggregate::Sum)?;
+    if base.is_empty() {
+        return Ok(sums);
+    }
+    base.resize(classes, 0.0);
+    Ok(sums + Tensor::vector(&base))
 }
 
 fn scores<'a>(node: Node<'a>, trees: &Trees, targets: usize, aggregate: Aggregate) -> Result<Value<'a>> {
