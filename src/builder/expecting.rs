@@ -19,12 +19,17 @@ impl Value<'_> {
 
     /// Insists on a vector with a value for each place along an axis of `whole`.
     pub(crate) fn expect_along(self, what: &str, whole: Self, axis: i64) -> Result<Self> {
+        self.require_same_size(what, 0, whole, axis);
+        self.expect_dims(what, &[whole.fact().dim(axis)])
+    }
+
+    /// Completes [`Self::expect_dims`] for a size that is open: the run compares it with that along an axis of `whole`.
+    pub(crate) fn require_same_size(self, what: &str, own_axis: i64, whole: Self, axis: i64) {
         let size = whole.fact().dim(axis);
-        if size.known().is_none() && (size == Dim::Unknown || size != self.fact().dim(0)) {
-            let message = format!("{what} must be as long as axis {axis} of the input");
-            self.builder().require(self.size(0).equal(whole.size(axis)), &message);
+        if size.known().is_none() && (size == Dim::Unknown || size != self.fact().dim(own_axis)) {
+            let message = format!("axis {own_axis} of {what} must be as long as axis {axis} of the input");
+            self.builder().require(self.size(own_axis).equal(whole.size(axis)), &message);
         }
-        self.expect_dims(what, &[size])
     }
 
     /// Insists that the value broadcasts to a shape without making it larger.

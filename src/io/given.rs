@@ -190,7 +190,11 @@ impl Reader<'_> {
                     unnamed(Content::NumPy(npy::read(&bytes[..], bytes.len() as u64)?))
                 }
                 _ if sound::is_wav(&bytes) => unnamed(Content::Sound(bytes)),
-                ending if picture::ENDINGS.contains(&ending) || image::guess_format(&bytes).is_ok() => {
+                // Depending on which field comes first, a TensorProto can start as a BMP or PNM file does.
+                ending
+                    if picture::ENDINGS.contains(&ending)
+                        || (ending != "pb" && image::guess_format(&bytes).is_ok()) =>
+                {
                     unnamed(Content::Picture(bytes))
                 }
                 _ => {

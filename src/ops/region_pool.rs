@@ -14,6 +14,8 @@ const MOST_SAMPLES: usize = 4096;
 pub(crate) struct RegionPool {
     pub(crate) size: [usize; 2],
     pub(crate) bins: Bins,
+    /// Whether a region counts as one pixel wide, or high, if it is less.
+    pub(crate) widens_thin_regions: bool,
 }
 
 /// How a bin's value is found. Samples are per axis; 0 means about one for each pixel.
@@ -58,7 +60,7 @@ impl Op for RegionTaps {
     }
 
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let ((cuts, images), RegionPool { size: [rows, columns], bins }) = (self.0.cuts(inputs)?, self.0);
+        let ((cuts, images), RegionPool { size: [rows, columns], bins, .. }) = (self.0.cuts(inputs)?, self.0);
         let (mut owners, mut pixels, mut weights) = (Vec::new(), Vec::new(), Vec::new());
         for bin in 0..images.len() * rows * columns {
             let ([y, x], image) = (&cuts[bin / (rows * columns)], images[bin / (rows * columns)]);
@@ -84,8 +86,8 @@ impl RegionPool {
         let (images, regions) = (image_numbers(images, x)?, regions.floats()?);
         let mut axes = Vec::with_capacity(images.len());
         for &[left, top, right, bottom] in regions.as_chunks().0 {
-            let y = Cut::new(self.bins, [top, bottom], self.size[0], x.shape()[1])?;
-            axes.push([y, Cut::new(self.bins, [left, right], self.size[1], x.shape()[2])?]);
+            let y = Cut::new(self, [top, bottom], self.size[0], x.shape()[1])?;
+            axes.push([y, Cut::new(self, [left, right], self.size[1], x.shape()[2])?]);
         }
         Ok((axes, images))
     }
@@ -124,13 +126,15 @@ struct Cut {
 }
 
 impl Cut {
-    fn new(bins: Bins, ends: [f64; 2], count: usize, input: usize) -> Result<Self> {
+    fn new(pool: RegionPool, ends: [f64; 2], count: usize, input: usize) -> Result<Self> {
         let [start, end] = ends.map(|end| end as f32);
-        let (Bins::Mean { samples } | Bins::MaxTerm { samples }) = bins else {
+        let (Bins::Mean { samples } | Bins::MaxTerm { samples }) = pool.bins else {
             let bin = (end.round() - start.round() + 1.0).max(1.0) / count as f32;
             return Ok(Self { input, start: start.round(), bin, samples: 0 });
         };
-        let bin = (end - start) / count as f32;
+        // Moving the end instead would round, and a length just over 1 takes a second sample.
+        let length = if pool.widens_thin_regions { (end - start).max(1.0) } else { end - start };
+        let bin = length / count as f32;
         let samples = if samples > 0 { samples } else { bin.ceil() as usize };
         if samples > MOST_SAMPLES {
             return Err(Error::limit(format_args!(

@@ -97,6 +97,8 @@ impl Special {
             Self::InverseErf => inverse_erf(x),
             Self::Dawson => cephes::dawsn(x),
             Self::ExponentialIntegral => exponential_integral(x),
+            // The library squares its argument, which would overflow. From here on the result is a half in every digit.
+            Self::FresnelSin | Self::FresnelCos if x.abs() > 1e17 => 0.5f64.copysign(x),
             Self::FresnelSin => cephes::fresnl(x).0,
             Self::FresnelCos => cephes::fresnl(x).1,
             Self::Spence => cephes::spence(x),
@@ -116,6 +118,7 @@ impl Special {
             Self::LowerGamma | Self::UpperGamma if x <= 0.0 || y < 0.0 => f64::NAN,
             Self::LowerGamma => cephes::igam(x, y),
             Self::UpperGamma => cephes::igamc(x, y),
+            Self::Zeta if x == f64::INFINITY && y > 1.0 => 0.0,
             Self::Zeta => zeta(x, y),
             Self::Polygamma if x < 0.0 || x.fract() != 0.0 => f64::NAN,
             Self::Polygamma if x == 0.0 => digamma(y),

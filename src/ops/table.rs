@@ -14,7 +14,7 @@ use crate::tensor::{DType, Tensor, checked_len};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum TableOp {
-    /// Makes the table, unless it exists and is not `fresh`.
+    /// Makes the table, unless it exists and is not `fresh`. Inputs, for a dense table only: its marker keys.
     Declare {
         form: TableForm,
         fresh: bool,
@@ -67,6 +67,8 @@ struct Tables(HashMap<Bytes, Table>);
 struct Table {
     form: TableForm,
     is_ready: bool,
+    /// The keys by which a dense table marks empty buckets and deleted entries. Other tables have none.
+    markers: Vec<Bytes>,
     entries: HashMap<Bytes, SmallVec<[Bytes; 1]>>,
     charge: Charge,
 }
@@ -85,7 +87,7 @@ impl Op for TableOp {
                 one(if default.rank() == Some(0) { keys.retyped(default.dtype) } else { Fact::any(default.dtype) })
             }
             Self::Size => one(Fact::scalar(DType::I64)),
-            Self::Export(keys, values) => Ok(smallvec![Fact::of_rank(*keys, 1), Fact::any(*values)]),
+            Self::Export(keys, values) => Ok(smallvec![Fact::any(*keys), Fact::any(*values)]),
         }
     }
 
@@ -94,9 +96,7 @@ impl Op for TableOp {
         if let Self::Declare { form, fresh } = self
             && (*fresh || !tables.contains_key(name))
         {
-            let (entries, charge) = Default::default();
-            let table = Table { form: form.clone(), is_ready: form.is_mutable, entries, charge };
-            tables.insert(name.clone(), table);
+            tables.insert(name.clone(), Table::new(form, &inputs[1..])?);
         }
         let outputs = tables.get_mut(name).ok_or_else(never_filled).and_then(|table| self.apply(table, &inputs[1..]));
         outputs.map_err(|error| error.at(format_args!("the table {:?}", String::from_utf8_lossy(name))))
@@ -145,8 +145,32 @@ impl TableOp {
 }
 
 impl Table {
-    fn keys(&self, keys: &Tensor) -> Result<Vec<Bytes>> {
+    fn new(form: &TableForm, marker_keys: &[Tensor]) -> Result<Self> {
+        let mut markers = Vec::new();
+        for key in marker_keys {
+            markers.extend(cells(key.expect(form.keys).map_err(|error| error.at("the empty or deleted key"))?)?);
+        }
+        Ok(Self {
+            form: form.clone(),
+            is_ready: form.is_mutable,
+            markers,
+            entries: HashMap::new(),
+            charge: Charge::default(),
+        })
+    }
+
+    fn is_dense(&self) -> bool {
+        !self.markers.is_empty()
+    }
+
+    fn keys_or_markers(&self, keys: &Tensor) -> Result<Vec<Bytes>> {
         cells(keys.expect(self.form.keys).map_err(|error| error.at("its keys"))?)
+    }
+
+    fn keys(&self, keys: &Tensor) -> Result<Vec<Bytes>> {
+        let keys = self.keys_or_markers(keys)?;
+        ensure!(!keys.iter().any(|key| self.markers.contains(key)), "its empty or deleted key can't be used as a key");
+        Ok(keys)
     }
 
     fn values(&self, values: &Tensor) -> Result<Vec<Bytes>> {
@@ -162,17 +186,31 @@ impl Table {
 
     fn import(&mut self, keys: &Tensor, values: &Tensor) -> Result<()> {
         self.entries.clear();
-        let result = self.insert(keys, values);
+        let result = if self.is_dense() { self.insert_buckets(keys, values) } else { self.insert(keys, values) };
         self.is_ready = result.is_ok() || self.form.is_mutable;
         result
     }
 
     fn insert(&mut self, keys: &Tensor, values: &Tensor) -> Result<()> {
-        let (shape, len) = self.values_shape(keys.shape())?;
+        let (shape, _) = self.values_shape(keys.shape())?;
         ensure!(values.shape() == shape, "the values must have the shape {shape:?}, but they are {values:?}");
-        let values = self.values(values)?;
+        self.insert_cells(self.keys(keys)?, &self.values(values)?)
+    }
+
+    /// A dense table is saved with a row for each bucket, also for those that hold no entry.
+    fn insert_buckets(&mut self, keys: &Tensor, values: &Tensor) -> Result<()> {
+        let (_, len) = self.values_shape(&[keys.len()])?;
+        ensure!(values.len() == keys.len() * len, "the values, {values:?}, don't fit {} buckets", keys.len());
+        self.insert_cells(self.keys_or_markers(keys)?, &self.values(values)?)
+    }
+
+    fn insert_cells(&mut self, keys: Vec<Bytes>, values: &[Bytes]) -> Result<()> {
+        let (_, len) = self.values_shape(&[])?;
         self.entries.reserve(keys.len());
-        for (index, key) in self.keys(keys)?.into_iter().enumerate() {
+        for (index, key) in keys.into_iter().enumerate() {
+            if self.markers.contains(&key) {
+                continue;
+            }
             let value = &values[index * len..][..len];
             let earlier = self.entries.insert(key, value.into());
             let agrees = self.form.is_mutable || earlier.is_none_or(|earlier| earlier[..] == *value);
@@ -200,8 +238,15 @@ impl Table {
         entries.sort_unstable();
         let keys = entries.iter().map(|(key, _)| Bytes::clone(key)).collect();
         let values = entries.iter().flat_map(|(_, value)| value.iter().cloned()).collect();
-        let (shape, _) = self.values_shape(&[entries.len()])?;
-        Ok(smallvec![from_cells(self.form.keys, &shape[..1], keys)?, from_cells(self.form.values, &shape, values)?])
+        let count = entries.len();
+        let (shape, len) = self.values_shape(&[count])?;
+        // A dense table gives two matrices, with a row for each bucket. Ours has no bucket to spare.
+        let (keys_shape, values_shape) =
+            if self.is_dense() { (vec![count, 1], vec![count, len]) } else { (vec![count], shape) };
+        Ok(smallvec![
+            from_cells(self.form.keys, &keys_shape, keys)?,
+            from_cells(self.form.values, &values_shape, values)?
+        ])
     }
 }
 

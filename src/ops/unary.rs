@@ -171,6 +171,8 @@ impl Unary {
             Self::Sinh => x.sinh(),
             Self::Cosh => x.cosh(),
             Self::Asinh => libm::asinh(x),
+            // The library looks only at the magnitude, and gives a number for some that are negative.
+            Self::Acosh if x < 1.0 => f64::NAN,
             Self::Acosh => libm::acosh(x),
             Self::Atanh => libm::atanh(x),
             Self::Erfc => libm::erfc(x),

@@ -219,7 +219,10 @@ fn sampling() -> Vec<Row> {
     rows.extend([Bins::Mean { samples: 0 }, Bins::MaxTerm { samples: 2 }, Bins::MaxPixel].map(|bins| {
         row(format!("{bins:?}"), &[&[2, 4, 5, 2]], move |x| {
             let regions = x[0].alike(tensor([2, 4], [0.3, 0.6, 3.9, 2.8, -2.0, 1.2, 2.5, 4.5]));
-            apply(RegionPool { size: [2, 2], bins }, &[x[0], regions, indices(x[0], &[2], &[1, 1])])
+            apply(
+                RegionPool { size: [2, 2], bins, widens_thin_regions: false },
+                &[x[0], regions, indices(x[0], &[2], &[1, 1])],
+            )
         })
     }));
     rows

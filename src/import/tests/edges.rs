@@ -2,7 +2,7 @@
 
 use crate::builder::Builder;
 use crate::tensor::{DType, Tensor};
-use crate::testing::{onnx, tensor, tensorflow};
+use crate::testing::{Case, assert_close, onnx, tensor, tensorflow};
 
 const MIN: i32 = i32::MIN;
 const MAX: i32 = i32::MAX;
@@ -52,20 +52,85 @@ fn an_integer_division_by_zero_is_an_error() {
 #[test]
 fn floats_out_of_range_have_defined_casts() {
     let floats = tensor([5], [f32::NAN, f32::INFINITY, -1e30, 300.7, -1.9]);
-    let table: [(DType, [i64; 5]); 6] = [
+    let cast = |case: Case| case.one([floats.clone()]).unwrap().ints().unwrap();
+    let alike: [(DType, [i64; 5]); 4] = [
         (DType::I32, [0, MAX.into(), MIN.into(), 300, -1]),
         (DType::I64, [0, i64::MAX, i64::MIN, 300, -1]),
         (DType::U64, [0, u64::MAX as i64, 0, 300, 0]),
-        (DType::U8, [0, 255, 0, 44, 255]),
-        (DType::I16, [0, -1, 0, 300, -1]),
         (DType::Bool, [1; 5]),
     ];
-    for (dtype, expected) in table {
-        assert_eq!(
-            tensorflow("Cast").attr("DstT", dtype).one([floats.clone()]).unwrap().ints().unwrap(),
-            expected,
-            "{dtype}"
-        );
+    for (dtype, expected) in alike {
+        assert_eq!(cast(tensorflow("Cast").attr("DstT", dtype)), expected, "{dtype}");
+        assert_eq!(cast(onnx("Cast", 21).attr("to", dtype)), expected, "{dtype}");
+    }
+    let narrow: [(DType, [i64; 5], [i64; 5]); 4] = [
+        (DType::U8, [0, 255, 0, 255, 0], [0, 255, 0, 44, 255]),
+        (DType::I8, [0, 127, -128, 127, -1], [0, -1, 0, 44, -1]),
+        (DType::U16, [0, 65_535, 0, 300, 0], [0, 65_535, 0, 300, 65_535]),
+        (DType::I16, [0, 32_767, -32_768, 300, -1], [0, -1, 0, 300, -1]),
+    ];
+    for (dtype, saturated, wrapped) in narrow {
+        assert_eq!(cast(tensorflow("Cast").attr("DstT", dtype)), saturated, "{dtype}");
+        assert_eq!(cast(onnx("Cast", 21).attr("to", dtype)), wrapped, "{dtype}");
+    }
+}
+
+#[test]
+fn tensorflow_saturates_every_float_type_but_wraps_integers() {
+    let values = tensor([3], [-3f32, 300., 70_000.]);
+    for source in [DType::F16, DType::BF16, DType::F64] {
+        let words = tensorflow("Cast").attr("DstT", DType::U16).one([values.cast(source).unwrap()]);
+        assert_eq!(words.unwrap(), tensor([3], [0u16, 300, 65_535]), "{source}");
+    }
+    let bytes = tensorflow("Cast").attr("DstT", DType::U8).one([values.cast(DType::I32).unwrap()]);
+    assert_eq!(bytes.unwrap(), tensor([3], [253u8, 44, 112]));
+}
+
+#[test]
+fn a_function_is_nan_outside_its_domain() {
+    const INFINITY: f64 = f64::INFINITY;
+    let below_minus_one = [-1.5, -2.0, -14_500.0, -6e4, -1e12, -1e30, -INFINITY];
+    let table: [(&str, &[f64]); 9] = [
+        ("Acosh", &[0.5, 0.0, -1.0]),
+        ("Acos", &[1.5, 1e30, INFINITY]),
+        ("Asin", &[1.5, 1e30, INFINITY]),
+        ("Atanh", &[1.5, 1e30, INFINITY]),
+        ("Log", &[-0.5]),
+        ("Log1p", &[]),
+        ("Sqrt", &[-0.5]),
+        ("Rsqrt", &[-0.5]),
+        ("Erfinv", &[1.5, INFINITY]),
+    ];
+    for (operator, others) in table {
+        let outside = Tensor::vector(&[others, &below_minus_one].concat());
+        for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64] {
+            let results = tensorflow(operator).one([outside.cast(dtype).unwrap()]).unwrap().floats().unwrap();
+            assert!(results.iter().all(|result| result.is_nan()), "{operator} of {dtype}: {results:?}");
+        }
+    }
+}
+
+#[test]
+fn functions_reach_their_limits() {
+    const INFINITY: f64 = f64::INFINITY;
+    let table: [(&str, &[f64], f64); 13] = [
+        ("Acosh", &[1e200], 461.210_165_779_369),
+        ("Acosh", &[INFINITY], INFINITY),
+        ("Asinh", &[-1e200], -461.210_165_779_369),
+        ("Atanh", &[-1.0], -INFINITY),
+        ("Softplus", &[1e200], 1e200),
+        ("FresnelSin", &[1e200], 0.5),
+        ("FresnelCos", &[-1e200], -0.5),
+        ("Igamma", &[2.0, INFINITY], 1.0),
+        ("Igammac", &[2.0, INFINITY], 0.0),
+        ("Sinh", &[-1e200], -INFINITY),
+        ("Cosh", &[-1e200], INFINITY),
+        ("Expm1", &[-INFINITY], -1.0),
+        ("Erfc", &[-INFINITY], 2.0),
+    ];
+    for (operator, operands, expected) in table {
+        let result = tensorflow(operator).one(operands.iter().map(|&operand| Tensor::scalar(operand)));
+        assert_close(&result.unwrap(), &Tensor::scalar(expected));
     }
 }
 

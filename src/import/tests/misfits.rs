@@ -3,7 +3,7 @@
 use crate::builder::{Builder, Value};
 use crate::graph::Fact;
 use crate::optimize::optimize;
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 use crate::testing::{Case, onnx, random, run, tensor, tensorflow};
 
 #[track_caller]
@@ -59,8 +59,38 @@ fn sizes_that_an_operator_fixes_are_checked() {
 }
 
 #[test]
+fn operands_that_share_a_type_may_not_differ_in_it() {
+    let single = random([2], 1);
+    let half = single.cast(DType::F16).unwrap();
+    for operator in ["GeGLU", "SwiGLU"] {
+        assert_refused(onnx(operator, 29), &[half.clone(), single.clone()], "the gate is float16");
+    }
+    assert_refused(tensorflow("BiasAdd"), &[random([3, 2], 1), half], "the bias is float16");
+
+    let slice = |bounds: [DType; 3]| {
+        let bounds = bounds.map(|dtype| tensor([1], [1]).cast(dtype).unwrap());
+        [&[single.clone()][..], &bounds].concat()
+    };
+    assert_refused(tensorflow("StridedSlice"), &slice([DType::I32, DType::I64, DType::I32]), "input 2 is int64");
+    assert_refused(tensorflow("StridedSlice"), &slice([DType::I32, DType::I32, DType::I64]), "input 3 is int64");
+    assert_refused(tensorflow("StridedSlice"), &slice([DType::F32; 3]), "must be integers");
+    assert_refused(tensorflow("Slice"), &slice([DType::F32; 3])[..3], "must be integers");
+}
+
+#[test]
+fn an_operand_of_size_one_does_not_stretch_to_a_size_that_is_open() {
+    let skip = onnx("com.microsoft.SkipLayerNormalization", 1);
+    assert_refused(skip, &floats([&[1, 2, 4], &[1, 2, 4], &[1]]), "the scale");
+    assert_refused(onnx("com.microsoft.BiasGelu", 1), &floats([&[2, 4], &[1]]), "the bias");
+    let [x, cos, sin] = floats([&[1, 1, 3, 4], &[5, 2], &[5, 2]]);
+    assert_refused(onnx("com.microsoft.RotaryEmbedding", 1), &[x, tensor([1, 1], [0i64]), cos, sin], "the positions");
+    let blocks = onnx("DequantizeLinear", 21).attr("block_size", 2);
+    assert_refused(blocks, &[tensor([3, 4], [1i8; 12]), random([1, 2], 1)], "scale");
+}
+
+#[test]
 fn a_negative_size_reaches_no_shape_rule() {
     let builder = Builder::new();
-    let x = builder.input(Fact::new(crate::tensor::DType::F32, [2, -1]));
+    let x = builder.input(Fact::new(DType::F32, [2, -1]));
     assert_eq!(x.slice(1, 0, -2).fact().dim(1).known(), None);
 }

@@ -338,3 +338,58 @@ fn bad_operands_are_named() {
         assert!(error.contains(message), "{error}");
     }
 }
+
+#[test]
+fn batch_norm_takes_a_vector_for_one_channel() {
+    let [scale, offset, mean, variance] = [3f32, 1.0, 2.0, 4.0].map(|value| tensor([1], [value]));
+    let inputs = [tensor([2], [0f32, 8.0]), scale, offset, mean, variance];
+    let norm = onnx("BatchNormalization", 15).attr("epsilon", 0.0);
+    assert_close(&norm.one(inputs.clone()).unwrap(), &tensor([2], [-2f32, 10.0]));
+    let trained = norm.attr("training_mode", true).many(3, inputs).unwrap();
+    assert_close(&trained[0], &tensor([2], [-2f32, 4.0]));
+    assert_close(&trained[1], &tensor([1], [2.2f32]));
+}
+
+#[test]
+fn a_thin_region_is_one_pixel_high_and_takes_one_sample() {
+    // In `f32`, 1.4 + 1 - 1.4 is a little over 1.
+    let column = tensor([1, 1, 4, 1], [0f32, 0.0, 10.0, 0.0]);
+    let regions = tensor([2, 4], [0f32, 1.4, 1.0, 1.5, 0.0, 1.4, 1.0, 0.5]);
+    for case in [onnx("RoiAlign", 10), onnx("RoiAlign", 16).attr("coordinate_transformation_mode", "output_half_pixel")]
+    {
+        let pooled = case.one([column.clone(), regions.clone(), tensor([2], [0i64; 2])]).unwrap();
+        assert_close(&pooled, &tensor([2, 1, 1, 1], [9f32; 2]));
+    }
+}
+
+#[test]
+fn nearest_resizing_breaks_ties_as_each_engine_does() {
+    let counting = |len: i32| tensor([1, 1, len as usize, 1], (0..len).collect::<Vec<_>>());
+    let by_onnx: [(&str, &str, i32, &[i64]); 8] = [
+        ("half_pixel", "round_prefer_floor", 22, &[0, 2, 4, 5, 7, 9, 10, 12, 14, 16, 17, 19, 21]),
+        ("half_pixel", "round_prefer_ceil", 28, &[7, 21]),
+        ("half_pixel_symmetric", "round_prefer_floor", 22, &[0, 2, 4, 5, 7, 9, 10, 12, 14, 16, 17, 19, 21]),
+        ("half_pixel_symmetric", "round_prefer_ceil", 28, &[7, 21]),
+        ("pytorch_half_pixel", "round_prefer_floor", 22, &[0, 2, 4, 5, 7, 9, 10, 12, 14, 16, 17, 19, 21]),
+        ("pytorch_half_pixel", "round_prefer_ceil", 28, &[7, 21]),
+        ("asymmetric", "round_prefer_floor", 23, &[0, 2, 3, 5, 7, 8, 10, 11, 13, 15, 16, 18, 20, 21]),
+        ("asymmetric", "round_prefer_ceil", 7, &[0, 4]),
+    ];
+    for (coordinates, rounding, len, expected) in by_onnx {
+        let resize =
+            onnx("Resize", 19).attr("coordinate_transformation_mode", coordinates).attr("nearest_mode", rounding);
+        let sizes = tensor([4], [1, 1, expected.len() as i64, 1]);
+        let picked = resize.one([Some(counting(len)), None, None, Some(sizes)]).unwrap();
+        assert_eq!(picked.ints().unwrap(), expected, "{coordinates}, {rounding}");
+    }
+    let by_tensorflow: [(&str, i32, &[i64]); 3] = [
+        ("half_pixel_centers", 20, &[1, 5, 8, 11, 15, 18]),
+        ("half_pixel_centers", 14, &[0, 0, 1, 2, 2, 3, 3, 4, 5, 5, 6, 6, 7, 8, 8, 9, 10, 10, 11, 11, 12, 13, 13]),
+        ("align_corners", 2, &[0, 1, 1]),
+    ];
+    for (flag, len, expected) in by_tensorflow {
+        let resize = tensorflow("ResizeNearestNeighbor").attr(flag, true);
+        let picked = resize.one([counting(len), tensor([2], [1, expected.len() as i32])]).unwrap();
+        assert_eq!(picked.ints().unwrap(), expected, "{flag}");
+    }
+}

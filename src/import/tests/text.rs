@@ -3,6 +3,7 @@
 use crate::builder::Builder;
 use crate::error::{ErrorKind, Result};
 use crate::ops::table::{Field, TableForm, TableOp, TextLayout};
+use crate::ops::text::{Replacement, Rewrite};
 use crate::tensor::{DType, Tensor};
 use crate::testing::{Case, assert_close, onnx, run, tensor, tensorflow};
 
@@ -65,6 +66,17 @@ fn patterns_mean_what_they_do_in_re2() {
         (r"\Qa+b\E|\<", "Q", "<a+b", "QQ"),
         (r"\p{^Latin}", "?", "é1", "é?"),
         ("a", r"\3", "a", "a"),
+        ("[--/]", "_", "a-b.c/d", "a_b_c_d"),
+        ("[+--]", "_", "+,-.", "___."),
+        ("[a&&b~~]", "_", "a&~c", "___c"),
+        ("[[a]]", "_", "[]a]b]", "__b]"),
+        (r"[\w-.]+", "_", "a-.b,", "_,"),
+        ("[a-c-e]", "_", "bd-e", "_d__"),
+        ("a{02}|b{,2}", "_", "a{02}aab{,2}", "_aa_"),
+        (r"\Q[a\E+", "_", "[aa[", "_["),
+        ("(?P<1st>a)(?ii)b", "_", "aB", "_"),
+        (r"\pC", "_", "\u{378}\x01", "\u{378}_"),
+        (r"[^\x{d800}-\x{dfff}]", "_", "a", "_"),
     ];
     for (pattern, rewrite, text, expected) in table {
         let replace = tensorflow("StaticRegexReplace").attr("pattern", pattern).attr("rewrite", rewrite);
@@ -72,6 +84,22 @@ fn patterns_mean_what_they_do_in_re2() {
     }
     let matches = onnx("RegexFullMatch", 20).attr("pattern", "a|ab").one([words(["ab", "abc"])]).unwrap();
     assert_close(&matches, &tensor([2], [true, false]));
+}
+
+#[test]
+fn a_unicode_class_may_repeat_hundreds_of_times() {
+    let replacement = Replacement::new(r"\pL{2,350}", "_".into(), true).unwrap();
+    let builder = Builder::new();
+    let replaced = builder.constant(word("a bé")).apply(Rewrite::Replace(replacement));
+    assert_eq!(texts(&run(&builder.finish(&[replaced]).unwrap(), &[], 1).unwrap()[0]), ["a _"]);
+}
+
+#[test]
+fn syntax_that_only_rust_has_is_refused() {
+    for pattern in ["a++", "a{1001}", "(?x)a", r"\u0041", "[a--b]", "[[:nothing:]]", r"(a)\1", "(?=a)", "[a", r"\p{"] {
+        let error = onnx("RegexFullMatch", 20).attr("pattern", pattern).one([word("a")]).unwrap_err();
+        assert!(error.to_string().contains("is not valid"), "{pattern}: {error}");
+    }
 }
 
 #[test]
@@ -239,4 +267,26 @@ fn the_offset_of_a_text_file_reaches_its_int32_columns() {
     builder.emit(TableOp::ImportText(layout), &[table, contents]).unwrap();
     let found = builder.emit(TableOp::Find, &[table, key, missing]).unwrap();
     assert_eq!(run(&builder.finish(&found).unwrap(), &[], 1).unwrap(), [Tensor::scalar(105)]);
+}
+
+#[test]
+fn a_dense_table_restores_only_the_buckets_that_hold_an_entry() {
+    let after_restoring = |op: TableOp, operands: Vec<Tensor>| {
+        let builder = Builder::new();
+        let markers = [builder.constant(Tensor::scalar(-1i64)), builder.constant(Tensor::scalar(-2i64))];
+        let dense = tensorflow("MutableDenseHashTableV2").attr("key_dtype", DType::I64).attr("value_dtype", DType::I32);
+        let table = dense.attr("value_shape", [2]).import(&builder, &markers)?[0];
+        let keys = builder.constant(tensor([4, 1], [-1i64, 7, -2, -1]));
+        let values = builder.constant(tensor([4, 2], [0, 0, 1, 2, 3, 4, 0, 0]));
+        builder.emit(TableOp::Import, &[table, keys, values])?;
+        let mut inputs = vec![table];
+        inputs.extend(operands.into_iter().map(|operand| builder.constant(operand)));
+        run(&builder.finish(&builder.emit(op, &inputs)?)?, &[], 1)
+    };
+    assert_eq!(after_restoring(TableOp::Size, vec![]).unwrap(), [Tensor::scalar(1i64)]);
+    let find = |keys: [i64; 2]| after_restoring(TableOp::Find, vec![tensor([2], keys), tensor([2], [9, 9])]);
+    assert_eq!(find([7, 8]).unwrap(), [tensor([2, 2], [1, 2, 9, 9])]);
+    assert!(find([7, -2]).unwrap_err().to_string().contains("deleted key"));
+    let exported = after_restoring(TableOp::Export(DType::I64, DType::I32), vec![]);
+    assert_eq!(exported.unwrap(), [tensor([1, 1], [7i64]), tensor([1, 2], [1, 2])]);
 }

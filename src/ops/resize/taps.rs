@@ -11,6 +11,8 @@ use crate::tensor::{DType, checked_len};
 
 /// The steps between two pixels in TensorFlow's table of cubic weights.
 const TABLE_STEPS: f64 = 1024.0;
+/// How far from halfway between two pixels a position may lie and still be a tie, as in ONNX Runtime.
+const TIE_TOLERANCE: f64 = 1e-6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Interpolation {
@@ -33,7 +35,9 @@ pub(crate) enum Interpolation {
 pub(crate) enum Rounding {
     Floor,
     Ceil,
+    /// To the nearest pixel, and down from what is halfway but for rounding.
     HalfDown,
+    /// To the nearest pixel, and up from what is halfway but for rounding.
     HalfUp,
     HalfEven,
     HalfAway,
@@ -47,8 +51,8 @@ impl Rounding {
             Self::ByScale if scale < 1.0 => position.ceil(),
             Self::Floor | Self::ByScale => position.floor(),
             Self::Ceil => position.ceil(),
-            Self::HalfDown => (position - 0.5).ceil(),
-            Self::HalfUp => (position + 0.5).floor(),
+            Self::HalfDown => (position - 0.5 - TIE_TOLERANCE).ceil(),
+            Self::HalfUp => (position + 0.5 + TIE_TOLERANCE).floor(),
             Self::HalfEven => position.round_ties_even(),
             Self::HalfAway => position.round(),
         }
@@ -179,7 +183,7 @@ impl Taps {
     }
 }
 
-fn locate<F: Float + 'static>(coordinates: Coordinates, axis: &Axis, at: F) -> F
+fn locate<F: Float + AsPrimitive<f64>>(coordinates: Coordinates, axis: &Axis, at: F) -> F
 where
     f64: AsPrimitive<F>,
 {
@@ -190,7 +194,12 @@ where
         Coordinates::HalfPixelUnlessSingle | Coordinates::AlignCorners if is_single => F::zero(),
         Coordinates::Asymmetric => at / scale,
         Coordinates::HalfPixel | Coordinates::HalfPixelUnlessSingle => (at + half) / scale - half,
-        Coordinates::HalfPixelSymmetric => input * half * (one - output / (scale * input)) + (at + half) / scale - half,
+        Coordinates::HalfPixelSymmetric => {
+            // ONNX Runtime adds these terms in `f64`, and that rounding decides which neighbour is nearest.
+            let offset: f64 = (input * half * (one - output / (scale * input))).as_();
+            let [at, scale]: [f64; 2] = [at.as_(), scale.as_()];
+            (offset + (at + 0.5) / scale - 0.5).as_()
+        }
         Coordinates::HalfPixelUnshifted => (at + half) / scale,
         Coordinates::AlignCorners => at * (input - one) / (output - one),
         Coordinates::Stepped { half_pixel, align_corners } => {

@@ -175,3 +175,15 @@ fn a_tensor_whose_name_ends_in_a_number_is_no_sequence_item() {
     folder.write("inputs.npz", npz(&[("y/0", floats("", &[4.]))]));
     assert_eq!(folder.defrost("run model.pb --inputs inputs.npz --json").json(), json!({ "y": 4.0 }));
 }
+
+#[test]
+fn a_tensor_proto_may_start_as_a_picture_does() {
+    // Field 8 with a length of 77 reads "BM", and field 10 with the value 53 reads "P5".
+    let onnx = message().bytes(8, [b'n'; 77]).int(2, 7).int(7, 53);
+    let tensorflow = message().int(10, 53).int(1, 9);
+    let folder = Folder::new();
+    folder.write("model.pb", identity(INT64)).write("onnx.pb", onnx).write("tensorflow.pb", tensorflow);
+    for file in ["onnx.pb", "tensorflow.pb"] {
+        assert_eq!(folder.defrost(&format!("run model.pb -i x={file} --json")).json()["y"], json!(53));
+    }
+}

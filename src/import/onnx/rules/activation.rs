@@ -4,7 +4,7 @@ use defrost_kernels::Activation;
 
 use super::math::aligned_at;
 use crate::builder::Value;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
 use crate::ops::Unary;
@@ -45,6 +45,7 @@ fn rounded_once(node: Node, function: Function) -> Result<Value> {
 
 fn gated(node: Node, function: Function) -> Result<Value> {
     let [gate, x] = node.inputs()?;
+    ensure!(gate.dtype() == x.dtype(), "the gate is {}, but the value is {}", gate.dtype(), x.dtype());
     gate.require_same_shape(x, "the gate and the value")?;
     Ok((function(node, gate.widened())? * x.widened()).cast(x.dtype()))
 }

@@ -44,18 +44,15 @@ fn roi_align(node: Node) -> Result<Value> {
     let size = [node.attr_or("output_height", 1)?, node.attr_or("output_width", 1)?];
     let modes = [("", node.version() >= 16), ("half_pixel", true), ("output_half_pixel", false)];
     let scaled = regions.widened() * node.attr_or("spatial_scale", 1.0)?;
-    let regions = if node.choice("coordinate_transformation_mode", &modes)? {
-        scaled - 0.5
-    } else {
-        let starts = scaled.slice(-1, 0, 2);
-        node.builder().concat(&[starts, scaled.slice(-1, 2, i64::MAX).max(starts + 1.0)], -1)
-    };
-    Ok(pool_regions(x, RegionPool { size, bins }, regions, images))
+    let is_half_pixel = node.choice("coordinate_transformation_mode", &modes)?;
+    let regions = if is_half_pixel { scaled - 0.5 } else { scaled };
+    Ok(pool_regions(x, RegionPool { size, bins, widens_thin_regions: !is_half_pixel }, regions, images))
 }
 
 /// Each region starts with the number of its image.
 fn max_roi_pool(node: Node) -> Result<Value> {
     let ([x, regions], size) = (node.inputs()?, node.attr("pooled_shape")?);
     let corners = regions.widened().slice(1, 1, i64::MAX) * node.attr_or("spatial_scale", 1.0)?;
-    Ok(pool_regions(x, RegionPool { size, bins: Bins::MaxPixel }, corners, regions.gather(0, 1).cast(DType::I64)))
+    let pool = RegionPool { size, bins: Bins::MaxPixel, widens_thin_regions: true };
+    Ok(pool_regions(x, pool, corners, regions.gather(0, 1).cast(DType::I64)))
 }

@@ -76,8 +76,22 @@ fn scale_and_shift<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
 
 /// In training it gives the running mean and variance too, and before opset 14 also those of the batch.
 fn batch_norm(node: Node) -> Result<Values> {
-    let (given, [_, scale, offset, mean, variance]) = (input(node)?, node.inputs()?);
-    (1..node.output_count().min(5)).for_each(|_| node.declare(mean.fact().form()));
+    let x = input(node)?;
+    let mean = node.input(3)?;
+    for _ in 1..node.output_count().min(5) {
+        node.declare(mean.fact().form());
+    }
+    if x.rank()? != 1 {
+        return batch_norm_of_channels(node, x);
+    }
+    // A vector is a batch of items with one channel.
+    let mut outputs = batch_norm_of_channels(node, x.unsqueeze(&[1]))?;
+    outputs[0] = outputs[0].squeeze(&[1]);
+    Ok(outputs)
+}
+
+fn batch_norm_of_channels<'a>(node: Node<'a>, given: Value<'a>) -> Result<Values<'a>> {
+    let [_, scale, offset, mean, variance] = node.inputs()?;
     let (x, momentum, is_spatial) = (given.widened(), node.attr_or("momentum", 0.9)?, node.attr_or("spatial", true)?);
     if is_spatial {
         check_channels(&[scale, offset, mean, variance], x)?;

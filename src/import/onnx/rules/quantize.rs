@@ -76,6 +76,13 @@ fn aligned<'a>(
         return convert(x, quantization.map(|part| by_slice(part, x, axis))?);
     }
     let (builder, axis, mut dims) = (node.builder(), x.axis(axis)? as i64, x.dims()?);
+    for part in [quantization.scale, quantization.zero_point] {
+        if part.rank()? == dims.len() {
+            for other in (0..dims.len() as i64).filter(|&other| other != axis) {
+                part.require_same_size("a scale or zero point for each block", other, x, other);
+            }
+        }
+    }
     let Some(size) = dims[axis as usize].size().filter(|size| size.is_multiple_of(block)) else {
         let spread =
             |part: Value<'a>| part.spread_blocks(axis, block, x.size(axis)).expect_dims("a spread scale", &dims);

@@ -24,6 +24,9 @@ fn linear_attention(node: Node) -> Result<Values> {
     let shape = builder.vector(&[keys.size(0), keys.size(1), keys.size(3), values.size(3)]);
     let dims = [keys.fact().dim(0), keys.fact().dim(1), keys.fact().dim(3), values.fact().dim(3)];
     let given = node.optional(3).map(|past| past.widened().expect_dims("the past state", &dims)).transpose()?;
+    if let Some(past) = given {
+        node.builder().require(past.of_rank(4).shape().equal(shape), "the past state does not fit the keys and values");
+    }
     let first = given.unwrap_or_else(|| builder.zero(keys.dtype())).broadcast(shape);
     // Each step sees rows of `[batch, heads, 1, size]`.
     let sequences = [queries, keys, values].into_iter().chain(decay).chain(beta);
@@ -91,7 +94,8 @@ fn causal_conv(node: Node) -> Result<Values> {
     };
     let window = Window { dilations: vec![dilation], ..Window::dense(1, Padding::none(1)) };
     let sums = whole.widened().channels_last(1).conv(filter.widened().transpose(&[2, 1, 0]), window, channels);
-    let sums = node.optional(2).map_or(sums, |bias| sums + bias.widened());
+    let bias = node.optional(2).map(|bias| bias.expect_along("the bias", x, 1)).transpose()?;
+    let sums = bias.map_or(sums, |bias| sums + bias.widened());
     let is_gated = node.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
     let y = if is_gated { sums.cast(x.dtype()).activate(Activation::Swish) } else { sums.cast(x.dtype()) };
     Ok(vec![y.channels_first(1), whole.slice(2, x.size(2), i64::MAX)])

@@ -13,7 +13,7 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["EmptyTensorList"], empty),
     rule(&["TensorListReserve"], |node| reserved(node, node.input(1)?, node.input(0)?)),
     rule(&["TensorListFromTensor"], from_tensor),
-    rule(&["TensorListSplit"], |node| Ok(cut(typed(node).input(0)?, node.input(2)?))),
+    rule(&["TensorListSplit"], split),
     rule(&["TensorListScatter", "TensorListScatterV2"], scatter),
     rule(&["TensorListScatterIntoExistingList"], scatter_into),
     rule(&["TensorListLength"], |node| Ok(node.input(0)?.list_len().cast(DType::I32))),
@@ -66,6 +66,12 @@ pub(super) fn reserved<'b>(node: Node<'b>, count: Value<'b>, hint: Value<'b>) ->
 
 pub(super) fn cut<'b>(x: Value<'b>, lengths: Value<'b>) -> Value<'b> {
     x.builder().apply(List::Cut { axis: 0 }, &[x, lengths.flatten()])
+}
+
+fn split(node: Node) -> Result<Value> {
+    let [x, hint, lengths] = typed(node).inputs()?;
+    // Resizing the list to its own length only makes it keep the hint.
+    Ok(node.builder().apply(List::Resize, &[cut(x, lengths), lengths.count(), hint]))
 }
 
 fn scatter(node: Node) -> Result<Value> {

@@ -117,12 +117,26 @@ fn cast(node: Node) -> Result<Value> {
     let excess = x.dtype().fraction_digits().zip(dtype.fraction_digits()).and_then(|(from, to)| from.checked_sub(to));
     Ok(match excess {
         _ if dtype == DType::Bool => x.real().cast(dtype),
+        _ if x.dtype().is_float() && dtype.is_integer() => float_to_integer(x, dtype),
         Some(bits @ 1..) if truncates && x.dtype().is_complex() => {
             without_low_bits(x.real(), bits).with_imaginary(without_low_bits(x.imaginary(), bits)).cast(dtype)
         }
         Some(bits @ 1..) if truncates && !x.dtype().is_short_float() => without_low_bits(x, bits).cast(dtype),
         _ => x.cast(dtype),
     })
+}
+
+/// TensorFlow leaves values out of range open. Its vector code, which casts all but the last few values of a tensor,
+/// saturates at the bounds of 8- and 16-bit integers.
+fn float_to_integer(x: Value, dtype: DType) -> Value {
+    let (least, greatest): (f64, f64) = match dtype {
+        DType::I8 => (i8::MIN.into(), i8::MAX.into()),
+        DType::U8 => (0.0, u8::MAX.into()),
+        DType::I16 => (i16::MIN.into(), i16::MAX.into()),
+        DType::U16 => (0.0, u16::MAX.into()),
+        _ => return x.cast(dtype),
+    };
+    x.widened().clamp(least, greatest).cast(dtype)
 }
 
 fn without_low_bits(x: Value, bits: u32) -> Value {

@@ -4,7 +4,7 @@ use defrost_kernels::Activation;
 
 use super::layout::is_channels_first;
 use crate::builder::Value;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 use crate::import::common::einsum;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
@@ -40,6 +40,7 @@ fn batch_matmul(node: Node) -> Result<Value> {
 
 fn bias_add(node: Node) -> Result<Value> {
     let [x, bias] = node.inputs()?;
+    ensure!(bias.dtype() == x.dtype(), "the bias is {}, but the input is {}", bias.dtype(), x.dtype());
     node.declare(x.fact().form());
     let (axis, rank) = if is_channels_first(node)? { (1, x.rank()?.saturating_sub(1)) } else { (-1, 1) };
     Ok(x + bias.expect_along("the bias", x, axis)?.of_rank(1).with_rank(rank))

@@ -49,7 +49,7 @@ fn interpolate(node: Node, resize: Resize) -> Result<Value> {
 
 fn resize_nearest(node: Node) -> Result<Value> {
     let rounds = node.attr_or("half_pixel_centers", false)? || node.attr_or("align_corners", false)?;
-    let resize = read(node, Interpolation::Nearest(if rounds { Rounding::HalfUp } else { Rounding::Floor }))?;
+    let resize = read(node, if rounds { NEAREST } else { Interpolation::Nearest(Rounding::Floor) })?;
     Ok(node.builder().apply(resize, &[node.input(0)?.of_rank(4), node.input(1)?]))
 }
 

@@ -2,7 +2,7 @@
 
 use crate::builder::Value;
 use crate::error::{Result, ensure};
-use crate::graph::Fact;
+use crate::graph::{Fact, common_dtype};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::limits;
@@ -23,6 +23,7 @@ pub(super) const RULES: &[Rule] = &[
 fn slice(node: Node) -> Result<Value> {
     let [x, starts, sizes] = node.inputs()?;
     node.declare_resized(x);
+    check_bound_types(&[starts, sizes])?;
     let (builder, rank) = (node.builder(), x.rank().or_else(|_| starts.known_size(0))?);
     ensure!(rank <= limits::RANK, "{} is not a start for each axis", starts.fact());
     starts.expect_dims("the starts", &[rank.into()])?;
@@ -39,6 +40,12 @@ fn slice(node: Node) -> Result<Value> {
     Ok(if part.fact().shape().is_some() { part } else { part.pinned_to(sizes) })
 }
 
+fn check_bound_types(bounds: &[Value]) -> Result<()> {
+    let dtype = common_dtype(&bounds.iter().map(|bound| bound.fact()).collect::<Vec<_>>(), 1)?;
+    ensure!(dtype.is_integer(), "the bounds of a slice must be integers, but they are {dtype}");
+    Ok(())
+}
+
 /// One of the items between Python's square brackets.
 #[derive(Clone, Copy)]
 enum Subscript<'a> {
@@ -52,7 +59,9 @@ fn subscripts(node: Node<'_>) -> Result<Vec<Subscript<'_>>> {
     let mask = |name| node.attr_or::<i64>(name, 0);
     let (open_start, open_end) = (mask("begin_mask")?, mask("end_mask")?);
     let (ellipsis, new_axis, shrink) = (mask("ellipsis_mask")?, mask("new_axis_mask")?, mask("shrink_axis_mask")?);
-    let (starts, ends, steps) = (node.input(1)?, node.input(2)?, node.known::<Vec<i64>>(3)?);
+    let [_, starts, ends, steps] = node.inputs()?;
+    check_bound_types(&[starts, ends, steps])?;
+    let steps: Vec<i64> = node.known(3)?;
     ensure!(steps.len() <= limits::RANK, "{} strides are more than a tensor can have axes", steps.len());
     starts.expect_dims("like the strides, the starts", &[steps.len().into()])?;
     ends.expect_dims("like the strides, the ends", &[steps.len().into()])?;

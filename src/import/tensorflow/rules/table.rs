@@ -33,7 +33,9 @@ fn handle(node: Node, is_mutable: bool) -> Result<Value> {
     let handle = node.constant(Tensor::from_strings(&[], [name])?);
     let (keys, values) = (node.attr("key_dtype")?, node.attr("value_dtype")?);
     let form = TableForm { keys, values, value_shape: node.attr_or("value_shape", Vec::new())?, is_mutable };
-    node.builder().emit(TableOp::Declare { form, fresh: node.operator().starts_with("Anonymous") }, &[handle])?;
+    // Only a dense table has inputs: its empty key and its deleted key.
+    let inputs = [vec![handle], node.all_inputs()?].concat();
+    node.builder().emit(TableOp::Declare { form, fresh: node.operator().starts_with("Anonymous") }, &inputs)?;
     Ok(handle)
 }
 

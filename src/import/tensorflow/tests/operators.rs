@@ -244,3 +244,25 @@ fn each_maximum_of_a_volume_gets_the_whole_gradient() {
     let row = |values: [f32; 3]| tensor([1, 1, 1, 3, 1], values);
     check(case, [row([2.0, 2.0, 1.0]), row([2.0, 2.0, 1.0]), row([1.0, 10.0, 100.0])], [row([1.0, 11.0, 100.0])]);
 }
+
+#[test]
+fn a_list_keeps_the_element_shape_that_the_run_gives_it() {
+    let lists = "shape = Placeholder | dtype { type: DT_INT32 }
+        rows = Const | value { tensor { dtype: DT_INT32 tensor_shape { dim { size: 0 } dim { size: 3 } } } }
+        lengths = Const | value { tensor { dtype: DT_INT64 tensor_shape { dim { size: 0 } } } }
+        zero = 0
+        any = -1
+        empty = EmptyTensorList shape any | element_dtype { type: DT_INT32 }
+        reserved = TensorListReserve shape zero | element_dtype { type: DT_INT32 }
+        split = TensorListSplit rows shape lengths | element_dtype { type: DT_INT32 }";
+    for list in ["empty", "reserved", "split"] {
+        let text = super::graph(&format!(
+            "{lists}
+             kept = TensorListElementShape {list} | shape_type {{ type: DT_INT32 }}
+             stacked = TensorListStack {list} any | element_dtype {{ type: DT_INT32 }}"
+        ));
+        let fetch = |name| super::run(&text, &[("shape", tensor([2], [2, 3]))], name).unwrap();
+        assert_eq!(fetch("kept"), tensor([2], [2, 3]), "{list}");
+        assert_eq!(fetch("stacked").shape(), [0, 2, 3], "{list}");
+    }
+}

@@ -134,7 +134,10 @@ fn rotary_embedding(node: Node) -> Result<Value> {
     // A single position is that of the first token.
     let positions = match positions.rank()? {
         0 | 1 => positions.cast(DType::I64).reshape([1, 1]) + node.builder().iota(heads.size(2)),
-        _ => positions.expect_dims("the positions", &[Dim::Unknown, heads.fact().dim(2)])?,
+        _ => {
+            positions.require_same_size("the positions", 1, heads, 2);
+            positions.expect_dims("the positions", &[Dim::Unknown, heads.fact().dim(2)])?
+        }
     };
     let positions = not_negative(positions);
     let turned = rotate(node, heads, [cos, sin].map(|table| table.gather(positions, 0)))?;

@@ -20,7 +20,9 @@ pub(crate) const RULES: &[Rule] = &[
 
 fn biased(node: Node, activation: Activation) -> Result<Value> {
     let x = node.input(0)?;
-    Ok(node.optional(1).map_or(x, |bias| x.widened() + bias.widened()).activate(activation).cast(x.dtype()))
+    let Some(bias) = node.optional(1) else { return Ok(x.activate(activation)) };
+    let sum = x.widened() + bias.expect_along("the bias", x, -1)?.widened();
+    Ok(sum.activate(activation).cast(x.dtype()))
 }
 
 fn quick_gelu(node: Node) -> Result<Value> {

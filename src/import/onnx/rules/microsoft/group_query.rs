@@ -17,6 +17,9 @@ struct Lengths<'a> {
     /// For each sequence, as `[batch, 1]`: the number of tokens before this call, and after it.
     past: Value<'a>,
     total: Value<'a>,
+    /// How many of each sequence's tokens come from the old cache. These are the past ones, or all if the node brings no
+    /// keys, because it reads a cache that an earlier layer has extended.
+    kept: Value<'a>,
     /// The greatest total.
     longest: Value<'a>,
     /// Whether this call starts the sequences, which may then be padded at their ends.
@@ -32,7 +35,7 @@ fn group_query_attention(node: Node) -> Result<Values> {
     ["k_quant_type", "v_quant_type"].into_iter().try_for_each(|name| node.choice(name, &[("NONE", ())]))?;
     ["kv_cache_bit_width", "sliding_window_cache"].into_iter().try_for_each(|name| only_default(node, name, 0i64))?;
     let [queries, keys, values] = heads(node)?;
-    let lengths = Lengths::new(node, queries.size(2))?;
+    let lengths = Lengths::new(node, queries.size(2), keys.size(2))?;
     let queries = rotated(node, queries, lengths)?;
     let keys = rotated(node, keys, lengths)?;
     let (keys, values) = (lengths.cached(node.optional(3), keys), lengths.cached(node.optional(4), values));
@@ -67,7 +70,10 @@ fn rotated<'a>(node: Node<'a>, x: Value<'a>, lengths: Lengths<'a>) -> Result<Val
         return Ok(x);
     }
     let steps = node.builder().iota(x.size(2));
-    let given = |given: Value<'a>| lengths.is_prompt.select(given.slice(0, 0, 1).slice(1, 0, 1) + steps, given);
+    let given = |given: Value<'a>| {
+        let from_first = given.slice(0, 0, 1).slice(1, 0, 1) + steps;
+        lengths.is_prompt.select(from_first, given.slice(1, 0, x.size(2)))
+    };
     let positions = node.optional(9).map_or_else(|| lengths.past + steps, given);
     x.rotate_pairs([node.input(7)?, node.input(8)?].map(|table| table.gather(positions, 0)), interleaved)
 }
@@ -96,24 +102,27 @@ fn masked<'a>(node: Node<'a>, queries: Value<'a>, lengths: Lengths<'a>) -> Resul
 }
 
 impl<'a> Lengths<'a> {
-    fn new(node: Node<'a>, new: Value<'a>) -> Result<Self> {
+    fn new(node: Node<'a>, new: Value<'a>, new_keys: Value<'a>) -> Result<Self> {
         let total = node.input(5)?.cast(DType::I64).reshape([-1, 1]) + 1;
         let longest = node.input(6)?.cast(DType::I64).reshape([]);
         let is_prompt = longest.equal(new);
         let past = is_prompt.select(total.alike(0), total - new);
         let room = node.optional(3).map_or_else(|| node.builder().int(0), |cache| cache.size(2));
-        let fit = past.greater(-1) & past.less_equal(room) & total.greater(0) & total.less_equal(longest);
+        let is_shared = new_keys.equal(0);
+        node.builder().require(is_shared | new_keys.equal(new), "there must be a key for each query, or none");
+        let kept = is_shared.select(total, past);
+        let fit = past.greater(-1) & kept.less_equal(room) & total.greater(0) & total.less_equal(longest);
         node.builder().require(fit, "`seqlens_k` does not fit the cache and the total length");
-        Ok(Self { past, total, longest, is_prompt })
+        Ok(Self { past, total, kept, longest, is_prompt })
     }
 
-    /// Each sequence's past tokens, then its new ones, then zeros; as long as the old cache if that is longer.
+    /// Each sequence's kept tokens, then its new ones, then zeros; as long as the old cache if that is longer.
     fn cached(self, cache: Option<Value<'a>>, new: Value<'a>) -> Value<'a> {
         let (builder, count) = (new.builder(), new.size(2));
         let room = cache.map_or_else(|| builder.int(0), |cache| cache.size(2));
         let parts: Values = cache.into_iter().chain([new.pad([0, 0, 0, 0, 0, 0, 1, 0])]).collect();
         let places = builder.iota(self.longest.max(room));
-        let sources = places.less(self.past).select(places, room + (places - self.past).min(count));
+        let sources = places.less(self.kept).select(places, room + (places - self.kept).min(count));
         builder.apply(Gather { axis: 2, batch_axes: 1 }, &[builder.concat(&parts, 2), sources])
     }
 }

@@ -26,7 +26,7 @@ fn simplified(node: Node) -> Result<Values> {
         axis => (x.axis(axis)? as i64 - x.rank()? as i64..0).collect(),
     };
     let x = stashed(node, x)?;
-    let y = x.rms_normalize(&axes, epsilon) * scale.cast(x.dtype());
+    let y = x.rms_normalize(&axes, epsilon) * scale.expect_within("the scale", x.shape())?.cast(x.dtype());
     Ok(vec![y.cast(scale.dtype()), inverse_spread(x, &axes, epsilon).cast(stash)])
 }
 
@@ -38,6 +38,11 @@ fn skip(node: Node, subtracts_mean: bool) -> Result<Values> {
     let ([x, skip, scale], epsilon) = (node.inputs()?, node.attr_or("epsilon", 1e-12)?);
     skip.expect_within("the skipped input", x.shape())?;
     let (offset, bias) = if subtracts_mean { (node.optional(3), node.optional(4)) } else { (None, node.optional(3)) };
+    for (what, parameter) in [("the scale", Some(scale)), ("the offset", offset), ("the bias", bias)] {
+        if let Some(parameter) = parameter {
+            parameter.expect_along(what, x, -1)?;
+        }
+    }
     // The bias comes first, so that it can join the product that `x` usually is.
     let sum = bias.map_or(x.widened(), |bias| x.widened() + bias.widened()) + skip.widened();
     let normal = if subtracts_mean { sum.normalize(&[-1], epsilon) } else { sum.rms_normalize(&[-1], epsilon) };
@@ -70,7 +75,9 @@ fn embed<'a>(node: Node<'a>) -> Result<Values<'a>> {
     if let Some(segments) = node.optional(1) {
         sum = sum + weights(4, Some(segments))?;
     }
-    let y = sum.normalize(&[-1], node.attr_or("epsilon", 1e-12)?) * weights(5, None)? + weights(6, None)?;
+    let scale = weights(5, None)?.expect_along("the scale", sum, -1)?;
+    let offset = weights(6, None)?.expect_along("the offset", sum, -1)?;
+    let y = sum.normalize(&[-1], node.attr_or("epsilon", 1e-12)?) * scale + offset;
     let lengths = match node.optional(7) {
         Some(mask) => mask.equal(1).cast(DType::I32).reduce(Reducer::Sum, &[1], false),
         None => builder.zeros(DType::I32, builder.vector(&[words.size(0)])),

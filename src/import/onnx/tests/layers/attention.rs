@@ -190,3 +190,25 @@ fn keys_serve_several_heads_even_if_no_rank_is_known() {
     let grouped = onnx("ai.onnx.preview.FlexAttention", 1).one(inputs.clone()).unwrap();
     assert_close(&grouped, &onnx("Attention", 23).one(inputs).unwrap());
 }
+
+#[test]
+fn a_layer_without_keys_attends_to_the_cache_that_another_has_extended() {
+    let attention = microsoft("GroupQueryAttention").attr("num_heads", 2).attr("kv_num_heads", 1).attr("do_rotary", 1);
+    // A prompt, one more token, and several more.
+    for (new, total) in [(3, 3), (1, 4), (2, 5)] {
+        let attend = |keys: usize, cache: &[Tensor]| {
+            let own = [random([1, new, 32], 1), random([1, keys, 16], 2), random([1, keys, 16], 3)];
+            let lengths = [tensor([1], [total - 1]), Tensor::scalar(total)];
+            let angles = [random([8, 8], 4), random([8, 8], 5)];
+            attention.many(3, [&own[..], cache, &lengths, &angles].concat())
+        };
+        let past = [random([1, 1, total as usize - new, 16], 6), random([1, 1, total as usize - new, 16], 7)];
+        let extended = attend(new, &past).unwrap();
+        let shared = attend(0, &extended[1..]).unwrap();
+        for (got, expected) in shared.iter().zip(&extended) {
+            assert_close(got, expected);
+        }
+        assert!(attend(0, &past).unwrap_err().to_string().contains("does not fit the cache"));
+        assert!(attend(new + 1, &past).unwrap_err().to_string().contains("a key for each query"));
+    }
+}
