@@ -10,7 +10,7 @@ use crate::tensor::DType;
 /// Reads a JSON literal as each of many types, and gives the number that it fits.
 pub fn read_literal(text: &[u8]) -> usize {
     use DType::*;
-    let Ok(value) = serde_json::from_slice(text) else { return 0 };
+    let Ok(value) = serde_json::from_slice::<Box<serde_json::value::RawValue>>(text) else { return 0 };
     let types = [Bool, U8, I32, I64, U64, F16, F32, F64, C64, String, Map, Unknown].map(Fact::any);
     let held = |fact: &Fact| [Fact::container(Sequence, fact), Fact::container(Optional, fact), fact.clone()];
     types.iter().flat_map(held).filter(|fact| crate::io::literal::decode(&value, fact).is_ok()).count()

@@ -92,6 +92,10 @@ impl Model {
         detached(py, load).map(Self)
     }
 
+    fn files(&self) -> Vec<(PathBuf, &[u8])> {
+        self.0.files()
+    }
+
     fn format(&self) -> String {
         embedding::format(&self.0)
     }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::limits::{Limiting, Watchdog, seconds};
+use super::overwrite::saved_model_files;
 use super::terminal::note;
 use crate::model::{LoadOptions, Model, Options, cores};
 
@@ -37,13 +38,36 @@ impl Loading {
 
     /// Loads the model with the signature `own`, or without one with that of `--signature`.
     pub(super) fn load_signature(&self, path: &Path, own: Option<&str>) -> Result<Model> {
-        let options = LoadOptions::default().allow_newer_opset(self.allow_newer_opset).limits(self.limiting.limits());
-        let options = own.or(self.signature.as_deref()).into_iter().fold(options, LoadOptions::signature);
+        self.load_with(path, own, LoadOptions::default())
+    }
+
+    /// Loads a model that will not run, and so needs no copy of its files.
+    pub(super) fn load_in_place(&self, path: &Path) -> Result<Model> {
+        self.load_with(path, None, LoadOptions::default().in_place())
+    }
+
+    fn load_with(&self, path: &Path, signature: Option<&str>, options: LoadOptions) -> Result<Model> {
+        let options = options.allow_newer_opset(self.allow_newer_opset).limits(self.limiting.limits());
+        let options = signature.or(self.signature.as_deref()).into_iter().fold(options, LoadOptions::signature);
         let options = self.tags.iter().fold(options, LoadOptions::tags);
         let model = Model::load_with(path, self.checkpoint.iter().fold(options, LoadOptions::checkpoint))?;
         // The files that this thread goes on to read for the model fall under its limits too.
         model.scope().settle();
         Ok(model)
+    }
+
+    /// The files of a model that was loaded with these flags.
+    pub(super) fn paths(&self, model: &Model) -> Vec<PathBuf> {
+        let mut paths = model.paths();
+        if let Some(graph) = paths.first() {
+            paths.extend(saved_model_files(graph));
+        }
+        if let Some(checkpoint) = &self.checkpoint {
+            // The flag may name any of the checkpoint's files, or a folder with a file that says which is the latest.
+            paths.push(checkpoint.clone());
+            paths.push(checkpoint.join("checkpoint"));
+        }
+        paths
     }
 
     /// The flags that choose among a model's parts, each with its value, as they were given.

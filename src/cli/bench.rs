@@ -80,6 +80,7 @@ impl Bench {
     fn measure(&self) -> Result<Figures> {
         let opened = Instant::now();
         let model = self.job.load()?;
+        self.job.check_target("--trace", self.trace.as_deref(), &model, &[])?;
         let model = self.of.iter().try_fold(model, |model, of| model.gradient(of, &self.wrt))?;
         let fetches = self.fetching.announced(&model);
         let loading_ms = ms_since(opened);

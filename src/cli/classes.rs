@@ -21,7 +21,7 @@ pub(super) struct Classes {
     top: Option<NonZero<usize>>,
     /// The classes' names: one in each line, or JSON
     #[arg(long, value_name = "FILE")]
-    labels: Option<PathBuf>,
+    pub(super) labels: Option<PathBuf>,
 }
 
 impl Classes {

@@ -61,6 +61,7 @@ fn parse_names(text: &str) -> Result<(String, String)> {
 impl Compare {
     pub(super) fn execute(&self) -> Result<Verdict> {
         let model = self.job.load()?;
+        self.job.check_target("--report", self.report.as_deref(), &model, &given::paths(&self.expected))?;
         let findings = self.compare(&model)?;
         if self.json { say_json(&findings) } else { print_findings(&findings) }?;
         if let Some(path) = &self.report {
@@ -83,6 +84,7 @@ impl Compare {
             Some("float64") => Some(Against::Float64),
             Some(path) => {
                 other = self.job.loading.load(Path::new(path))?;
+                self.job.check_target("--report", self.report.as_deref(), &other, &[])?;
                 Some(Against::Model(Other { model: &other, names: &self.names }))
             }
         };

@@ -8,6 +8,7 @@ use clap::Args;
 use super::classes;
 use super::job::Job;
 use super::terminal::{note, say, say_json};
+use crate::io::identity::is_standard_output;
 use crate::io::json::{self, element_text};
 use crate::io::save::save;
 use crate::io::top::Top;
@@ -25,7 +26,7 @@ const ENDS: usize = 4;
 pub(super) struct Delivery {
     /// Save the outputs as .npz, .safetensors, .json, .csv or .tsv or, if there is just one, as .npy or .png
     #[arg(long, value_name = "FILE")]
-    save: Option<PathBuf>,
+    pub(super) save: Option<PathBuf>,
     /// Print every value, as JSON
     #[arg(long)]
     pub(super) json: bool,
@@ -39,6 +40,10 @@ impl Delivery {
         if let Some(path) = &self.save {
             save(path, &results, &job.inputs.formats())?;
             note(format_args!("saved {}", path.display()));
+            // A summary would become part of the file.
+            if is_standard_output(path) && !self.json {
+                return Ok(());
+            }
         }
         match top {
             _ if self.json => say_json(&json::Named(&results))?,

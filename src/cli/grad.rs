@@ -33,6 +33,7 @@ pub(super) struct Grad {
 impl Grad {
     pub(super) fn execute(&self) -> Result<Verdict> {
         let original = self.job.load()?;
+        self.job.check_target("--save", self.delivery.save.as_deref(), &original, self.upstream.as_slice())?;
         let model = original.gradient(&self.of, &self.wrt)?;
         let fetches = model.source().outputs();
         let mut feeds = self.job.feeds(&model, &fetches)?;

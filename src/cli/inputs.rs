@@ -1,7 +1,7 @@
 //! The arguments that give a model its inputs.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
@@ -54,6 +54,11 @@ pub(super) fn missing_beside(model: &Model, fed: &[&str], fetches: &[String]) ->
 impl Inputs {
     pub(super) fn formats(&self) -> Formats {
         self.formats.telling(|line| note(line))
+    }
+
+    /// The files that the inputs come from.
+    pub(super) fn paths(&self) -> Vec<PathBuf> {
+        [given::paths(&self.archives), given::paths(&self.values)].concat()
     }
 
     pub(super) fn read(&self, model: &Model, path: &Path, fetches: &[String], seed: u64) -> Result<Feeds> {

@@ -1,12 +1,13 @@
 //! What the commands that run one model share: that model, its inputs, and a run of it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 
 use super::arguments::{Loading, Running};
 use super::inputs::{self, Feeds, Inputs};
+use super::overwrite;
 use crate::error::{Error, ErrorKind};
 use crate::model::{Model, Outputs, Session};
 
@@ -25,6 +26,19 @@ pub(super) struct Job {
 impl Job {
     pub(super) fn load(&self) -> Result<Model> {
         self.loading.load(&self.model)
+    }
+
+    /// Fails if `flag` would write over a file of the model, an input, or one of the `others` that the command reads.
+    pub(super) fn check_target(
+        &self,
+        flag: &str,
+        target: Option<&Path>,
+        model: &Model,
+        others: &[PathBuf],
+    ) -> Result<()> {
+        let Some(target) = target else { return Ok(()) };
+        let read = [&self.loading.paths(model), &self.inputs.paths(), others].concat();
+        overwrite::check(flag, target, &read)
     }
 
     pub(super) fn feeds(&self, model: &Model, fetches: &[String]) -> Result<Feeds> {

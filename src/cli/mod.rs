@@ -15,6 +15,7 @@ mod inspect;
 mod job;
 mod limits;
 mod ops;
+mod overwrite;
 mod page;
 mod profile;
 mod report;

@@ -1,7 +1,6 @@
 //! Where the time of a run goes, under the names that the model's file has.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::Write;
 use std::path::Path;
 use std::time::Instant;
 
@@ -12,7 +11,7 @@ use serde_json::json;
 use super::terminal::{note, say};
 use crate::exec::{Effort, Observer};
 use crate::graph::{Op, Origin};
-use crate::io::save::replace;
+use crate::io::replace::replace;
 use crate::model::Session;
 use crate::tensor::Tensor;
 

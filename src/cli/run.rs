@@ -28,7 +28,9 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn execute(&self) -> Result<Verdict> {
-        let (model, top) = (self.job.load()?, self.classes.top()?);
+        let model = self.job.load()?;
+        self.job.check_target("--save", self.delivery.save.as_deref(), &model, self.classes.labels.as_slice())?;
+        let top = self.classes.top()?;
         let fetches = self.fetching.announced(&model);
         let feeds = self.job.feeds(&model, &fetches)?;
         if self.check_numerics && !check_numerics(&self.job, &model, &feeds, &fetches, self.delivery.json)? {

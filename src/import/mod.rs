@@ -17,6 +17,7 @@ mod wire;
 mod wrong_file;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 pub use self::custom::{Attributes, Operator, OperatorError};
 pub(crate) use self::custom::{Custom, Registration};
@@ -28,7 +29,7 @@ pub(crate) use self::{attributes::Attribute, node::Foreign};
 use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::graph::Fact;
-use crate::tensor::Tensor;
+use crate::tensor::{ModelFile, Tensor};
 
 /// A decoded model of either format.
 pub(crate) trait Source: Send + Sync {
@@ -93,8 +94,17 @@ pub(crate) trait Source: Send + Sync {
         watched: &[String],
     ) -> Result<Vec<Value<'b>>>;
 
-    /// Takes the pages of the files that it has mapped itself out of the process's memory.
-    fn release_pages(&self) {}
+    /// The files that the model's file refers to, each with the path that it would have from that file's folder.
+    fn files(&self) -> Vec<(PathBuf, &ModelFile)> {
+        Vec::new()
+    }
+
+    /// Takes the pages of those files out of the process's memory.
+    fn release_pages(&self) {
+        for (_, file) in self.files() {
+            file.release_pages();
+        }
+    }
 }
 
 pub(crate) struct Input {

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use bytes::Bytes;
+
 use crate::error::{Error, Result};
 use crate::tensor::ModelFile;
 
@@ -62,14 +64,14 @@ pub(super) fn of_file(bytes: &[u8], path: Option<&Path>) -> Option<Error> {
 }
 
 /// Opens a file of weights, unless a download has left something else in its place.
-pub(super) fn open_weights(path: &Path) -> Result<ModelFile> {
-    let file = ModelFile::open(path)?;
+pub(super) fn weights_in(file: &ModelFile) -> Result<&Bytes> {
+    let bytes = file.bytes()?;
     // Weights may start with any bytes, so only a long signature can tell.
     let starts_with =
-        |text: &str| file.as_ref().get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text.as_bytes()));
+        |text: &str| bytes.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text.as_bytes()));
     match [(LFS_SIGNATURE, LFS_POINTER), ("<!doctype html", WEB_PAGE)].into_iter().find(|(text, _)| starts_with(text)) {
         Some((_, verdict)) => Err(error(verdict)),
-        None => Ok(file),
+        None => Ok(bytes),
     }
 }
 

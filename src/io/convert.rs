@@ -36,7 +36,18 @@ pub(super) fn checked_cast(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
     if tensor.dtype() == dtype {
         return Ok(tensor.clone());
     }
-    let converted = tensor.cast(dtype)?;
+    let converted = match (tensor.dtype(), dtype) {
+        // A cast to these goes through `f32`, and so would round twice.
+        (DType::F64, DType::F16 | DType::BF16) => {
+            let values: Vec<f32> = tensor.values().iter().copied().map(rounded_to_odd).collect();
+            Tensor::new(tensor.shape(), &values)?.cast(dtype)?
+        }
+        _ => tensor.cast(dtype)?,
+    };
+    // Only an overflow could be a loss here. Pictures come this way, and the search below would slow them down.
+    if tensor.dtype() == DType::F64 && dtype == DType::F32 && converted.values().iter().copied().all(f32::is_finite) {
+        return Ok(converted);
+    }
     let parts = |tensor: &Tensor| match tensor.dtype() {
         dtype if dtype.is_complex() => tensor.reinterpreted(dtype.real_part(), &[2 * tensor.len()])?.floats(),
         _ => tensor.floats(),
@@ -52,4 +63,17 @@ pub(super) fn checked_cast(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
         bail!("the value {} does not fit {dtype}", element_text(tensor, position)?);
     }
     Ok(converted)
+}
+
+/// Of the two neighbours of an inexact value, gives the one whose last bit is set. That is no tie in any shorter type,
+/// so a second rounding has the result that a single one would have.
+fn rounded_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    if f64::from(nearest) == value || nearest.to_bits() & 1 == 1 {
+        nearest
+    } else if f64::from(nearest) < value {
+        nearest.next_up()
+    } else {
+        nearest.next_down()
+    }
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use clap::Args;
 
+use super::npy::Padding;
 use super::picture::Pictures;
 use super::table::Tables;
 
@@ -16,6 +17,8 @@ pub(crate) struct Formats {
     pub(super) sample_rate: Option<u32>,
     #[command(flatten)]
     pub(crate) tables: Tables,
+    #[arg(skip)]
+    pub(super) padding: Padding,
     /// Is told of each choice that was made for the user.
     #[arg(skip)]
     listener: Option<fn(&dyn Display)>,
@@ -32,7 +35,12 @@ impl Formats {
 
     /// The choices for files that hold outputs.
     pub(crate) fn of_outputs(&self) -> Self {
-        Self { pictures: self.pictures.of_outputs(), tables: self.tables.of_outputs(), ..self.clone() }
+        Self {
+            pictures: self.pictures.of_outputs(),
+            tables: self.tables.of_outputs(),
+            padding: Padding::Any,
+            ..self.clone()
+        }
     }
 
     /// The flags for pictures, as a JSON object by their names.

@@ -1,13 +1,13 @@
 //! Values as the command line names them: `[NAME=]FILE`, `NAME=@FILE` and `NAME=LITERAL`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::convert::{conform, is_convertible};
-use super::{Formats, literal, npy, npz, picture, proto, raw, safetensors, sound, table, text};
+use super::{Formats, json, literal, npy, npz, picture, proto, raw, safetensors, sound, table, text};
 use crate::error::Error;
 use crate::graph::Fact;
 use crate::model::{Model, check_feed};
@@ -24,10 +24,11 @@ pub(crate) struct Given {
 
 enum Content {
     NumPy(Tensor),
-    Safetensors(Tensor),
+    /// From a source that keeps every type and string as it is.
+    Exact(Tensor),
     Proto(Bytes),
     Raw(Bytes),
-    Literal(Value),
+    Literal(Box<RawValue>),
     Picture(Bytes),
     Sound(Bytes),
     /// With all the tensors that it may be meant for, if it was not given for one.
@@ -37,7 +38,11 @@ enum Content {
 impl Given {
     /// A value that comes from no file.
     pub(crate) fn array(name: String, tensor: &Tensor) -> Result<Self> {
-        let content = Content::NumPy(npy::as_stored(tensor)?);
+        let content = if tensor.dtype() == DType::String {
+            Content::Exact(tensor.clone())
+        } else {
+            Content::NumPy(npy::as_stored(tensor)?)
+        };
         Ok(Self { name, origin: "the array".to_owned(), content, formats: Formats::default() })
     }
 
@@ -45,11 +50,11 @@ impl Given {
         let Self { name, origin, formats, .. } = self;
         let takes_files = wanted.dtype == DType::String || (wanted.dtype == DType::U8 && wanted.rank() == Some(1));
         let tensor = match &self.content {
-            Content::NumPy(tensor) | Content::Safetensors(tensor) => Ok(tensor.clone()),
+            Content::NumPy(tensor) | Content::Exact(tensor) => Ok(tensor.clone()),
             Content::Proto(bytes) => proto::decode(bytes.clone(), wanted).map(|(_, tensor)| tensor),
             Content::Literal(value) => literal::decode(value, wanted),
             Content::Picture(bytes) if !takes_files => picture::decode(bytes, origin, wanted, formats),
-            Content::Sound(bytes) if !takes_files => sound::decode(bytes.clone(), origin, wanted, formats),
+            Content::Sound(bytes) if !takes_files => sound::decode(bytes, origin, wanted, formats),
             Content::Raw(bytes) | Content::Picture(bytes) | Content::Sound(bytes) => raw::decode(bytes.clone(), wanted),
             Content::Table(bytes, tensors) => table::decode(bytes, origin, tensors, name, wanted, formats),
         };
@@ -96,12 +101,26 @@ pub(crate) fn read_all(
     let reader = Reader { model, formats, ports: &ports };
     let mut values = Vec::new();
     for argument in arguments {
-        match argument.split_once('=').filter(|_| !Path::new(argument).exists()) {
+        match name_and_value(argument) {
             Some((name, text)) => values.push(reader.named(name, text)?),
             None => values.extend(reader.file(argument.as_ref(), true)?),
         }
     }
     reader.name_the_rest(values)
+}
+
+/// The files that [`read_all`] may read for these arguments.
+pub(crate) fn paths(arguments: &[String]) -> Vec<PathBuf> {
+    let path = |argument: &String| match name_and_value(argument) {
+        Some((_, value)) => value.strip_prefix('@').unwrap_or(value).into(),
+        None => argument.into(),
+    };
+    arguments.iter().map(path).collect()
+}
+
+/// A file's own name may have an equals sign.
+fn name_and_value(argument: &str) -> Option<(&str, &str)> {
+    argument.split_once('=').filter(|_| !Path::new(argument).exists())
 }
 
 /// Finds the values in files, and the tensors that they are for.
@@ -171,6 +190,7 @@ impl Reader<'_> {
     /// A value that its file does not name gets an empty name.
     fn file(&self, path: &Path, may_be_for_several: bool) -> Result<Vec<Given>> {
         let origin = path.display().to_string();
+        let padding = self.formats.padding;
         let unnamed = |content| vec![(String::new(), content)];
         let each = |arrays: Vec<(String, Tensor)>, content: fn(Tensor) -> Content| {
             arrays.into_iter().map(|(name, tensor)| (name, content(tensor))).collect()
@@ -181,13 +201,15 @@ impl Reader<'_> {
                 "xlsx" | "xls" | "ods" => bail!(Error::unsupported("it is a workbook").with_hint("save it as CSV")),
                 "heic" | "heif" => bail!(Error::unsupported("it is a HEIF picture").with_hint("save it as JPEG")),
                 "mp3" | "flac" | "ogg" | "m4a" => bail!(Error::unsupported("of sounds, only WAV files are read")),
-                "safetensors" => each(safetensors::read(&bytes, self.model)?, Content::Safetensors),
-                "json" => self.json(text::parse_json(&text::decode(&bytes))?),
+                "safetensors" => each(safetensors::read(&bytes, self.model)?, Content::Exact),
+                "json" => self.json(text::parse_json(&json::file_text(&bytes)?)?),
                 ending if table::ENDINGS.contains(&ending) && may_be_for_several => self.table(bytes, &origin)?,
                 ending if table::ENDINGS.contains(&ending) => unnamed(Content::Table(bytes, Vec::new())),
-                _ if bytes.starts_with(npz::MAGIC) => each(npz::read(&bytes, self.model)?, Content::NumPy),
+                _ if bytes.starts_with(npz::MAGIC) => {
+                    each(npz::read_with(&bytes, self.model, padding)?, Content::NumPy)
+                }
                 _ if bytes.starts_with(npy::MAGIC) => {
-                    unnamed(Content::NumPy(npy::read(&bytes[..], bytes.len() as u64)?))
+                    unnamed(Content::NumPy(npy::read(&bytes[..], bytes.len() as u64, padding)?))
                 }
                 _ if sound::is_wav(&bytes) => unnamed(Content::Sound(bytes)),
                 // Depending on which field comes first, a TensorProto can start as a BMP or PNM file does.
@@ -207,12 +229,12 @@ impl Reader<'_> {
     }
 
     /// An object holds named values if one of its keys is a tensor's name. Otherwise it is a map.
-    fn json(&self, value: Value) -> Vec<(String, Content)> {
-        match value {
-            Value::Object(entries) if entries.keys().any(|key| self.is_tensor(key)) => {
-                entries.into_iter().map(|(name, value)| (name, Content::Literal(value))).collect()
+    fn json(&self, json: Box<RawValue>) -> Vec<(String, Content)> {
+        match literal::entries(&json) {
+            Some(entries) if entries.keys().any(|key| self.is_tensor(key)) => {
+                entries.into_iter().map(|(name, value)| (name, Content::Literal(value.to_owned()))).collect()
             }
-            value => vec![(String::new(), Content::Literal(value))],
+            _ => vec![(String::new(), Content::Literal(json))],
         }
     }
 

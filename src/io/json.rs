@@ -1,8 +1,9 @@
 //! Tensors as JSON. Numbers that it lacks are the strings `NaN`, `Infinity` and `-Infinity`.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
+use encoding_rs::{Encoding, UTF_8};
 use serde::ser::{Error as _, Serialize, SerializeSeq, Serializer};
 use serde_json::{Value, json};
 
@@ -10,6 +11,13 @@ use crate::tensor::{DType, Tensor};
 
 /// An empty tensor takes no memory, however many empty arrays it is written as.
 const MOST_EMPTY_ROWS: usize = 10_000_000;
+
+/// The text of a JSON file. No encoding is guessed, since a wrong guess would change its strings.
+pub(super) fn file_text(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    let (encoding, mark_len) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_len..]);
+    text.with_context(|| format!("it is not valid {}; save it as UTF-8", encoding.name()))
+}
 
 /// An object of tensors.
 pub(crate) struct Named<'a>(pub(crate) &'a [(&'a str, &'a Tensor)]);
@@ -65,7 +73,13 @@ pub(crate) fn key(keys: &Tensor, index: usize) -> Result<String> {
 fn element(tensor: &Tensor, index: usize) -> Result<Value> {
     let (dtype, scalar) = (tensor.dtype(), tensor.window(index, &[])?);
     Ok(match dtype {
-        DType::String => String::from_utf8_lossy(&scalar.strings()?[0]).into(),
+        DType::String => match str::from_utf8(&scalar.strings()?[0]) {
+            Ok(text) => text.into(),
+            Err(_) => bail!(
+                "JSON can't hold the string {:.40}, which is not UTF-8; an .npz file can",
+                element_text(tensor, index)?
+            ),
+        },
         DType::Bool => scalar.truth()?.into(),
         DType::U64 => scalar.values::<u64>()[0].into(),
         DType::F64 => number(scalar.float()?),
@@ -74,9 +88,14 @@ fn element(tensor: &Tensor, index: usize) -> Result<Value> {
             let parts = scalar.reinterpreted(dtype.real_part(), &[2])?;
             json!([element(&parts, 0)?, element(&parts, 1)?])
         }
-        // Going through its text keeps 0.1 from becoming 0.10000000149011612.
-        _ => number((scalar.float()? as f32).to_string().parse()?),
+        _ => number(shortened(scalar.float()? as f32)?),
     })
+}
+
+/// Gives 0.1 and not 0.10000000149011612, unless a reader that goes through `f64` would then get another value back.
+fn shortened(value: f32) -> Result<f64> {
+    let short: f64 = value.to_string().parse()?;
+    Ok(if short as f32 == value { short } else { value.into() })
 }
 
 fn number(value: f64) -> Value {
@@ -88,8 +107,14 @@ fn number(value: f64) -> Value {
     }
 }
 
-/// An element as people read it: only real strings are in quotes.
+/// An element as people read it: only real strings are in quotes. Bytes that are no text are spelt as in Python.
 pub(crate) fn element_text(tensor: &Tensor, index: usize) -> Result<String> {
+    if tensor.dtype() == DType::String {
+        let string = &tensor.strings()?[index];
+        if str::from_utf8(string).is_err() {
+            return Ok(format!("b\"{}\"", string.escape_ascii()));
+        }
+    }
     let text = element(tensor, index)?.to_string();
     Ok(if tensor.dtype() == DType::String { text } else { text.replace('"', "") })
 }

@@ -6,6 +6,7 @@ pub(crate) mod case;
 pub(crate) mod convert;
 mod formats;
 pub(crate) mod given;
+pub(crate) mod identity;
 pub(crate) mod json;
 pub(crate) mod literal;
 pub(crate) mod npy;
@@ -14,6 +15,7 @@ pub(crate) mod picture;
 pub(crate) mod proto;
 pub(crate) mod random;
 mod raw;
+pub(crate) mod replace;
 mod safetensors;
 pub(crate) mod save;
 mod sound;
@@ -25,11 +27,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use defrost_kernels::Team;
 
 pub(crate) use self::formats::Formats;
-use crate::graph::{self, Op, RunState, Tensors};
-use crate::tensor::Tensor;
 
 /// Reads a whole file and decodes it. Errors name the file.
 pub(crate) fn read<T>(path: &Path, decode: impl FnOnce(Bytes) -> Result<T>) -> Result<T> {
@@ -40,9 +39,4 @@ pub(crate) fn read<T>(path: &Path, decode: impl FnOnce(Bytes) -> Result<T>) -> R
 /// What follows the last dot of a file's name, in lower case.
 pub(crate) fn ending(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
-}
-
-/// Applies one of the engine's operators outside any model.
-fn evaluate(op: &dyn Op, inputs: &mut [Tensor]) -> Result<Tensors> {
-    Ok(graph::Context::new(&Team::new(1), &mut RunState::seeded(0)).evaluate(op, inputs)?)
 }

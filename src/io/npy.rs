@@ -32,6 +32,16 @@ const PACKED_TYPES: [(DType, TypeChar); 14] = [
     (DType::C128, TypeChar::Complex),
 ];
 
+/// NumPy pads byte strings with zeros to the length of the longest, and so can't tell a string's own last zeros from these.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Padding {
+    /// Refuse an array in which even the longest string is followed by zeros, since they may be its own.
+    #[default]
+    Needed,
+    /// Take all zeros at the ends for padding. This serves references, which are compared [`as_stored`].
+    Any,
+}
+
 fn type_char(dtype: DType) -> Option<TypeChar> {
     PACKED_TYPES.iter().find(|(own, _)| *own == dtype).map(|&(_, kind)| kind)
 }
@@ -54,11 +64,11 @@ pub(crate) fn as_stored(tensor: &Tensor) -> Result<Tensor> {
 }
 
 pub(crate) fn load(path: &Path) -> Result<Tensor> {
-    super::read(path, |bytes| read(&bytes[..], bytes.len() as u64))
+    super::read(path, |bytes| read(&bytes[..], bytes.len() as u64, Padding::Any))
 }
 
 /// Reads an array that takes `file_len` bytes with its header.
-pub(crate) fn read(mut reader: impl Read, file_len: u64) -> Result<Tensor> {
+pub(crate) fn read(mut reader: impl Read, file_len: u64, padding: Padding) -> Result<Tensor> {
     let (header, header_len) = read_header(&mut reader)?;
     let (dtype, element) = element_type(&header)?;
     let shape = header.shape().iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>()?;
@@ -84,6 +94,15 @@ pub(crate) fn read(mut reader: impl Read, file_len: u64) -> Result<Tensor> {
     let data = Bytes::from(data);
     if dtype != DType::String {
         return Ok(Tensor::from_bytes(dtype, &shape, data)?);
+    }
+    // An array of empty strings has a width of 1 too.
+    if padding == Padding::Needed && !is_unicode && width > 1 {
+        ensure!(
+            data.chunks_exact(width).any(|cell| !cell.ends_with(&[0])),
+            Error::input("all its strings end in a zero byte, which may be their own or NumPy's padding").with_hint(
+                "to drop the zeros, save `numpy.array(array.tolist())`; to keep them, use NAME=@FILE or JSON"
+            )
+        );
     }
     let decode = |cell| Ok(unpadded(if is_unicode { to_utf8(cell)? } else { data.slice_ref(cell) }));
     Ok(Tensor::from_shared_strings(&shape, data.chunks_exact(width).map(decode).collect::<Result<_>>()?)?)
@@ -145,7 +164,13 @@ pub(crate) fn stored_width(tensor: &Tensor) -> usize {
 }
 
 pub(crate) fn write(mut writer: impl Write, tensor: &Tensor) -> Result<()> {
-    let (tensor, width) = (as_stored(tensor)?, stored_width(tensor));
+    ensure!(
+        !tensor.strings().unwrap_or_default().iter().any(|string| string.ends_with(&[0])),
+        Error::unsupported("one of its strings ends in a zero byte, which NumPy's files can't keep")
+            .with_hint("save text to a .json file, and take other bytes from the library or from Python")
+    );
+    let width = stored_width(tensor);
+    let tensor = as_stored(tensor)?;
     let kind = type_char(tensor.dtype()).unwrap_or(TypeChar::ByteStr);
     let byte_order = if width == 1 || kind == TypeChar::ByteStr { '|' } else { '<' };
     let element = npyz::DType::Plain(format!("{byte_order}{}{width}", kind.to_str()).parse()?);

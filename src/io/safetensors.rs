@@ -48,8 +48,9 @@ pub(super) fn write<'a>(
     mut writer: impl Write,
     tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
 ) -> Result<()> {
+    let arrays = archive::arrays(tensors)?;
     let mut views = Vec::new();
-    for (name, tensor) in archive::arrays(tensors)? {
+    for (name, tensor) in &arrays {
         let known = TYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype());
         let (_, stored) = known.with_context(|| format!("`{name}` is {}, which safetensors lacks", tensor.dtype()))?;
         views.push((name, TensorView::new(*stored, tensor.shape().to_vec(), tensor.bytes())?));

@@ -1,11 +1,10 @@
-//! Writes a run's outputs to a file, whole or not at all.
+//! Writes a run's outputs in the format that a file's name asks for.
 
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 
+use super::replace::{Sink, replace};
 use super::{Formats, json, npy, npz, picture, safetensors, table};
 use crate::tensor::Tensor;
 
@@ -16,7 +15,7 @@ pub(crate) fn save(path: &Path, tensors: &[(&str, &Tensor)], formats: &Formats) 
         [(_, tensor)] if !tensor.dtype().is_container() => Ok(tensor),
         _ => bail!("the file holds just one array: pick it with --output, or save to an .npz file"),
     };
-    let write = |file: &mut BufWriter<File>| match ending.as_str() {
+    let write = |file: &mut dyn Sink| match ending.as_str() {
         "json" => Ok(serde_json::to_writer(file, &json::Named(tensors))?),
         "npy" => npy::write(file, only()?),
         "png" => picture::write(file, only()?, &formats.of_outputs()),
@@ -33,26 +32,4 @@ pub(crate) fn save(path: &Path, tensors: &[(&str, &Tensor)], formats: &Formats) 
         _ => npz::write(file, tensors.iter().copied()),
     };
     replace(path, write)
-}
-
-/// Writes beside the target, and renames the finished file over it. Errors name the file.
-pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
-    write_and_rename(path, write).with_context(|| format!("can't save {}", path.display()))
-}
-
-fn write_and_rename(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
-    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    ensure!(target.is_file() || !target.exists(), "it is not a regular file");
-    let partial = target.with_file_name(format!(".defrost-{}.partial", std::process::id()));
-    let mut file = BufWriter::new(File::create_new(&partial)?);
-    let finished = write(&mut file).and_then(|()| {
-        file.flush()?;
-        file.get_ref().sync_all()?;
-        Ok(fs::rename(&partial, &target)?)
-    });
-    if finished.is_err() {
-        // The first error is the one to report.
-        let _ = fs::remove_file(&partial);
-    }
-    finished
 }

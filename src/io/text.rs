@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
 use crate::error::Error;
 
@@ -54,7 +54,7 @@ fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
     detector.guess(None, Utf8Detection::Deny)
 }
 
-pub(super) fn parse_json(text: &str) -> Result<Value> {
+pub(super) fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).or_else(|error| {
         let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
         let start = line.char_indices().map(|(at, _)| at).find(|at| at + QUOTED >= error.column()).unwrap_or(0);

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::text;
+use super::{json, text};
 use crate::error::Error;
 use crate::tensor::{DType, Tensor};
 
@@ -120,10 +120,10 @@ fn class_axis(tensor: &Tensor) -> Option<usize> {
 impl Labels {
     fn read(path: &Path) -> Result<Self> {
         let names = super::read(path, |bytes| {
-            let text = text::decode(&bytes);
             if super::ending(path) == "json" {
-                return from_json(&text::parse_json(&text)?);
+                return from_json(&text::parse_json(&json::file_text(&bytes)?)?);
             }
+            let text = text::decode(&bytes);
             Ok(text.trim_end().lines().map(|line| line.trim().to_owned()).collect())
         })?;
         Ok(Self { origin: path.display().to_string(), names })

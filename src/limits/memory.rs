@@ -8,25 +8,18 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 
 use super::scope::with_budget;
-use super::{Limits, over};
+use super::{Limits, machine, over};
 use crate::error::Result;
 
 /// Smaller blocks are not counted. The graph's size and the lists that hold them bound their number.
 const UNCOUNTED: usize = 256;
-/// Every machine has this much, so a small model need not ask.
-const ALWAYS_THERE: usize = 256 << 20;
+/// Even a small container has this much, so a small model need not ask.
+const ALWAYS_THERE: usize = 16 << 20;
 
 /// The default limit.
-static MACHINE_SHARE: LazyLock<usize> = LazyLock::new(|| {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    match system.total_memory() {
-        0 => usize::MAX,
-        total => {
-            let total = system.cgroup_limits().map_or(total, |container| container.total_memory);
-            usize::try_from(total / 4 * 3).unwrap_or(usize::MAX).max(ALWAYS_THERE)
-        }
-    }
+static MACHINE_SHARE: LazyLock<usize> = LazyLock::new(|| match machine::memory() {
+    Some(total) => usize::try_from(total / 4 * 3).unwrap_or(usize::MAX),
+    None => usize::MAX,
 });
 
 /// A model's limits, and the memory that it has in use.

@@ -3,6 +3,7 @@
 //! A model puts its limits in force on the calling thread for as long as it works (see [`Scope`]), so that no tensor,
 //! rule or operator has to be handed them.
 
+mod machine;
 mod memory;
 mod scope;
 mod watch;

@@ -14,6 +14,7 @@ use crate::limits::Limits;
 pub struct LoadOptions {
     pub(super) allow_newer_opset: bool,
     pub(super) limits: Limits,
+    pub(super) is_in_place: bool,
     pub(super) tensorflow: Choices,
     operators: BTreeMap<String, Registration>,
     output_names: BTreeMap<String, Vec<String>>,
@@ -74,6 +75,13 @@ impl LoadOptions {
         outputs: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
         self.output_names.insert(name.into(), outputs.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Maps the model's files without copying them. This is for a short look at a model that will not run.
+    #[cfg(feature = "cli")]
+    pub(crate) fn in_place(mut self) -> Self {
+        self.is_in_place = true;
         self
     }
 

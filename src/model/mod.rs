@@ -1,6 +1,7 @@
 //! The library's public face: a loaded model, and sessions that run it.
 
 mod feeds;
+mod files;
 mod gradient;
 mod load_options;
 mod options;
@@ -66,7 +67,7 @@ struct Request {
 impl Model {
     /// Loads a model from a file or a SavedModel's folder. The format is told by its content.
     ///
-    /// The file is mapped rather than read, so it must not be rewritten while the model is in use.
+    /// The model keeps its own copy of its files, so they may be rewritten, replaced or deleted once this has returned.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, LoadOptions::default())
     }
@@ -77,9 +78,7 @@ impl Model {
         let _scope = Scope::of(&Budget::new(options.limits)).enter();
         let label = path.as_ref().display().to_string();
         let path = import::tensorflow::model_file(path.as_ref()).map_err(|error| error.at(&label))?;
-        let file = ModelFile::open(&path).map_err(|error| error.at(&label))?;
-        let mut source = import::decode(file.bytes(), Some(&path), options.allow_newer_opset, &options.tensorflow)
-            .map_err(|error| error.at(&label))?;
+        let (file, mut source) = files::load(&path, &options).map_err(|error| error.at(&label))?;
         options.register_operators(source.as_mut())?;
         Ok(Self::new(source, Some(label), Some(file)))
     }
@@ -92,9 +91,10 @@ impl Model {
     /// Like [`Self::from_bytes`], with other choices than the default ones.
     pub fn from_bytes_with(bytes: impl Into<Vec<u8>>, options: LoadOptions) -> Result<Self> {
         let _scope = Scope::of(&Budget::new(options.limits)).enter();
-        let mut source = import::decode(bytes.into().into(), None, options.allow_newer_opset, &options.tensorflow)?;
+        let file = ModelFile::holding(bytes.into().into());
+        let mut source = files::decode(&file, &options)?;
         options.register_operators(source.as_mut())?;
-        Ok(Self::new(source, None, None))
+        Ok(Self::new(source, None, Some(file)))
     }
 
     /// The inputs that the model's own outputs depend on.

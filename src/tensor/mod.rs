@@ -6,6 +6,7 @@ mod convert;
 mod dtype;
 mod element;
 mod mapped;
+mod model_file;
 mod narrow;
 mod storage;
 
@@ -21,7 +22,9 @@ pub(crate) use self::convert::convert;
 pub use self::dtype::DType;
 pub use self::element::Element;
 pub(crate) use self::element::{Number, Real, dispatch, wrong_type};
-pub(crate) use self::mapped::ModelFile;
+pub(crate) use self::model_file::ModelFile;
+#[cfg(feature = "cli")]
+pub(crate) use self::model_file::unique_name;
 use self::storage::{Block, Borrowed, Items, Storage};
 use crate::error::{Error, Result, ensure};
 use crate::limits::{self, Charge, Charged, Limits, Size};

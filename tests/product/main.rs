@@ -7,4 +7,5 @@ mod custom_operators;
 mod graphs;
 mod library;
 mod limits;
+mod model_files;
 mod models;

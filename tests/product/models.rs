@@ -1,15 +1,35 @@
 //! Tiny models and tensors, encoded field by field.
 
+use std::fs;
+use std::path::Path;
+
 use prost::encoding::{self, WireType};
 
 /// TensorFlow's codes for element types.
 pub const FLOAT: i64 = 1;
+pub const DOUBLE: i64 = 2;
 pub const INT32: i64 = 3;
 pub const UINT8: i64 = 4;
 pub const STRING: i64 = 7;
+pub const INT64: i64 = 9;
 
 /// One trained network, in both formats.
 pub const DIGITS: [&str; 2] = ["testdata/digits/tensorflow/model.pb", "testdata/digits/onnx/model.onnx"];
+
+/// Holds the SavedModel `vocabulary`, and a meta graph with its checkpoint in `sharded`.
+pub const TENSORFLOW_DATA: &str = "testdata/tensorflow";
+
+pub fn copy_folder(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in from.read_dir().unwrap().flatten() {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_folder(&entry.path(), &target);
+        } else {
+            fs::write(target, fs::read(entry.path()).unwrap()).unwrap();
+        }
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Message(Vec<u8>);
@@ -108,4 +128,12 @@ pub fn counting_loop() -> Message {
         node("next", "NextIteration", &["sum"]),
         node("y", "Exit", &["switch"]),
     ])
+}
+
+/// An ONNX model whose output `w` is a vector of floats in another file.
+pub fn onnx_external(location: &str, len: i64) -> Message {
+    let entry = message().bytes(1, "location").bytes(2, location);
+    let weights = message().int(1, len).int(2, FLOAT).bytes(8, "w").bytes(13, entry).int(14, 1);
+    let graph = message().bytes(5, weights).bytes(12, message().bytes(1, "w"));
+    message().int(1, 8).bytes(7, graph).bytes(8, message().int(2, 18))
 }

@@ -75,6 +75,8 @@ pub(super) struct Batch {
 impl Batch {
     pub(super) fn execute(&self) -> Result<Verdict> {
         let (model, top, started) = (self.job.load()?, self.classes.top()?, Instant::now());
+        let read = [&self.files, self.classes.labels.as_slice()].concat();
+        self.job.check_target("--save", self.save.as_deref(), &model, &read)?;
         let fetches = self.fetching.announced(&model);
         let shared = self.job.feeds(&model, &fetches)?;
         let ports = self.ports(&model, &shared, &fetches)?;
@@ -82,15 +84,7 @@ impl Batch {
         let session = model.session(self.job.running.options().outputs(&fetches));
         let mut wanted: Vec<_> = wanted.collect::<Result<_>>()?;
         let format = Format::of(self.save.as_deref(), self.json)?;
-        let model_files = [crate::import::tensorflow::model_file(&self.job.model)?];
-        let job = Resolved {
-            model: &model,
-            model_files: &model_files,
-            fetches: &fetches,
-            shared: &shared,
-            ports: &wanted,
-            top: top.as_ref(),
-        };
+        let job = Resolved { model: &model, fetches: &fetches, shared: &shared, ports: &wanted, top: top.as_ref() };
         let settings = self.save.as_ref().map(|_| settings(self, &job)).transpose()?;
         let scorer = Scorer::new(session, shared, &mut wanted, model.infer(&fetches).ok(), self.batch_size);
         let decoder = Decoder::new(&model, &self.job.model, wanted, self.job.inputs.formats());

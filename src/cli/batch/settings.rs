@@ -3,8 +3,6 @@
 //! Threads, batch sizes, limits and `--no-optimize` change at most the last digits, and may differ on resuming. The flags
 //! for tables are not listed either: each row has a digest of the values that they gave it.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -19,7 +17,6 @@ use crate::model::Model;
 /// The job as it has been worked out from the arguments.
 pub(super) struct Resolved<'a> {
     pub(super) model: &'a Model,
-    pub(super) model_files: &'a [PathBuf],
     pub(super) fetches: &'a [String],
     pub(super) shared: &'a Feeds,
     pub(super) ports: &'a [(String, Fact)],
@@ -37,7 +34,8 @@ pub(super) fn settings(batch: &Batch, job: &Resolved) -> Result<Settings> {
     let digest = |digest: u64| json!({ "digest": format!("{digest:016x}") });
 
     // The files go by their contents alone, so a model may be moved or renamed.
-    let mut files: Vec<u64> = job.model_files.iter().map(|path| Digest::of_file(path)).collect::<Result<_>>()?;
+    let mut files: Vec<u64> =
+        job.model.files().iter().map(|(_, bytes)| Digest::default().part(bytes).finish()).collect();
     files.sort_unstable();
     files.dedup();
     set("model", digest(Digest::of_text(&format!("{files:?}"))));

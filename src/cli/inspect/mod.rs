@@ -17,6 +17,7 @@ use self::shapes::{Node, Port};
 use super::Verdict;
 use super::arguments::{Fetching, Loading};
 use super::draw::draw;
+use super::overwrite;
 use super::terminal::{say, say_json, say_list};
 use crate::error::{Error, ErrorKind};
 use crate::graph::{Dim, Graph};
@@ -97,7 +98,10 @@ impl SignatureKeys {
 impl Inspect {
     /// What is not supported is a finding; a fault of the model is an error, after the report.
     pub(super) fn execute(&self) -> Result<Verdict> {
-        let model = self.loading.load(&self.model)?;
+        let model = self.loading.load_in_place(&self.model)?;
+        if let Some(path) = &self.draw {
+            overwrite::check("--draw", path, &self.loading.paths(&model))?;
+        }
         let (source, fetches) = (model.source(), self.fetching.names(&model));
         self.draw.iter().try_for_each(|path| draw(&model, &self.model, &fetches, path))?;
         let inputs = shapes::inputs(&model, &self.shapes, &fetches)?;

@@ -1,13 +1,12 @@
 //! What the report and the drawing share: one file that needs no other, and in which a model's names stay text.
 
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::terminal::{escaped, note};
-use crate::io::save::replace;
+use crate::io::replace::replace;
 
 pub(super) const GRAPH_STYLE: &str = include_str!("graph.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";

@@ -1,7 +1,7 @@
 //! An ONNX model: its inputs and outputs, and the import of what lies between given tensors.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -21,7 +21,7 @@ use crate::graph::Fact;
 use crate::import::file::damaged;
 use crate::import::names::{check_fed, no_such_tensor};
 use crate::import::{Input, Outline, Rules, Source};
-use crate::tensor::DType;
+use crate::tensor::{DType, ModelFile};
 
 /// The last operator set of each standard domain whose changes the rules follow.
 const NEWEST_OPSETS: [(&str, i64); 4] =
@@ -39,14 +39,11 @@ impl OnnxModel {
     /// External data is looked for beside `path`.
     pub(crate) fn decode(bytes: Bytes, path: Option<&Path>, allow_newer_opset: bool) -> Result<Self> {
         let model = ModelProto::decode(bytes.clone()).map_err(|error| damaged("an ONNX model", &bytes, error))?;
+        let files = ExternalFiles::of(&model, path)?;
         let graph = model.graph.ok_or_else(|| Error::invalid("it starts like an ONNX model, but has no graph"))?;
         ensure!(model.ir_version < 3 || !model.opset_import.is_empty(), "it names no operator set: is it truncated?");
         let versions = versions(&model.opset_import);
-        let library = Library {
-            functions: Functions::new(model.functions, &versions)?,
-            files: ExternalFiles::beside(path)?,
-            rules: RULES.clone(),
-        };
+        let library = Library { functions: Functions::new(model.functions, &versions)?, files, rules: RULES.clone() };
         let inputs = graph.input.iter().enumerate().rev().map(|(at, input)| (input.name.clone(), at)).collect();
         let model = Self { graph: Body::new(graph)?, inputs, versions: versions.into(), library: library.into() };
         if !allow_newer_opset {
@@ -190,7 +187,7 @@ impl Source for OnnxModel {
         fetches.iter().map(fetch).collect()
     }
 
-    fn release_pages(&self) {
-        self.library.files.release_pages();
+    fn files(&self) -> Vec<(PathBuf, &ModelFile)> {
+        self.library.files.all()
     }
 }

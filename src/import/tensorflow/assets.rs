@@ -1,7 +1,8 @@
 //! The files that a SavedModel keeps beside its graph, such as vocabularies. No other file is opened for a graph.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,15 +12,33 @@ use crate::error::{Error, Result, ensure};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, one};
 use crate::tensor::{DType, ModelFile, Tensor};
 
+const FOLDER: &str = "assets";
+
 #[derive(Default)]
 pub(super) struct Assets {
-    /// `None` for a model that was not loaded from a file.
-    pub(super) folder: Option<PathBuf>,
     /// Each asset's tensor, which stands for its path, and its file's name.
     pub(super) files: Vec<(String, String)>,
+    /// The file of each name. A fault of one is reported only when a node needs that file.
+    by_name: BTreeMap<String, Result<ModelFile>>,
 }
 
 impl Assets {
+    /// `folder` is `None` for a model that was not loaded from a file.
+    pub(super) fn new(folder: Option<&Path>, files: Vec<(String, String)>) -> Self {
+        let mut by_name = BTreeMap::new();
+        if let Some(folder) = folder {
+            for (_, name) in &files {
+                by_name.insert(name.clone(), find(folder, name));
+            }
+        }
+        Self { files, by_name }
+    }
+
+    /// Each file that was found, with its path from the SavedModel's folder.
+    pub(super) fn opened(&self) -> impl Iterator<Item = (PathBuf, &ModelFile)> {
+        self.by_name.iter().filter_map(|(name, file)| Some((Path::new(FOLDER).join(name), file.as_ref().ok()?)))
+    }
+
     /// The contents of the asset with this name.
     pub(super) fn read<'b>(self: &Arc<Self>, name: Value<'b>) -> Result<Value<'b>> {
         match name.fact().value() {
@@ -36,16 +55,29 @@ impl Assets {
     }
 
     fn open(&self, name: &str) -> Result<Bytes> {
-        let refusal =
-            || Error::unsupported("reading it is refused: only the assets inside a SavedModel's folder are opened");
-        let is_asset = self.files.iter().any(|(_, file)| file == name);
-        let folder = self.folder.as_ref().filter(|_| is_asset).ok_or_else(refusal)?.canonicalize()?;
-        let path = folder.join("assets").join(name).canonicalize()?;
-        if !path.starts_with(&folder) {
-            return Err(refusal());
+        match self.by_name.get(name) {
+            Some(Ok(file)) => file.bytes().cloned(),
+            Some(Err(error)) => Err(error.clone()),
+            None => Err(refusal()),
         }
-        Ok(ModelFile::open(&path)?.bytes())
     }
+}
+
+fn find(saved_model: &Path, name: &str) -> Result<ModelFile> {
+    let goes_down = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
+    if !Path::new(name).components().all(goes_down) {
+        return Err(refusal());
+    }
+    let saved_model = saved_model.canonicalize()?;
+    let path = saved_model.join(FOLDER).join(name).canonicalize()?;
+    if !path.starts_with(&saved_model) {
+        return Err(refusal());
+    }
+    Ok(ModelFile::at(&path))
+}
+
+fn refusal() -> Error {
+    Error::unsupported("reading it is refused: only the assets inside a SavedModel's folder are opened")
 }
 
 struct ReadAsset(Arc<Assets>);

@@ -61,13 +61,13 @@ impl Encoding {
             (_, Container::SavedModel, Some(path)) => {
                 Checkpoint::at(&path.with_file_name("variables").join("variables"))?
             }
-            (_, Container::MetaGraph, Some(path)) => Checkpoint::at(&path.with_extension(""))?,
+            (_, Container::MetaGraph, Some(path)) => Checkpoint::beside(path)?,
             _ => None,
         };
         let program = Program::new(meta.graph_def.take().unwrap_or_default(), meta.object_graph_def.is_some())?;
         Ok(Box::new(TensorFlowModel {
             format,
-            assets: Assets { folder, files: assets(&meta) }.into(),
+            assets: Assets::new(folder.as_deref(), assets(&meta)).into(),
             initialisers: initialisers(&meta),
             restore: meta.saver_def.map(|saver| saver.restore_op_name).filter(|name| !name.is_empty()),
             signatures: signatures(meta.signature_def, choices.signature.as_deref(), &program)?,

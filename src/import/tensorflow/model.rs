@@ -1,6 +1,7 @@
 //! A loaded TensorFlow model: its names, its inputs, and the import of what lies between feeds and fetches.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use super::assets::Assets;
@@ -19,7 +20,7 @@ use crate::import::names::{check_fed, given_twice, no_such_tensor};
 use crate::import::{Endpoint, Input, Outline, Rules, Signature, Source};
 use crate::limits;
 use crate::ops::Variable;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, ModelFile, Tensor};
 
 pub(super) struct TensorFlowModel {
     pub(super) format: &'static str,
@@ -291,7 +292,7 @@ impl Source for TensorFlowModel {
         })
     }
 
-    fn release_pages(&self) {
-        self.checkpoint.iter().for_each(Checkpoint::release_pages);
+    fn files(&self) -> Vec<(PathBuf, &ModelFile)> {
+        self.checkpoint.iter().flat_map(Checkpoint::files).chain(self.assets.opened()).collect()
     }
 }

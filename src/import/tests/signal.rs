@@ -64,4 +64,8 @@ fn short_sound_files_are_padded() {
     assert_close(&outputs[0], &tensor([3, 2], [0.5f32, 0.5, -1.0, -1.0, 0.0, 0.0]));
     assert_close(&outputs[1], &Tensor::scalar(8000));
     assert!(decode.one([Tensor::from_strings(&[], [&file[..46]]).unwrap()]).is_err());
+    for unknown_length in [[0; 4], [0xff; 4]] {
+        let piped = [&file[..40], &unknown_length, &file[44..]].concat();
+        assert_eq!(decode.many(2, [Tensor::from_strings(&[], [piped]).unwrap()]).unwrap(), outputs);
+    }
 }

@@ -2,6 +2,7 @@
 
 mod layout;
 mod read;
+mod resize;
 mod scale;
 mod write;
 
@@ -9,6 +10,7 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 pub(super) use self::read::decode;
+use self::resize::Depth;
 use self::scale::{Preset, Scale};
 pub(super) use self::write::write;
 use crate::tensor::DType;
@@ -58,12 +60,16 @@ impl Pictures {
         }
     }
 
-    fn scale(&self, dtype: DType) -> Scale {
+    /// By default, integers that are wider than a byte are the file's own pixels, whatever their depth.
+    fn scale(&self, dtype: DType, depth: Depth) -> Scale {
         let or = |values: &[f32], default| if values.is_empty() { vec![default] } else { values.to_vec() };
         let scale = match self.normalize {
             Some(preset) => preset.into(),
             None if self.mean.len() + self.std.len() > 0 => {
-                Scale { mean: or(&self.mean, 0.0), deviation: or(&self.std, 1.0), is_bgr: false }
+                Scale { mean: or(&self.mean, 0.0), deviation: or(&self.std, 1.0), ..Preset::Bytes.into() }
+            }
+            None if dtype.is_integer() && dtype.width() > Some(1) => {
+                Scale { white: depth.white().into(), ..Preset::Bytes.into() }
             }
             None if dtype.is_integer() => Preset::Bytes.into(),
             None => Preset::Unit.into(),

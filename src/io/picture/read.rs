@@ -2,17 +2,17 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use image::metadata::Orientation;
-use ndarray::{ArrayView3, Axis, s};
+use ndarray::{ArrayView3, Axis};
 
 use super::Fitting;
 use super::layout::{Layout, Order};
+use super::resize::{Depth, Side, resize};
 use crate::error::Error;
 use crate::graph::Fact;
+use crate::io::Formats;
 use crate::io::convert::checked_cast;
-use crate::io::{Formats, evaluate};
 use crate::ops::picture::{orientation, stored_pixels};
-use crate::ops::{Coordinates, Interpolation, Resize, Target};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Tensor, checked_len};
 
 /// Height and width.
 type Size = [usize; 2];
@@ -21,9 +21,13 @@ pub(in crate::io) fn decode(bytes: &[u8], origin: &str, wanted: &Fact, formats: 
     let dtype = if wanted.dtype == DType::Unknown { DType::F32 } else { wanted.dtype };
     ensure!(dtype.is_real(), "a picture can't stand for this type");
     let layout = Layout::of(wanted).context("the shape has no height, width and axis of 1, 3 or 4 channels")?;
-    let (stored, orientation) = (stored_pixels(bytes, layout.channels)?, orientation(bytes));
-    let own = turned([stored.shape()[0], stored.shape()[1]], orientation);
+    let stored = stored_pixels(bytes, layout.channels)?;
     ensure!(!stored.is_empty(), "the picture has no pixels");
+    let depth = if stored.dtype() == DType::U16 { Depth::Sixteen } else { Depth::Eight };
+    let stored = stored.cast(DType::U16)?;
+    let orientation = orientation(bytes);
+    let upright = upright(stored.view()?.into_dimensionality()?, orientation);
+    let own = [upright.len_of(Axis(0)), upright.len_of(Axis(1))];
     if let ([Some(1) | None, Some(len)], Order::Plane) = ([layout.height, layout.width], layout.order)
         && wanted.rank() == Some(2)
         && own[0] > 1
@@ -32,18 +36,22 @@ pub(in crate::io) fn decode(bytes: &[u8], origin: &str, wanted: &Fact, formats: 
     }
     let size = formats.pictures.resize.map_or(own, |_| target_size(own, &layout));
     let covering = if formats.pictures.resize == Some(Fitting::Crop) { covering(own, size) } else { size };
-    let resized = resized(stored, turned(covering, orientation))?;
-    let [top, left] = [0, 1].map(|axis| (covering[axis] - size[axis]) / 2);
-    let upright = upright(resized.view()?.into_dimensionality()?, orientation);
-    let pixels = upright.slice(s![top..top + size[0], left..left + size[1], ..]);
+    let shape = layout.shape(size[0], size[1]);
+    checked_len(dtype, &shape)?;
+    let pixels = resize(upright, &Side::middle(covering[0], size[0]), &Side::middle(covering[1], size[1]), depth)?;
 
-    let scale = formats.pictures.scale(dtype);
-    let mut tensor = Tensor::zeros(DType::F32, &layout.shape(size[0], size[1]))?;
+    let scale = formats.pictures.scale(dtype, depth);
+    let levels_per_unit = f64::from(depth.white()) / f64::from(scale.white);
+    let mut tensor = Tensor::zeros(DType::F64, &shape)?;
     for (index, channel) in scale.channels(layout.channels)?.into_iter().enumerate() {
         let (start, step) = layout.walk(index, size[0] * size[1]);
-        let values = tensor.values_mut::<f32>()[start..].iter_mut().step_by(step);
+        let values = tensor.values_mut::<f64>()[start..].iter_mut().step_by(step);
         for (value, &pixel) in values.zip(pixels.index_axis(Axis(2), channel.stored)) {
-            *value = (if dtype.is_integer() { pixel.round() } else { pixel } - channel.mean) / channel.deviation;
+            let mut brightness = f64::from(pixel) / levels_per_unit;
+            if dtype.is_integer() {
+                brightness = brightness.round();
+            }
+            *value = (brightness - f64::from(channel.mean)) / f64::from(channel.deviation);
         }
     }
     let tensor = checked_cast(&tensor, dtype).context("with this normalisation")?;
@@ -89,23 +97,6 @@ fn scaled(side: usize, new: usize, old: usize) -> usize {
     (side as f64 * new as f64 / old as f64).round().max(1.0) as usize
 }
 
-/// Gives floats from 0 to 255. The filter is Pillow's bilinear one, in which every pixel counts.
-fn resized(stored: Tensor, size: Size) -> Result<Tensor> {
-    let mut pixels = stored.cast(DType::F32)?;
-    if stored.dtype() == DType::U16 {
-        pixels.values_mut::<f32>().iter_mut().for_each(|pixel| *pixel /= 257.0);
-    }
-    let resize = Resize {
-        axes: vec![0, 1],
-        target: Target::Sizes,
-        coordinates: Coordinates::HalfPixel,
-        interpolation: Interpolation::Linear,
-        antialias: true,
-        excludes_outside: true,
-    };
-    Ok(evaluate(&resize, &mut [pixels, Tensor::vector(&size.map(|side| side as i64))])?.swap_remove(0))
-}
-
 /// Whether to swap rows with columns, and then to reverse the rows and the columns.
 fn moves(orientation: Orientation) -> [bool; 3] {
     match orientation {
@@ -120,11 +111,7 @@ fn moves(orientation: Orientation) -> [bool; 3] {
     }
 }
 
-fn turned([height, width]: Size, orientation: Orientation) -> Size {
-    if moves(orientation)[0] { [width, height] } else { [height, width] }
-}
-
-fn upright(mut pixels: ArrayView3<f32>, orientation: Orientation) -> ArrayView3<f32> {
+fn upright(mut pixels: ArrayView3<u16>, orientation: Orientation) -> ArrayView3<u16> {
     let [swaps, reversals @ ..] = moves(orientation);
     if swaps {
         pixels.swap_axes(0, 1);

@@ -23,12 +23,13 @@ pub(super) enum Preset {
     Clip,
 }
 
-/// A value is `(pixel - mean) / deviation`, for pixels from 0 to 255. Both lists have one number, or one for each of
-/// the model's channels.
+/// A value is `(pixel - mean) / deviation`, for pixels from 0 to `white`. Both lists have one number, or one for each
+/// of the model's channels.
 #[derive(Clone)]
 pub(super) struct Scale {
     pub(super) mean: Vec<f32>,
     pub(super) deviation: Vec<f32>,
+    pub(super) white: f32,
     pub(super) is_bgr: bool,
 }
 
@@ -45,7 +46,7 @@ impl From<Preset> for Scale {
                 (of_unit([0.481_454_66, 0.457_827_5, 0.408_210_73]), of_unit([0.268_629_54, 0.261_302_6, 0.275_777_1]))
             }
         };
-        Self { mean, deviation, is_bgr: preset == Preset::Caffe }
+        Self { mean, deviation, white: 255.0, is_bgr: preset == Preset::Caffe }
     }
 }
 
@@ -81,9 +82,10 @@ impl Scale {
         let colours = if self.is_bgr { "BGRA" } else { "RGBA" };
         let (mut least, mut most) = (f32::INFINITY, f32::NEG_INFINITY);
         for Channel { mean, deviation, .. } in self.channels(count)? {
-            (least, most) = (least.min((0.0 - mean) / deviation), most.max((255.0 - mean) / deviation));
+            least = least.min((0.0 - mean) / deviation);
+            most = most.max((self.white - mean) / deviation);
         }
-        let [least, most] = [least, most].map(|bound| (bound * 100.0).round() / 100.0);
+        let [least, most] = [least, most].map(|bound| (f64::from(bound) * 100.0).round() / 100.0);
         Ok(format!("{} from {least} to {most}", if count == 1 { "grey" } else { &colours[..count] }))
     }
 }

@@ -7,6 +7,7 @@ use image::codecs::png::PngEncoder;
 use image::{ExtendedColorType, ImageEncoder};
 
 use super::layout::Layout;
+use super::resize::Depth;
 use crate::graph::Fact;
 use crate::io::Formats;
 use crate::tensor::{DType, Tensor};
@@ -18,24 +19,32 @@ pub(in crate::io) fn write(writer: impl Write, tensor: &Tensor, formats: &Format
     let has_brightness = tensor.dtype().is_real() || tensor.dtype() == DType::Bool;
     ensure!(has_brightness && layout.shape(height, width) == tensor.shape(), no_picture());
 
-    let (scale, values) = (formats.pictures.scale(tensor.dtype()), tensor.cast(DType::F32)?);
-    let (mut pixels, mut clipped) = (vec![0u8; tensor.len()], 0);
+    let depth = if tensor.dtype() == DType::U16 { Depth::Sixteen } else { Depth::Eight };
+    let scale = formats.pictures.scale(tensor.dtype(), depth);
+    let values = tensor.cast(DType::F32)?;
+    let mut pixels = vec![0u16; tensor.len()];
+    let mut clipped = 0;
     for (index, channel) in scale.channels(layout.channels)?.into_iter().enumerate() {
         let (start, step) = layout.walk(index, height * width);
         let values = values.values::<f32>()[start..].iter().step_by(step);
         for (pixel, value) in pixels[channel.stored..].iter_mut().step_by(layout.channels).zip(values) {
             let brightness = (value * channel.deviation + channel.mean).round();
-            clipped += usize::from(!(0.0..=255.0).contains(&brightness));
-            *pixel = brightness as u8;
+            clipped += usize::from(!(0.0..=scale.white).contains(&brightness));
+            *pixel = brightness.clamp(0.0, scale.white) as u16;
         }
     }
     let clipping = if clipped > 0 { format!("; {clipped} values lie outside and are clipped") } else { String::new() };
     let range = scale.describe(layout.channels)?;
     formats.note(format_args!("{tensor:?} is drawn as {range}{clipping} (see --denormalize)"));
-    let colour = match layout.channels {
-        1 => ExtendedColorType::L8,
-        3 => ExtendedColorType::Rgb8,
-        _ => ExtendedColorType::Rgba8,
+    let is_deep = scale.white > 255.0;
+    let colour = match (layout.channels, is_deep) {
+        (1, false) => ExtendedColorType::L8,
+        (3, false) => ExtendedColorType::Rgb8,
+        (_, false) => ExtendedColorType::Rgba8,
+        (1, true) => ExtendedColorType::L16,
+        (3, true) => ExtendedColorType::Rgb16,
+        (_, true) => ExtendedColorType::Rgba16,
     };
-    Ok(PngEncoder::new(writer).write_image(&pixels, width.try_into()?, height.try_into()?, colour)?)
+    let pixels = Tensor::vector(&pixels).cast(if is_deep { DType::U16 } else { DType::U8 })?;
+    Ok(PngEncoder::new(writer).write_image(pixels.bytes(), width.try_into()?, height.try_into()?, colour)?)
 }

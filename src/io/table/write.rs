@@ -37,7 +37,10 @@ impl Record {
         ensure!(!tensor.dtype().is_complex(), "a table can't hold the complex number `{name}`");
         self.names.push(name.to_owned());
         self.cells.push(match tensor.strings() {
-            Ok(strings) => String::from_utf8_lossy(&strings[index]).into_owned(),
+            Ok(strings) => match str::from_utf8(&strings[index]) {
+                Ok(text) => text.to_owned(),
+                Err(_) => anyhow::bail!("a table can't hold `{name}`, which is not UTF-8; an .npz file can"),
+            },
             Err(_) => element_text(tensor, index)?,
         });
         Ok(())

@@ -7,6 +7,7 @@ mod cases;
 mod compare;
 mod divergence;
 mod docs;
+mod exact_values;
 mod faults;
 mod files;
 mod grad;
@@ -17,6 +18,8 @@ mod pictures;
 mod reports;
 mod resume;
 mod run;
+#[cfg(unix)]
+mod saving;
 mod tables;
 mod wrong_files;
 

@@ -1,12 +1,12 @@
-//! Checkpoints: an index, and shards of data that are mapped rather than read.
+//! Checkpoints: an index, and shards of data.
 
 mod slices;
 mod table;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use prost::Message;
@@ -15,7 +15,7 @@ use self::table::{is_checksum, take, varint};
 use super::proto::{BundleEntryProto, BundleHeaderProto, TrackableObjectGraph};
 use super::tensor::{dtype, stored_shape};
 use crate::error::{Error, Result, ensure};
-use crate::import::wrong_file::open_weights;
+use crate::import::wrong_file::weights_in;
 use crate::tensor::{DType, ModelFile, Tensor, checked_len};
 
 const OBJECT_GRAPH: &str = "_CHECKPOINTABLE_OBJECT_GRAPH";
@@ -23,9 +23,13 @@ const OBJECT_GRAPH: &str = "_CHECKPOINTABLE_OBJECT_GRAPH";
 pub(crate) struct Checkpoint {
     /// What the names of its files start with.
     prefix: PathBuf,
+    /// The prefix among [the model's files](crate::Model::files).
+    name: PathBuf,
+    index: ModelFile,
     shard_count: i32,
     entries: HashMap<Vec<u8>, Bytes>,
-    shards: Mutex<HashMap<i32, ModelFile>>,
+    /// The shards that the entries name, by their numbers.
+    shards: BTreeMap<i32, ModelFile>,
     /// The keys of variables by their names, in a checkpoint that TensorFlow 2 wrote.
     keys_by_name: OnceLock<HashMap<String, Option<String>>>,
 }
@@ -55,6 +59,10 @@ fn with_suffix(prefix: &Path, suffix: &str) -> PathBuf {
     path.into()
 }
 
+fn shard_path(prefix: &Path, number: i32, count: i32) -> PathBuf {
+    with_suffix(prefix, &format!(".data-{number:05}-of-{count:05}"))
+}
+
 impl Checkpoint {
     /// Opens the checkpoint that a user names: by its prefix, by one of its files, or by its folder.
     pub(super) fn named(path: &Path) -> Result<Self> {
@@ -75,15 +83,41 @@ impl Checkpoint {
     /// Opens the checkpoint with this prefix, if there is one.
     pub(crate) fn at(prefix: &Path) -> Result<Option<Self>> {
         let index = with_suffix(prefix, ".index");
-        let read = || {
-            let entries: HashMap<_, _> = table::read(&open_weights(&index)?.bytes())?.into_iter().collect();
-            let header = BundleHeaderProto::decode(entries.get(&b""[..]).cloned().unwrap_or_default())
-                .map_err(Error::invalid)?;
-            ensure!(header.endianness == 0, "it was written on a big-endian machine, which is not supported");
-            let (shards, keys_by_name) = Default::default();
-            Ok(Self { prefix: prefix.to_owned(), shard_count: header.num_shards, entries, shards, keys_by_name })
-        };
-        index.exists().then(read).transpose().map_err(|error| copy_again(error.at(index.display())))
+        if !index.exists() {
+            return Ok(None);
+        }
+        Self::open(prefix, ModelFile::at(&index)).map(Some).map_err(|error| copy_again(error.at(index.display())))
+    }
+
+    /// Opens the checkpoint that was saved with this `.meta` file, if there is one.
+    pub(super) fn beside(meta_graph: &Path) -> Result<Option<Self>> {
+        let name = meta_graph.file_stem().unwrap_or_default().into();
+        Ok(Self::at(&meta_graph.with_extension(""))?.map(|checkpoint| Self { name, ..checkpoint }))
+    }
+
+    fn open(prefix: &Path, index: ModelFile) -> Result<Self> {
+        let entries: HashMap<_, _> = table::read(weights_in(&index)?)?.into_iter().collect();
+        let header = entries.get(&b""[..]).cloned().unwrap_or_default();
+        let header = BundleHeaderProto::decode(header).map_err(Error::invalid)?;
+        ensure!(header.endianness == 0, "it was written on a big-endian machine, which is not supported");
+        let mut shards = BTreeMap::new();
+        for (key, entry) in &entries {
+            if !key.is_empty()
+                && let Ok(BundleEntryProto { shard_id, .. }) = BundleEntryProto::decode(entry.clone())
+            {
+                let shard = || ModelFile::at(&shard_path(prefix, shard_id, header.num_shards));
+                shards.entry(shard_id).or_insert_with(shard);
+            }
+        }
+        Ok(Self {
+            prefix: prefix.to_owned(),
+            name: Path::new("variables").join("variables"),
+            index,
+            shard_count: header.num_shards,
+            entries,
+            shards,
+            keys_by_name: OnceLock::new(),
+        })
     }
 
     pub(super) fn has(&self, saved: &Saved) -> bool {
@@ -120,9 +154,13 @@ impl Checkpoint {
         names.chain(["absent".into()]).filter_map(|name| self.read(&self.find(&name)?).ok()).count()
     }
 
-    /// See [`ModelFile::release_pages`].
-    pub(super) fn release_pages(&self) {
-        self.shards.lock().unwrap_or_else(PoisonError::into_inner).values().for_each(ModelFile::release_pages);
+    /// The index and the shards, with the paths at which the graph would find them.
+    pub(super) fn files(&self) -> Vec<(PathBuf, &ModelFile)> {
+        let mut files = vec![(with_suffix(&self.name, ".index"), &self.index)];
+        for (&number, shard) in &self.shards {
+            files.push((shard_path(&self.name, number, self.shard_count), shard));
+        }
+        files
     }
 
     fn entry(&self, key: &[u8]) -> Result<(BundleEntryProto, Vec<usize>)> {
@@ -174,14 +212,14 @@ impl Checkpoint {
     }
 
     fn shard(&self, number: i32) -> Result<(PathBuf, Bytes)> {
-        let path = with_suffix(&self.prefix, &format!(".data-{number:05}-of-{:05}", self.shard_count));
-        let mut shards = self.shards.lock().unwrap_or_else(PoisonError::into_inner);
-        let file = shards.get(&number).cloned().map_or_else(|| open_weights(&path), Ok).map_err(|error| {
+        let path = shard_path(&self.prefix, number, self.shard_count);
+        let file = self.shards.get(&number).ok_or_else(|| Error::invalid("it is no tensor"))?;
+        let bytes = weights_in(file).map_err(|error| {
             error
                 .at(format_args!("its shard {} is missing or unreadable", path.display()))
                 .or_hint("put all the checkpoint's .data files beside its .index")
         })?;
-        Ok((path, shards.entry(number).or_insert(file).bytes()))
+        Ok((path, bytes.clone()))
     }
 }
 
@@ -205,8 +243,8 @@ fn prefix_in(folder: &Path) -> Result<PathBuf> {
     if folder.join("variables").is_dir() {
         return Ok(folder.join("variables/variables"));
     }
-    if let Ok(state) = ModelFile::open(&folder.join("checkpoint"))
-        && let Some(latest) = String::from_utf8_lossy(&state.bytes()).split('"').nth(1)
+    if let Ok(state) = ModelFile::at(&folder.join("checkpoint")).bytes()
+        && let Some(latest) = String::from_utf8_lossy(state).split('"').nth(1)
     {
         return Ok(folder.join(latest.rsplit(['/', '\\']).next().unwrap_or(latest)));
     }
