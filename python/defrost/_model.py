@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from defrost import _native
-from defrost._parcel import Parcel
+from defrost._parcel import NAMED_CHECKPOINT, LoadedFiles, Parcel
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -82,7 +82,7 @@ def load(
 ) -> "Model":
     """Loads a TensorFlow graph, a SavedModel folder or an ONNX model, from its path or its bytes.
 
-    A file is mapped rather than read, so it must not be rewritten while the model is in use.
+    The model keeps its own copy of its files, so they may be rewritten, replaced or deleted once this has returned.
 
     Args:
         threads: The most threads that one run uses; 0 is one for each core.
@@ -105,8 +105,11 @@ class Model:
     """A model that `load` has read. Threads can share it, and it can be pickled."""
 
     def __init__(self, parcel: Parcel, loading: Loading, running: Running) -> None:
-        self._parcel, self._loading = parcel, loading
-        self._graph = _native.Model(parcel.source, loading)
+        with parcel.opened(loading.checkpoint) as (source, checkpoint):
+            self._graph = _native.Model(source, replace(loading, checkpoint=checkpoint))
+        self._description = parcel.describe()
+        self._files = LoadedFiles(self._graph)
+        self._loading = loading
         self._start(running)
 
     def _start(self, running: Running) -> None:
@@ -177,11 +180,11 @@ class Model:
         return other
 
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[object, ...]]:
-        return Model, (self._parcel, self._loading, self._running)
+        checkpoint = None if self._loading.checkpoint is None else NAMED_CHECKPOINT
+        return Model, (self._files, replace(self._loading, checkpoint=checkpoint), self._running)
 
     def __repr__(self) -> str:
-        source = self._parcel.source
-        return f"<defrost.Model {source if isinstance(source, Path) else f'of {len(source)} bytes'}>"
+        return f"<defrost.Model {self._description}>"
 
 
 def _names(names: str | Sequence[str] | None) -> Sequence[str] | None:

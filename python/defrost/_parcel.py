@@ -1,40 +1,59 @@
-"""Takes a model's files to another process or machine."""
+"""Takes a model's files to another process or machine. Pickles refer to the names in this module, so they must stay."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-# How the entry starts by which an ONNX tensor names the file of its data.
-_EXTERNAL_DATA = b"\n\x08location\x12"
-_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+from defrost import _native
+
+# Where a checkpoint that the user named lies among a model's files.
+NAMED_CHECKPOINT = Path("variables", "variables")
 
 
+@dataclass(frozen=True)
 class Parcel:
-    """A model's path or bytes. Its pickle holds the contents, unless the model names files outside itself."""
+    """What a model is loaded from: a path, the contents of its one file, or those of several by their paths."""
 
-    def __init__(self, source: Path | bytes, keeper: object = None) -> None:
-        self.source = source
-        self._keeper = keeper
+    source: Path | bytes | dict[str, bytes]
+    entry: str = "."
+    """Which of several files is the model's own. The default is their folder, as for a SavedModel."""
 
-    def __reduce__(self) -> tuple[Callable[..., "Parcel"], tuple[object, ...]]:
-        if isinstance(self.source, bytes):
-            return Parcel, (self.source,)
-        if self.source.is_dir() or self.source.name in _SAVED_MODEL_FILES:
-            return _unpack, (_saved_model(self.source if self.source.is_dir() else self.source.parent),)
-        contents = self.source.read_bytes()
-        stands_alone = self.source.suffix != ".meta" and _EXTERNAL_DATA not in contents
-        return Parcel, (contents if stands_alone else self.source,)
+    @contextmanager
+    def opened(self, checkpoint: Path | None) -> Iterator[tuple[Path | bytes, Path | None]]:
+        """Gives the model and the checkpoint to load. Several files are on disk only for as long as that takes."""
+        if not isinstance(self.source, dict):
+            yield self.source, checkpoint
+            return
+        with TemporaryDirectory(prefix="defrost-", ignore_cleanup_errors=True) as folder:
+            for name, contents in self.source.items():
+                path = Path(folder, name)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(contents)
+            yield Path(folder, self.entry), None if checkpoint is None else Path(folder, checkpoint)
+
+    def describe(self) -> str:
+        if isinstance(self.source, Path):
+            return str(self.source)
+        files = self.source.values() if isinstance(self.source, dict) else [self.source]
+        return f"of {sum(map(len, files))} bytes"
 
 
-def _saved_model(folder: Path) -> dict[str, bytes]:
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+@dataclass(frozen=True)
+class LoadedFiles:
+    """Is pickled as a `Parcel` of the files that a model was loaded from, whatever has become of them since."""
+
+    graph: _native.Model
+
+    def __reduce__(self) -> tuple[Callable[..., Parcel], tuple[object, ...]]:
+        files = {path.as_posix(): contents for path, contents in self.graph.files()}
+        entry = next(iter(files))
+        if len(files) == 1:
+            return Parcel, (files[entry],)
+        return Parcel, (files, entry)
 
 
 def _unpack(files: dict[str, bytes]) -> Parcel:
-    folder = TemporaryDirectory(prefix="defrost-", ignore_cleanup_errors=True)
-    for name, contents in files.items():
-        path = Path(folder.name, name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(contents)
-    return Parcel(Path(folder.name), folder)
+    """Version 0.1.0 pickled a SavedModel's folder as a call of this."""
+    return Parcel(files)

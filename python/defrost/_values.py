@@ -55,9 +55,23 @@ def pack(name: str, value: object, types: Sequence[str]) -> Packed:
     try:
         # NumPy's own string types would drop the NULs at a string's end.
         array = np.asarray(value, dtype=object if dtype == "string" else None)
+        if array.dtype.kind in "SU":
+            array = np.asarray(value, dtype=object)
     except ValueError as error:
         raise InputError(f"the value of `{name}` is no array: {error}") from None
+    if not hasattr(value, "dtype") and array.dtype.kind == "f" and dtype in ("int64", "uint64"):
+        array = _exact_integers(name, value, dtype)
     return _pack_array(name, array if hasattr(value, "dtype") else converted(name, array, dtype))
+
+
+def _exact_integers(name: str, value: object, dtype: str) -> Array:
+    """NumPy makes floats of a list that mixes large integers with other numbers, and so rounds them."""
+    numbers = np.asarray(value, dtype=object)
+    bounds = np.iinfo(dtype)
+    for number in numbers.flat:
+        if not bounds.min <= number <= bounds.max or int(number) != number:
+            raise InputError(f"the value {number} of `{name}` does not fit {dtype}")
+    return numbers.astype(dtype)
 
 
 def _pack_array(name: str, array: Array) -> Packed:

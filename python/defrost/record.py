@@ -34,7 +34,7 @@ def record(model: Path, folder: Path, input_options: Sequence[str] = ()) -> Path
 
     `input_options` give inputs as they do to `defrost run`. Inputs without a value get seeded random ones.
     """
-    if folder.exists():
+    if folder.exists() or folder.is_symlink():
         raise FileError(f"{folder} exists already")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.parent, prefix=".defrost-") as scratch:
@@ -140,6 +140,8 @@ def _arrays(name: str, value: object) -> Iterator[tuple[str, Array]]:
     array = np.asarray(value)
     if array.dtype.kind in "OU":
         strings = [item.encode() if isinstance(item, str) else item for item in array.flat]
+        if any(string.endswith(b"\0") for string in strings):
+            raise InputError(f"a string of `{name}` ends in a zero byte, which an .npz file can't keep")
         array = np.array(strings, bytes).reshape(array.shape)
     elif array.dtype.names:
         # TensorFlow's quantised types are records of one field.

@@ -183,10 +183,14 @@ def test_a_pickle_holds_the_model_and_its_options(digits, images, endless, tmp_p
     pytest.raises(defrost.TimedOutError, timed.run, FOR_EVER)
 
 
-def test_a_model_with_external_data_is_pickled_by_its_path(digits, images, tmp_path):
-    path = tmp_path / "model.onnx"
-    onnx.save(onnx.load(digits / "onnx" / "model.onnx"), path, save_as_external_data=True)
-    assert pickle.loads(pickle.dumps(defrost.load(path))).run({"image": images})["digit"][7] == 7
+def test_lists_keep_large_integers_and_last_zeros(parse):
+    model = defrost.load(parse("g (uint64[2] x) => (uint64[2] y) { y = Identity(x) }"))
+    assert model.run({"x": [2**63 + 1, 1]})["y"].tolist() == [2**63 + 1, 1]
+    pytest.raises(defrost.InputError, model.run, {"x": [2**63 + 1, 0.5]})
+    model = defrost.load(parse("g (string[1] x) => (string[1] y) { y = Identity(x) }"))
+    assert model.run({"x": ["a\0"]})["y"].tolist() == ["a\0"]
+    assert defrost.compare(model, {"x": ["a\0"]}, {"y": ["a\0"]})
+    assert not defrost.compare(model, {"x": ["a\0"]}, {"y": ["a"]})
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

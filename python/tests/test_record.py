@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import defrost
@@ -59,3 +60,11 @@ def test_a_failed_recording_leaves_nothing(digits, tmp_path):
     assert (ended.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "wants float32" in ended.stderr and "Traceback" not in ended.stderr
     pytest.raises(defrost.FileError, record, digits / "onnx" / "model.onnx", tmp_path)
+
+
+def test_a_string_that_would_lose_its_last_zero_is_not_recorded(parse, tmp_path):
+    model = onnx.load_from_string(parse("g (string[1] x) => (y) { y = StringConcat(x, end) }"))
+    model.graph.initializer.add(name="end", data_type=onnx.TensorProto.STRING, dims=[1], string_data=[b"\0"])
+    onnx.save(model, tmp_path / "model.onnx")
+    with pytest.raises(defrost.InputError, match="ends in a zero byte"):
+        record(tmp_path / "model.onnx", tmp_path / "case", ["-i", 'x=["a"]'])
