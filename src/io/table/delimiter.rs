@@ -42,13 +42,31 @@ pub(super) fn find(sample: &[u8], ending: &str, purpose: &Purpose) -> Result<u8>
             best_fit = fit;
         }
     }
+    let unsplit = read(UNSPLIT);
+    if best == b',' && may_have_decimal_commas(&unsplit, purpose) {
+        bail!(
+            Error::input("its commas may separate two cells, or start the fraction of one number")
+                .with_hint("add --delimiter , or --decimal comma")
+        );
+    }
     let has_decimal_commas = purpose.flags.decimal == Some(Decimal::Comma);
     let is_one_number = |row: &&Row| {
         let line = row.trimmed(0);
         cells::is_number(line) && (has_decimal_commas || !line.contains(','))
     };
-    let single_numbers = read(UNSPLIT).rows.iter().filter(is_one_number).count();
+    let single_numbers = unsplit.rows.iter().filter(is_one_number).count();
     Ok(if single_numbers > 0 && single_numbers >= best_fit.0 { UNSPLIT } else { best })
+}
+
+/// Whether the rows are like `1,5`, and go to a vector of floats, which takes one number or two equally well.
+fn may_have_decimal_commas(unsplit: &Reading, purpose: &Purpose) -> bool {
+    let takes_any_length =
+        |fact: &Fact| fact.dtype.is_float() && fact.rank() == Some(1) && fact.dim(0).size().is_none();
+    purpose.flags.decimal.is_none()
+        && purpose.mentioned.is_empty()
+        && purpose.tensors.iter().all(|(_, fact)| takes_any_length(fact))
+        && unsplit.rows.len() > 1
+        && unsplit.rows.iter().all(|row| cells::is_number(row.trimmed(0)))
 }
 
 /// Any delimiter may be part of a text, so it takes a header, the file's ending or the model to vouch for one.

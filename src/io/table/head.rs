@@ -108,7 +108,10 @@ fn is_short(header: &Row, data: &[&Row]) -> bool {
 fn short_header(header: &Row, purpose: &Purpose) -> Error {
     let otherwise = match (header.width(), purpose.has_text) {
         (1, true) => "--delimiter none takes each line for one text".to_owned(),
-        (1, false) => "--decimal comma takes 1,5 for one number".to_owned(),
+        (1, false) => format!(
+            "--decimal comma takes 1,5 for one number, and --start-line {} passes over a title",
+            header.line + 1
+        ),
         _ => format!("--header no --start-line {} passes over a title", header.line + 1),
     };
     let place = header.place();

@@ -46,8 +46,8 @@ pub(super) fn find(rows: &[&Row], purpose: &Purpose) -> Result<Start> {
     let mut doubted = [skipped, titles].into_iter().chain(name_below_a_title(rows, purpose));
     if let Some(index) = doubted.find(|&index| may_be_header(rows[index], &rows[index + 1..], purpose)) {
         let start: Vec<&str> = rows[index].cells.iter().take(4).map(String::as_str).collect();
-        let hint = if index > titles {
-            format!("add --start-line {}, or --header no", rows[index].line + 1)
+        let hint = if index != titles {
+            format!("add --start-line {} to pass over it, or --header no", rows[index].line + 1)
         } else {
             "add --header yes or --header no".to_owned()
         };

@@ -189,6 +189,15 @@ fn a_row_is_scored_or_reported() {
 }
 
 #[test]
+fn one_column_with_decimal_commas_is_not_taken_for_two() {
+    let folder = Folder::new();
+    folder.write("one.pb", passing(FLOAT, &[-1])).write("in.csv", "1,5\n2,25\n");
+    folder.defrost("batch one.pb in.csv").refuses(&["--delimiter , or --decimal comma"]);
+    assert_eq!(scored(&folder, "one.pb in.csv --decimal comma", 0).1, json!([1.5, 2.25]));
+    assert_eq!(scored(&folder, "one.pb in.csv --delimiter ,", 0).1, json!([[1., 5.], [2., 25.]]));
+}
+
+#[test]
 fn a_first_row_that_may_be_a_header_is_settled_by_the_user() {
     let table = [
         ("numbers.pb", "X,1,2,3\nY,4,5,6\n", "--keep 1"),
