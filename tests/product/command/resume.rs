@@ -132,6 +132,38 @@ fn the_results_of_another_model_are_not_joined() {
 }
 
 #[test]
+fn results_are_never_written_into_the_job_s_own_files() {
+    let folder = Folder::new();
+    folder.write("in.csv", rows(0..3)).write("m.pb", passing(STRING, &[-1])).write("empty.csv", "");
+    folder.defrost("batch sums.pb in.csv --save out.csv").exits(0);
+    folder.defrost("batch m.pb out.csv --columns item --save out.jsonl").exits(0);
+    folder.write("model.csv", running_sums());
+    let table = [
+        ("batch sums.pb in.csv", "./in.csv"),
+        ("batch sums.pb in.csv out.csv", "out.csv"),
+        ("batch sums.pb in.csv empty.csv", "empty.csv"),
+        ("batch m.pb out.jsonl", "out.jsonl"),
+        ("batch model.csv in.csv", "model.csv"),
+        ("batch sums.pb in.csv --labels out.csv", "out.csv"),
+    ];
+    for (command, results) in table {
+        folder.refuses_to_resume(command, results, "one of the command's own files");
+    }
+}
+
+#[test]
+fn a_model_s_weights_in_other_files_are_part_of_it() {
+    let entry = |key: &str, value: &str| message().bytes(1, key).bytes(2, value);
+    let weights = message().int(1, 3).int(2, 1).bytes(8, "w").bytes(13, entry("location", "w.bin")).int(14, 1);
+    let constant = onnx_node("Constant", &[], "w").bytes(5, message().bytes(1, "value").bytes(5, weights).int(20, 4));
+    let model = onnx_model(&[("x", onnx_floats(&["n", "k"]))], &[constant, onnx_node("Mul", &["x", "w"], "y")]);
+    let folder = Folder::new();
+    folder.write("m.onnx", model).write("w.bin", packed(&[1f32, 2., 3.])).write("in.csv", rows(0..4));
+    folder.stop("batch m.onnx in.csv", "out.csv");
+    folder.write("w.bin", packed(&[1f32, 2., 4.])).refuses_to_resume("batch m.onnx in.csv", "out.csv", "another model");
+}
+
+#[test]
 fn options_that_decide_the_results_must_stay() {
     let folder = Folder::new();
     folder.write("in.csv", "id,a,b,c\nu,1,2,3\nv,4,5,6\nw,7,8,9\n").write("m.onnx", onnx_difference());
@@ -150,6 +182,7 @@ fn options_that_decide_the_results_must_stay() {
         ("sums.pb in.csv --keep id", "", "--verbatim", "another --verbatim"),
         ("m.onnx in.csv --columns a", "-i b=[1]", "-i b=[2]", "another value for `b`"),
         ("pixels.pb in", "--normalize bytes", "--normalize signed", "another --normalize"),
+        ("pixels.pb in", "--mean 0.1,123.68,7", "--mean 0.2,123.68,7", "another --mean"),
         ("pixels.pb in", "", "--bgr", "another --bgr"),
     ];
     for (job, first, second, cause) in table {
