@@ -16,6 +16,7 @@
 
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "parts serve only the command line"))]
 
+mod batching;
 mod builder;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -52,7 +53,7 @@ pub use self::error::{Error, ErrorKind, Result};
 pub use self::graph::{Shape, Size, TensorType};
 pub use self::import::{Attributes, Operator, OperatorError};
 pub use self::limits::{Cancellation, Limits};
-pub use self::model::{LoadOptions, Model, Options, Outputs, Port, Session};
+pub use self::model::{Batching, LoadOptions, Model, Options, Outputs, Port, Session};
 pub use self::tensor::{DType, Element, Tensor};
 
 #[cfg(doctest)]

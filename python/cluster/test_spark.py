@@ -1,4 +1,4 @@
-"""Scores on a real cluster of two executors, all on 127.0.0.1. It needs Java, Linux and `pip install .[spark]`."""
+"""Scores on a real cluster of two executors, all on 127.0.0.1. It needs Java, Linux and `pip install .[spark] onnx`."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pyarrow
 import pyspark
 import pytest
@@ -137,3 +138,52 @@ def test_columns_nested_arrays_and_nulls_make_inputs(spark, model):
     assert [row.digit for row in score(wide, model, {"image": names}).collect()] == [0, 1, 2]
     with pytest.raises(defrost.InputError, match="no column `image`"):
         score(wide, model)
+
+
+def parsed(graph, **options):
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]>' + graph)
+    return defrost.load(model.SerializeToString(), **options)
+
+
+def scores(spark, model, rows):
+    frame = spark.createDataFrame([(row,) for row in rows], "x array<float>").coalesce(1)
+    return [row.y for row in score(frame, model).collect()]
+
+
+def test_detections_stay_with_their_row(spark):
+    detector = parsed("""g (float[n, 2] x) => (float[m] y) {
+        flat = Constant<value_ints = [-1]>()
+        all = Reshape(x, flat)
+        found = Cast<to = 9>(all)
+        y = Compress(all, found)
+    }""")
+    assert scores(spark, detector, [[1.0, 0.0], [2.0, 3.0], [0.0, 0.0]]) == [[1.0], [2.0, 3.0], []]
+
+
+@pytest.mark.parametrize("size", ["n", "2"])
+def test_a_row_s_score_does_not_depend_on_its_neighbours(spark, size):
+    model = parsed(f"""g (float[{size}, 1] x) => (float[{size}, 1] y) {{
+        most = ReduceMax(x)
+        y = Add(x, most)
+    }}""")
+    assert scores(spark, model, [[1.0], [2.0], None, [3.0]]) == [[2.0], [4.0], None, [6.0]]
+
+
+def test_a_fixed_batch_is_filled_up(spark):
+    model = parsed("g (float[2, 1] x) => (float[2, 1] y) { y = Neg(x) }")
+    assert scores(spark, model, [[1.0], [2.0], [3.0]]) == [[-1.0], [-2.0], [-3.0]]
+
+
+def test_each_row_draws_its_own_numbers(spark):
+    noise = "g (double[n] x) => (double[n] y) { y = RandomUniformLike(x) }"
+    frame = spark.range(12, numPartitions=4).selectExpr("0d as x")
+
+    def drawn(model, batch_size=256):
+        scored = score(frame, model, batch_size=batch_size).coalesce(2)
+        assert scored.columns == ["x", "y"]
+        return [row.y for row in scored.collect()]
+
+    assert len({*drawn(parsed(noise)), *drawn(parsed(noise))}) == 24
+    seeded = drawn(parsed(noise, seed=1))
+    assert len(set(seeded)) == 12
+    assert drawn(parsed(noise, seed=1), batch_size=2) == seeded

@@ -1,6 +1,8 @@
 """A loaded model."""
 
 import os
+import secrets
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -65,6 +67,8 @@ class Running:
     optimize: bool
     seed: int
     timeout: float | None
+    is_seeded: bool = True
+    """Whether the user has chosen the seed. If not, each pickled or forked copy takes one of its own."""
 
 
 def load(
@@ -72,7 +76,7 @@ def load(
     *,
     threads: int = 0,
     optimize: bool = True,
-    seed: int = 0,
+    seed: int | None = None,
     timeout: float | None = None,
     limits: Limits | None = None,
     signature: str | None = None,
@@ -87,7 +91,8 @@ def load(
     Args:
         threads: The most threads that one run uses; 0 is one for each core.
         optimize: Whether to rewrite the graph for speed, which may change rounding and nothing else.
-        seed: The seed of the model's random operators.
+        seed: The seed of the model's random operators. Without one it is 0, but each pickled or forked copy of the
+            model takes a random one.
         timeout: The seconds after which a run raises `TimedOutError`.
         limits: What the model may take of the machine.
         signature: The SavedModel's signature whose keys name the inputs and outputs.
@@ -98,7 +103,7 @@ def load(
     source = bytes(model) if isinstance(model, bytes | bytearray | memoryview) else Path(model).absolute()
     checkpoint = None if checkpoint is None else Path(checkpoint).absolute()
     loading = Loading(signature, _names(tags), checkpoint, allow_newer_opset, limits or Limits())
-    return Model(Parcel(source), loading, Running(threads, optimize, seed, timeout))
+    return Model(Parcel(source), loading, Running(threads, optimize, seed or 0, timeout, seed is not None))
 
 
 class Model:
@@ -116,6 +121,14 @@ class Model:
         self._running = running
         self._runner = _native.Runner(self._graph, running)
         self._gradients: dict[tuple[str, ...], tuple[_native.Runner, str]] = {}
+        if not running.is_seeded:
+            _unseeded.add(self)
+
+    def _reseed(self, seed: int) -> None:
+        self._running = replace(self._running, seed=seed)
+        self._runner.reseed(seed)
+        for runner, _ in self._gradients.values():
+            runner.reseed(seed)
 
     @cached_property
     def inputs(self) -> tuple[Port, ...]:
@@ -174,6 +187,8 @@ class Model:
     ) -> "Model":
         """The model with fresh variables and other options of `load`. The two share their weights."""
         changes: dict[str, Any] = {"threads": threads, "optimize": optimize, "seed": seed, "timeout": timeout}
+        if seed is not None:
+            changes["is_seeded"] = True
         other = object.__new__(Model)
         vars(other).update(vars(self))
         other._start(replace(self._running, **{key: value for key, value in changes.items() if value is not None}))
@@ -181,10 +196,25 @@ class Model:
 
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[object, ...]]:
         checkpoint = None if self._loading.checkpoint is None else NAMED_CHECKPOINT
-        return Model, (self._files, replace(self._loading, checkpoint=checkpoint), self._running)
+        return _copy, (self._files, replace(self._loading, checkpoint=checkpoint), self._running)
 
     def __repr__(self) -> str:
         return f"<defrost.Model {self._description}>"
+
+
+def _copy(parcel: Parcel, loading: Loading, running: Running) -> Model:
+    """Pickles name this function."""
+    return Model(parcel, loading, running if running.is_seeded else replace(running, seed=secrets.randbits(64)))
+
+
+def _reseed_after_fork() -> None:
+    for model in list(_unseeded):
+        model._reseed(secrets.randbits(64))
+
+
+_unseeded: "weakref.WeakSet[Model]" = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reseed_after_fork)
 
 
 def _names(names: str | Sequence[str] | None) -> Sequence[str] | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
+from pyspark.sql.functions import monotonically_increasing_id
 from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.types import ArrayType, StructField, StructType
 
 from defrost import InputError, Model, Port, UnsupportedError
 from defrost._values import Array, converted
@@ -19,6 +21,7 @@ from defrost._values import Array, converted
 _WIDENED = {"uint8": "int16", "uint16": "int32", "uint32": "int64", "float16": "float32", "bfloat16": "float32"}
 _STORED = ("bool", "int8", "int16", "int32", "int64", "float32", "float64", "string")
 _KEPT_MODELS = 4
+_ROW_NUMBER = "defrost_row_number"
 
 # The models that this worker process has loaded, by the digests of their pickles and their threads.
 _loaded: dict[tuple[str, int], Model] = {}
@@ -34,7 +37,8 @@ def score(
 ) -> DataFrame:
     """Adds a column for each of the model's outputs. A row is one item of a batch.
 
-    A row with a null in one of its inputs gets nulls.
+    Rows run together only where the model's graph proves them independent, and otherwise one by one. A row with a null
+    in one of its inputs gets nulls.
 
     Args:
         inputs: For each input, its column of values or arrays, or its columns of values. By default that of its name.
@@ -56,26 +60,64 @@ def score(
     if batch_size < 1:
         raise InputError("the batch size must be at least 1")
 
+    ranks = [(name, _rank(ports[name], frame, own)) for name, own in columns.items()]
+    batching = model._graph.batching(ranks, list(outputs))
+    fixed_size = batching.fixed_size
+    has_batch_axis = dict(zip(outputs, batching.has_batch_axis, strict=True))
+    for name in outputs:
+        if fixed_size not in (None, 1) and not has_batch_axis[name]:
+            raise UnsupportedError(f"the model takes {fixed_size} rows at once, and `{name}` has no part for each")
+
     parcel = pickle.dumps(model)
-    is_single = any((ports[name].shape or (None,))[0] == 1 for name in columns)
     task = _Task(
         parcel=parcel,
         digest=hashlib.sha256(parcel).hexdigest(),
         inputs=[(ports[name], own) for name, own in columns.items()],
-        outputs={name: pa.field(column, _arrow_type(ports[name])) for name, column in outputs.items()},
-        batch_size=1 if is_single else batch_size,
+        outputs={
+            name: pa.field(column, _arrow_type(ports[name], has_batch_axis[name])) for name, column in outputs.items()
+        },
+        has_batch_axis=has_batch_axis,
+        batch_size=batch_size,
+        most_together=1 if batching.obstacle else fixed_size or batch_size,
+        fixed_size=fixed_size,
+        changes_state=batching.changes_state,
+        model_seed=model._running.seed,
+        rows_seed=_seed_of_rows(model) if batching.is_random else None,
     )
     added = [StructField(field.name, from_arrow_type(field.type)) for field in task.outputs.values()]
-    return frame.mapInArrow(task.score, StructType([*frame.schema.fields, *added]))
+    schema = StructType([*frame.schema.fields, *added])
+    if batching.is_random:
+        # Unlike a task's partition, this number tells the rows apart even if the partitions are coalesced afterwards.
+        frame = frame.select("*", monotonically_increasing_id().alias(_ROW_NUMBER))
+    return frame.mapInArrow(task.score, schema)
 
 
-def _arrow_type(port: Port) -> pa.DataType:
-    """An array for each axis after the first; a flat one if their number is open."""
+def _seed_of_rows(model: Model) -> int:
+    """It is chosen on the driver, so that a task that is run again draws the same numbers."""
+    return model._running.seed if model._running.is_seeded else secrets.randbits(64)
+
+
+def _rank(port: Port, frame: DataFrame, columns: list[str]) -> int:
+    """The number of axes that `_feed` gives the input."""
+    if port.shape is not None:
+        return len(port.shape)
+    if len(columns) != 1:
+        return 2
+    rank = 1
+    kind = frame.schema[columns[0]].dataType
+    while isinstance(kind, ArrayType):
+        rank += 1
+        kind = kind.elementType
+    return rank
+
+
+def _arrow_type(port: Port, has_batch_axis: bool) -> pa.DataType:
+    """An array for each axis but the batch's; a flat one if their number is open."""
     dtype = _WIDENED.get(port.dtype, port.dtype)
-    if dtype not in _STORED or port.shape == ():
+    if dtype not in _STORED:
         raise UnsupportedError(f"no column can hold the output `{port.name}`, of {port.dtype} {port.shape}")
     kind = pa.type_for_alias(dtype)
-    for _ in range(1 if port.shape is None else len(port.shape) - 1):
+    for _ in range(1 if port.shape is None else len(port.shape) - has_batch_axis):
         kind = pa.list_(kind)
     return kind
 
@@ -86,13 +128,26 @@ class _Task:
     digest: str
     inputs: list[tuple[Port, list[str]]]
     outputs: dict[str, pa.Field]
+    has_batch_axis: dict[str, bool]
     batch_size: int
+    """The rows that are handed on at a time."""
+    most_together: int
+    """The most rows in one run."""
+    fixed_size: int | None
+    changes_state: bool
+    model_seed: int
+    rows_seed: int | None
+    """For a model that draws random numbers, what the rows' seeds follow from. Their numbers are the last column."""
 
     def score(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         model = self._model()
         for batch in batches:
-            for start in range(0, batch.num_rows, self.batch_size):
-                yield from self._score_rows(model, batch.slice(start, self.batch_size))
+            for rows in _slices(batch, self.batch_size):
+                parts = [part for some in _slices(rows, self.most_together) for part in self._score_rows(model, some)]
+                added = [pa.concat_arrays(column) for column in zip(*parts, strict=True)]
+                own = rows if self.rows_seed is None else rows.select(range(rows.num_columns - 1))
+                schema = pa.schema([*own.schema, *self.outputs.values()])
+                yield pa.RecordBatch.from_arrays([*own.columns, *added], schema=schema)
 
     def _model(self) -> Model:
         context = TaskContext.get()
@@ -100,24 +155,53 @@ class _Task:
         if key not in _loaded:
             if len(_loaded) == _KEPT_MODELS:
                 del _loaded[next(iter(_loaded))]
-            _loaded[key] = pickle.loads(self.parcel).with_options(threads=key[1])
+            # Variables that are initialised at random must be the same in all workers.
+            _loaded[key] = pickle.loads(self.parcel).with_options(threads=key[1], seed=self.model_seed)
         return _loaded[key]
 
-    def _score_rows(self, model: Model, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        """Halves the rows until they have one shape and no nulls."""
-        feeds = {port.name: _feed(port, [rows.column(name) for name in names]) for port, names in self.inputs}
-        if all(feed is not None for feed in feeds.values()):
-            results = model.run(feeds, list(self.outputs))
-            added = [_column(name, results[name], field.type, rows.num_rows) for name, field in self.outputs.items()]
+    def _score_rows(self, model: Model, rows: pa.RecordBatch) -> Iterator[list[pa.Array]]:
+        """Gives the added columns, part by part. Halves the rows until they have one shape and no nulls."""
+        feeds = {}
+        for port, names in self.inputs:
+            feed = _feed(port, [rows.column(name) for name in names])
+            # The proof that rows are independent doesn't cover empty arrays.
+            if feed is not None and (feed.size > 0 or rows.num_rows == 1):
+                feeds[port.name] = feed
+        if len(feeds) == len(self.inputs):
+            yield self._run(self._prepared_for(model, rows), feeds, rows.num_rows)
         elif rows.num_rows == 1:
-            added = [pa.nulls(1, field.type) for field in self.outputs.values()]
+            yield [pa.nulls(1, field.type) for field in self.outputs.values()]
         else:
             yield from self._score_rows(model, rows.slice(0, rows.num_rows // 2))
             yield from self._score_rows(model, rows.slice(rows.num_rows // 2))
-            return
-        yield pa.RecordBatch.from_arrays(
-            [*rows.columns, *added], schema=pa.schema([*rows.schema, *self.outputs.values()])
-        )
+
+    def _prepared_for(self, model: Model, rows: pa.RecordBatch) -> Model:
+        """The model in a state that shows nothing of earlier rows."""
+        if self.changes_state:
+            model = model.with_options()
+        if self.rows_seed is not None:
+            number = rows.column(rows.num_columns - 1)[0].as_py()
+            digest = hashlib.sha256(f"{self.rows_seed} {number}".encode()).digest()
+            model._runner.reseed(int.from_bytes(digest[:8], "little"))
+        return model
+
+    def _run(self, model: Model, feeds: dict[str, Array], rows: int) -> list[pa.Array]:
+        count = self.fixed_size or rows
+        if count > rows:
+            feeds = {name: feed[np.arange(count) % rows] for name, feed in feeds.items()}
+        results = model.run(feeds, list(self.outputs))
+        added = []
+        for name, field in self.outputs.items():
+            array = results[name] if self.has_batch_axis[name] else results[name][np.newaxis]
+            if array.shape[:1] != (count,):
+                raise InputError(f"the output `{name}` has the shape {array.shape} for {count} rows")
+            added.append(_column(array[:rows], field.type))
+        return added
+
+
+def _slices(rows: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
+    for start in range(0, rows.num_rows, size):
+        yield rows.slice(start, size)
 
 
 def _feed(port: Port, columns: list[pa.Array]) -> Array | None:
@@ -149,13 +233,12 @@ def _dense(name: str, column: pa.Array) -> Array | None:
     return None if column.null_count else column.to_numpy(zero_copy_only=False).reshape(shape)
 
 
-def _column(name: str, array: Array, kind: pa.DataType, rows: int) -> pa.Array:
-    if array.shape[:1] != (rows,):
-        raise InputError(f"the output `{name}` has the shape {array.shape} for {rows} rows, so it has no batch axis")
+def _column(array: Array, kind: pa.DataType) -> pa.Array:
     if not pa.types.is_list(kind):
         return pa.array(array.astype(kind.to_pandas_dtype(), copy=False), kind)
+    rows = len(array)
     is_innermost = not pa.types.is_list(kind.value_type)
     width = array.size // max(rows, 1) if is_innermost else array.shape[1]
     items = array.reshape(rows * width, *(() if is_innermost else array.shape[2:]))
     offsets = pa.array(np.arange(rows + 1) * width, pa.int32())
-    return pa.ListArray.from_arrays(offsets, _column(name, items, kind.value_type, rows * width))
+    return pa.ListArray.from_arrays(offsets, _column(items, kind.value_type))

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use defrost::{Limits, LoadOptions, Port, Size, embedding};
+use defrost::{Limits, LoadOptions, Port, Shape, Size, embedding};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -81,6 +81,16 @@ fn describe(port: &Port) -> Description {
     (port.name().to_owned(), types, shape, port.has_default())
 }
 
+/// The fields of [`defrost::Batching`].
+#[pyclass(frozen, get_all, module = "defrost._native")]
+pub(crate) struct Batching {
+    obstacle: Option<String>,
+    fixed_size: Option<usize>,
+    has_batch_axis: Vec<bool>,
+    changes_state: bool,
+    is_random: bool,
+}
+
 #[pymethods]
 impl Model {
     #[new]
@@ -110,6 +120,16 @@ impl Model {
 
     fn inner_tensors(&self, py: Python) -> PyResult<Vec<String>> {
         detached(py, || embedding::inner_tensors(&self.0))
+    }
+
+    /// Each input comes with its number of axes.
+    fn batching(&self, py: Python, inputs: Vec<(String, usize)>, outputs: Vec<String>) -> PyResult<Batching> {
+        let open = |rank: usize| Shape::from(vec![Size::UNKNOWN; rank]);
+        let inputs: Vec<_> = inputs.iter().map(|(name, rank)| (name.as_str(), open(*rank))).collect();
+        let outputs: Vec<&str> = outputs.iter().map(String::as_str).collect();
+        let defrost::Batching { obstacle, fixed_size, has_batch_axis, changes_state, is_random, .. } =
+            detached(py, || self.0.batching(&inputs, &[], &outputs))?;
+        Ok(Batching { obstacle, fixed_size, has_batch_axis, changes_state, is_random })
     }
 
     fn gradient(&self, py: Python, of: &str, wrt: Vec<String>) -> PyResult<Self> {

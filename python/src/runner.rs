@@ -1,5 +1,6 @@
 //! Runs a model for any number of Python's threads.
 
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -20,6 +21,11 @@ const KEPT_LISTS: usize = 4;
 pub(crate) struct Runner {
     model: defrost::Model,
     options: Options,
+    seed: AtomicU64,
+    /// The runs that are under way.
+    busy: AtomicUsize,
+    /// The sessions that were started beside a run. Each has a seed of its own, or threads would draw the same numbers.
+    overlapping: AtomicU64,
     /// The sessions that no thread is using, by their outputs. The most recently used comes last.
     idle: Mutex<Vec<(Vec<String>, Vec<Session>)>>,
 }
@@ -61,7 +67,24 @@ impl Runner {
         let options = Options::default().threads(threads).optimize(optimize).seed(seed);
         let options = options.cancellation(embedding::polled_cancellation(should_stop));
         let options = timeout.into_iter().fold(options, Options::timeout);
-        Ok(Self { model: model.0.clone(), options, idle: Mutex::default() })
+        Ok(Self {
+            model: model.0.clone(),
+            options,
+            seed: seed.into(),
+            busy: 0.into(),
+            overlapping: 0.into(),
+            idle: Mutex::default(),
+        })
+    }
+
+    /// Starts the random operators anew. Variables keep their values.
+    fn reseed(&self, seed: u64) {
+        self.seed.store(seed, Ordering::Relaxed);
+        for (_, sessions) in self.idle().iter_mut() {
+            for (number, session) in sessions.iter_mut().rev().enumerate() {
+                session.reseed(if number == 0 { seed } else { self.another_seed() });
+            }
+        }
     }
 
     fn run<'py>(
@@ -110,10 +133,21 @@ impl Runner {
 
     fn take(&self, outputs: &[String]) -> Session {
         let kept = self.idle().iter_mut().find(|(own, _)| own == outputs).and_then(|(_, sessions)| sessions.pop());
-        kept.unwrap_or_else(|| self.model.session(self.options.clone().outputs(outputs)))
+        let is_alone = self.busy.fetch_add(1, Ordering::Relaxed) == 0;
+        kept.unwrap_or_else(|| {
+            let seed = if is_alone { self.seed.load(Ordering::Relaxed) } else { self.another_seed() };
+            self.model.session(self.options.clone().outputs(outputs).seed(seed))
+        })
+    }
+
+    /// The large odd factor keeps these seeds away from the small ones that users give to other copies of the model.
+    fn another_seed(&self) -> u64 {
+        let number = self.overlapping.fetch_add(1, Ordering::Relaxed) + 1;
+        self.seed.load(Ordering::Relaxed) ^ number.wrapping_mul(0x9E37_79B9_7F4A_7C15)
     }
 
     fn give_back(&self, outputs: Vec<String>, session: Session) {
+        self.busy.fetch_sub(1, Ordering::Relaxed);
         let mut idle = self.idle();
         let position = idle.iter().position(|(own, _)| *own == outputs);
         let mut entry = position.map_or((outputs, Vec::new()), |position| idle.remove(position));

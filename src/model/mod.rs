@@ -1,5 +1,6 @@
 //! The library's public face: a loaded model, and sessions that run it.
 
+mod batching;
 mod feeds;
 mod files;
 mod gradient;
@@ -15,6 +16,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub use self::batching::Batching;
 #[cfg(feature = "cli")]
 pub(crate) use self::feeds::check as check_feed;
 use self::feeds::{Feed, Symbols};

@@ -14,6 +14,7 @@ use crate::exec::{Frame, Observer};
 use crate::graph::{Context, Fact, Graph, RunState};
 use crate::import::names::given_twice;
 use crate::limits::Watch;
+use crate::ops::Stream;
 use crate::tensor::{DType, Shape, Tensor};
 
 /// Runs a model, and keeps its memory, its threads and its variables from run to run.
@@ -49,6 +50,11 @@ impl Session {
         let (names, tensors): (SmallVec<[_; 4]>, SmallVec<[Tensor; 4]>) =
             inputs.into_iter().map(|(name, value)| (name, value.into())).unzip();
         self.run_observed(&names.iter().map(AsRef::as_ref).collect::<SmallVec<[&str; 4]>>(), &tensors, None)
+    }
+
+    /// Starts the random operators anew, as in a session with this [seed](Options::seed). Variables keep their values.
+    pub fn reseed(&mut self, seed: u64) {
+        Stream::restart_all(&mut self.state, seed);
     }
 }
 

@@ -98,7 +98,10 @@ impl Field {
         };
         let (values, splits) = (Fact::of_rank(self.dtype, 1), Fact::new(DType::I64, [records + 1]));
         let sparse = |rank: usize| {
-            vec![Fact::new(DType::I64, [Dim::Unknown, rank.into()]), values.clone(), Fact::new(DType::I64, [rank])]
+            let mut sizes = vec![Dim::Unknown; rank];
+            sizes[0] = records.clone();
+            let shape = Fact::new(DType::I64, [rank]).holding(&sizes);
+            vec![Fact::new(DType::I64, [Dim::Unknown, rank.into()]), values.clone(), shape]
         };
         let padded = [records.clone(), Dim::Unknown];
         match &self.form {

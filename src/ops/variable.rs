@@ -26,6 +26,15 @@ pub(crate) fn no_value(name: &str) -> Error {
         .with_hint("pass the checkpoint that holds it (--checkpoint), or feed the tensor")
 }
 
+impl Variable {
+    /// How the name begins of a variable that is written once a session has run the model's initialisers.
+    pub(crate) const INITIALISED: &str = "initialised: ";
+
+    pub(crate) fn asks_if_initialised(&self) -> bool {
+        matches!(self, Self::IsSet(name) if name.starts_with(Self::INITIALISED))
+    }
+}
+
 impl Op for Variable {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         match self {

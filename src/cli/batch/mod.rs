@@ -60,7 +60,7 @@ pub(super) struct Batch {
     /// Columns of a table to copy into the results, such as an identifier
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     keep: Vec<String>,
-    /// The most items in one run of the model [default: what fits 4 MiB, up to 256]
+    /// The most items in one run, if the graph proves them independent [default: what fits 4 MiB, up to 256]
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZero<u16>>,
     #[command(flatten)]
@@ -81,12 +81,12 @@ impl Batch {
         let shared = self.job.feeds(&model, &fetches)?;
         let ports = self.ports(&model, &shared, &fetches)?;
         let wanted = ports.into_iter().map(|name| Ok((name.clone(), self.job.inputs.wanted(&model, &name)?)));
-        let session = model.session(self.job.running.options().outputs(&fetches));
+        let options = self.job.running.options().outputs(&fetches);
         let mut wanted: Vec<_> = wanted.collect::<Result<_>>()?;
         let format = Format::of(self.save.as_deref(), self.json)?;
         let job = Resolved { model: &model, fetches: &fetches, shared: &shared, ports: &wanted, top: top.as_ref() };
         let settings = self.save.as_ref().map(|_| settings(self, &job)).transpose()?;
-        let scorer = Scorer::new(session, shared, &mut wanted, model.infer(&fetches).ok(), self.batch_size);
+        let scorer = Scorer::new(&model, options, shared, &mut wanted, self.batch_size);
         let decoder = Decoder::new(&model, &self.job.model, wanted, self.job.inputs.formats());
         let mut items = Items::find(&self.files, &decoder, &self.keep)?;
         let mut saved = None;
@@ -147,7 +147,7 @@ impl Progress {
         while self.results.is_read() {
             // The first item goes alone: it gets the notes, and shows how large a batch should be.
             let is_first = self.scored == 0;
-            let chunk = self.take_new(&mut items, if is_first { 1 } else { self.scorer.batch_size().max(threads) });
+            let chunk = self.take_new(&mut items, if is_first { 1 } else { self.scorer.chunk_len() });
             let decoded = match &chunk[..] {
                 [] => break,
                 [first] if is_first => vec![self.bar.suspend(|| decoder.decode_with_notes(first))],
@@ -158,7 +158,9 @@ impl Progress {
                 Digest::of_item(item, feeds.as_ref().ok().filter(|_| is_saved)?)
             };
             let digests: Vec<_> = chunk.iter().zip(&decoded).map(digest).collect();
-            for ((item, digest), outputs) in chunk.iter().zip(digests).zip(self.scorer.score(&chunk, decoded)) {
+            for ((item, digest), outputs) in
+                chunk.iter().zip(digests).zip(self.scorer.score(&chunk, decoded, Some(&pool)))
+            {
                 self.record(item, digest, outputs)?;
             }
             self.results.flush(&self.bar)?;
@@ -184,7 +186,7 @@ impl Progress {
 
     /// Scores one item, and gives its record without adding it.
     fn line_for(&mut self, item: &Item, decoder: &Decoder) -> Result<String> {
-        let outputs = self.scorer.score(std::slice::from_ref(item), vec![decoder.decode(item)]).remove(0)?;
+        let outputs = self.scorer.score(std::slice::from_ref(item), vec![decoder.decode(item)], None).remove(0)?;
         let outputs = self.ranked(outputs)?;
         self.results.line(item, &outputs)
     }

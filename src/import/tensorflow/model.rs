@@ -158,7 +158,7 @@ impl TensorFlowModel {
 
 /// Makes a run state do something in its first run only. `key` says what.
 fn once(builder: &Builder, key: &str, act: impl Fn() -> Result<()>) -> Result<()> {
-    let name: Arc<str> = format!("initialised: {key}").into();
+    let name: Arc<str> = format!("{}{key}", Variable::INITIALISED).into();
     builder.set_origin(Origin::new("initialisers", "NoOp"));
     let arm = |is_done: bool| {
         if !is_done {

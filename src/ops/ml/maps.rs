@@ -17,7 +17,8 @@ impl Op for ZipMap {
         let [keys, x] = exactly(inputs)?;
         let (count, dims) = (keys.dims_of_rank(1, "the keys")?.swap_remove(0), x.dims_of_rank(2, "the values")?);
         ensure!(count.unify(&dims[1]).is_some(), "there are {count} keys for the rows of {x}");
-        one(Fact::container(DType::Sequence, &Fact::container(DType::Map, &Fact::any(x.dtype))))
+        let map = Fact::container(DType::Map, &Fact::any(x.dtype));
+        one(Fact::container(DType::Sequence, &map).with_item_count(dims[0].clone()))
     }
 
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {

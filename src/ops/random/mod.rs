@@ -12,7 +12,7 @@ use self::philox::Philox;
 use self::rejection::{DOUBLE, Sampler};
 use super::layout::counts;
 use crate::error::{Result, ensure};
-use crate::graph::{Context, Dim, Dims, Fact, Facts, Handling, Op, Tensors, exactly, one};
+use crate::graph::{Context, Dim, Dims, Fact, Facts, Handling, Op, RunState, Tensors, exactly, one};
 use crate::tensor::{DType, Tensor, checked_len};
 
 /// The blocks of a stream that are set aside for each sample, since rejection may take many.
@@ -29,6 +29,14 @@ pub(crate) struct Stream {
 /// The blocks that each stream has handed out.
 #[derive(Default)]
 struct Positions(HashMap<(Arc<str>, [i64; 2]), u64>);
+
+impl Stream {
+    /// Takes all streams back to their beginning, under a new seed.
+    pub(crate) fn restart_all(state: &mut RunState, seed: u64) {
+        state.seed = seed;
+        state.store::<Positions>().0.clear();
+    }
+}
 
 impl Op for Stream {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

@@ -51,7 +51,12 @@ impl Op for Cross {
         inputs[3 * count..].iter().try_for_each(|dense| dense.dims_of_rank(2, "a dense column").map(drop))?;
         let dtype = if let Crossing::Joined(_) = self.crossing { DType::String } else { DType::I64 };
         let indices = Fact::new(DType::I64, [Dim::Unknown, 2.into()]);
-        Ok(smallvec![indices, Fact::of_rank(dtype, 1), Fact::new(DType::I64, [2])])
+        let rows = match count {
+            0 => inputs[0].dim(0),
+            _ => inputs[2 * count].elements()?.map_or(Dim::Unknown, |sizes| sizes[0].clone()),
+        };
+        let shape = Fact::new(DType::I64, [2]).holding(&[rows, Dim::Unknown]);
+        Ok(smallvec![indices, Fact::of_rank(dtype, 1), shape])
     }
 
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {

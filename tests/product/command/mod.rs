@@ -3,6 +3,7 @@
 mod bad_files;
 mod bad_models;
 mod batch;
+mod batch_independence;
 mod cases;
 mod compare;
 mod divergence;

@@ -101,6 +101,12 @@ fn reshape(node: Node) -> Result<Values> {
     let is_plain = is_open.cast(DType::I64).reduce_all(Reducer::Sum).less(2) & new.greater_equal(0).all();
     node.builder()
         .require(is_plain & new.reduce_all(Reducer::Product).equal(count), "the new shape doesn't fit the old");
+    // A first size that can't be -1 is taken as it is, so that inference can follow the batch size through.
+    let sizes = asked.fact().elements()?.unwrap_or_default();
+    let new = match sizes.first() {
+        Some(rows) if rows.is_at_least(0) => asked.slice(0, 0, 1).concat_with(new.slice(0, 1, i64::MAX)),
+        _ => new,
+    };
     Ok(vec![indices.ravel(old).unravel(new), new])
 }
 
