@@ -151,7 +151,8 @@ fn convolution(
     let (groups, outputs) = if outputs == DEPTHWISE { (inputs, inputs) } else { (1, outputs) };
     let shape = [taps[0], taps[1], inputs / groups, outputs];
     let len = shape.iter().product();
-    let (weights, options) = (random(len).0, ConvOptions { strides: [stride; 2], dilations: [dilation; 2], groups });
+    let weights = random(len).0;
+    let options = ConvOptions { strides: [stride; 2], dilations: [dilation; 2], groups, allows_winograd: true };
     let pack = |_| PackedConv::new(team, Filter::hwio(bytes_of(&weights), shape), options);
     let copies: Vec<_> = (0..((16 << 20) / len).min(2000)).map(pack).collect();
 
@@ -202,8 +203,10 @@ fn depthwise_block(team: &Team, (network, [size, inputs, wide, outputs], taps, s
 }
 
 fn upsampling(team: &Team, [steps, inputs, outputs, stride]: [usize; 4]) -> (usize, f64) {
-    let (len, options) =
-        (2 * stride * inputs * outputs, ConvOptions { strides: [1, stride], ..ConvOptions::default() });
+    let (len, options) = (
+        2 * stride * inputs * outputs,
+        ConvOptions { strides: [1, stride], allows_winograd: true, ..ConvOptions::default() },
+    );
     let weights = random(len).0;
     let pack =
         |_| PackedConvTranspose::new(team, Filter::hwio(bytes_of(&weights), [1, 2 * stride, inputs, outputs]), options);

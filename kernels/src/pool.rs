@@ -59,14 +59,14 @@ fn pool_line<V: Simd>(how: Pooling, line: Line<'_>, merged: &mut [f32], out: &mu
     let Line { image, channels, span, columns } = line;
     merge::<V>(how, &image[span.inputs.start * merged.len()..span.inputs.end * merged.len()], 1.0, merged);
     for (column, out) in columns.iter().zip(out.chunks_exact_mut(channels)) {
-        let share = (span.count as f32 * column.count as f32).recip();
-        merge::<V>(how, &merged[column.inputs.start * channels..column.inputs.end * channels], share, out);
+        let count = span.count as f32 * column.count as f32;
+        merge::<V>(how, &merged[column.inputs.start * channels..column.inputs.end * channels], count, out);
     }
 }
 
 /// Combines rows that are each as long as `out`.
 #[inline(always)]
-fn merge<V: Simd>(how: Pooling, rows: &[f32], share: f32, out: &mut [f32]) {
+fn merge<V: Simd>(how: Pooling, rows: &[f32], divisor: f32, out: &mut [f32]) {
     let len = out.len();
     assert!(rows.len() >= len, "a window is empty");
     for start in (0..len).step_by(V::LANES) {
@@ -80,8 +80,9 @@ fn merge<V: Simd>(how: Pooling, rows: &[f32], share: f32, out: &mut [f32]) {
             };
             at += len;
         }
-        if how == Pooling::Average {
-            result = result * V::splat(share);
+        // A product with the reciprocal would leave a whole quotient one bit short.
+        if how == Pooling::Average && divisor != 1.0 {
+            result = result / V::splat(divisor);
         }
         result.store_partial(&mut out[start..]);
     }
@@ -91,6 +92,25 @@ fn merge<V: Simd>(how: Pooling, rows: &[f32], share: f32, out: &mut [f32]) {
 mod tests {
     use super::*;
     use crate::testing::{assert_close, random_values, teams};
+
+    #[test]
+    fn the_average_of_equal_whole_numbers_is_exact() {
+        for width in 1..100 {
+            let whole = |count| [Span { inputs: 0..count, count }];
+            for team in teams() {
+                let mut out = [7.0];
+                pool(
+                    &team,
+                    Pooling::Average,
+                    &vec![3.0; width],
+                    [1, 1, width, 1],
+                    [&whole(1), &whole(width)],
+                    &mut out,
+                );
+                assert_eq!(out, [3.0]);
+            }
+        }
+    }
 
     #[test]
     fn pools_match_the_formula_and_keep_nan() {

@@ -5,6 +5,8 @@ use crate::{Activation, Team, activate_in_place};
 
 /// Up to this length, a softmax is faster with vectors across its rows.
 const SHORT_ROW: usize = 12;
+/// A row is nearly flat if its standard deviation is under this share of its mean.
+const NEARLY_FLAT: f32 = 1.0 / 16.0;
 
 /// Writes the softmax of each row of `len` values. A row with a NaN or without a finite maximum becomes NaN.
 pub fn softmax(team: &Team, input: &[f32], len: usize, out: &mut [f32]) {
@@ -139,9 +141,10 @@ pub(crate) fn exponentials<V: Simd>(row: &mut [f32], largest: f32) -> f32 {
     total.sum()
 }
 
-/// The sum of `term(value - centre)`. Long rows are summed in blocks, which keeps the rounding error small.
+/// The mean of `term(value - centre)`. Long rows are summed in blocks, which keeps the rounding error small.
 #[inline(always)]
-fn sum_about<V: Simd>(row: &[f32], centre: V, term: impl Fn(V) -> V) -> f32 {
+fn mean_about<V: Simd>(row: &[f32], centre: f32, term: impl Fn(V) -> V) -> f32 {
+    let centre = V::splat(centre);
     let mut total = 0f64;
     for block in row.chunks(256 * V::LANES) {
         let mut sums = [V::zero(); 4];
@@ -156,32 +159,41 @@ fn sum_about<V: Simd>(row: &[f32], centre: V, term: impl Fn(V) -> V) -> f32 {
         }
         total += f64::from(((sums[0] + sums[1]) + (sums[2] + sums[3])).sum());
     }
-    total as f32
+    (total / row.len() as f64) as f32
+}
+
+#[inline(always)]
+fn unchanged<V: Simd>(value: V) -> V {
+    value
+}
+
+#[inline(always)]
+fn square<V: Simd>(value: V) -> V {
+    value * value
+}
+
+/// The mean of a row, or 0 if it is not to be subtracted, and the variance about that.
+#[inline(always)]
+fn moments<V: Simd>(row: &[f32], subtract_mean: bool) -> (f32, f32) {
+    let mean = if subtract_mean { mean_about(row, 0.0, unchanged::<V>) } else { 0.0 };
+    let variance = mean_about(row, mean, square::<V>);
+    // The squares of a huge constant row's rounding errors can overflow.
+    if variance.is_finite() && variance.sqrt() >= NEARLY_FLAT * mean.abs() {
+        return (mean, variance);
+    }
+    // The rounding error of the mean would pass for the row's spread. One correction makes a constant row's exact.
+    let mean = mean + mean_about(row, mean, unchanged::<V>);
+    (mean, mean_about(row, mean, square::<V>))
 }
 
 #[inline(always)]
 fn normalize_rows<V: Simd>(input: &[f32], len: usize, how: Normalization<'_>, out: &mut [f32]) {
     for (row, out) in input.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
-        let mut mean = V::zero();
-        if how.subtract_mean {
-            mean = V::splat(
-                sum_about(
-                    row,
-                    mean,
-                    #[inline(always)]
-                    |value| value,
-                ) / len as f32,
-            );
-        }
-        let variance = sum_about(
-            row,
-            mean,
-            #[inline(always)]
-            |value| value * value,
-        ) / len as f32;
-        let factor = V::splat((variance + how.epsilon).sqrt().recip());
+        let (mean, variance) = moments::<V>(row, how.subtract_mean);
+        let mean = V::splat(mean);
+        let deviation = V::splat((variance + how.epsilon).sqrt());
         for start in (0..len).step_by(V::LANES) {
-            let mut value = (V::load_partial(&row[start..]) - mean) * factor;
+            let mut value = (V::load_partial(&row[start..]) - mean) / deviation;
             if let Some([scale, bias]) = how.affine {
                 value = value.mul_add(V::load_partial(&scale[start..]), V::load_partial(&bias[start..]));
             }
@@ -228,6 +240,23 @@ pub(crate) mod tests {
             assert_eq!(extreme(team, &row, false), row.iter().copied().reduce(f32::min));
             row[rng.usize(..len)] = if rng.bool() { f32::NAN } else { f32::NEG_INFINITY };
             assert_eq!([extreme(team, &row, true), extreme(team, &row[..3], true)], [None; 2]);
+        }
+    }
+
+    #[test]
+    fn a_constant_row_is_normalised_to_zeros_and_whole_quotients_stay_whole() {
+        let how = Normalization { subtract_mean: true, epsilon: 1e-12, affine: None };
+        for team in teams() {
+            for len in [1, 3, 41, 768, 70_001] {
+                for value in [0.1, -25.3, 1e6 + 0.5, 3e30] {
+                    let mut out = vec![7.0; len];
+                    normalize(&team, &vec![value; len], len, how, &mut out);
+                    assert!(out.iter().all(|&result| result == 0.0), "{len} times {value} on {team:?}");
+                }
+            }
+            let mut out = [7.0; 2];
+            normalize(&team, &[-41.0, 41.0], 2, how, &mut out);
+            assert_eq!(out, [-1.0, 1.0]);
         }
     }
 

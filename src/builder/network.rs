@@ -62,12 +62,12 @@ impl Value<'_> {
         self.apply(Normalize { axes: axes.to_vec(), epsilon, subtract_mean: false })
     }
 
-    /// Batch normalisation with given statistics, as one multiplication and one addition. The parameters broadcast.
+    /// Batch normalisation with given statistics, whose parameters broadcast. The mean goes first, since it may be large.
     pub(crate) fn batch_norm(self, [scale, offset, mean, variance]: [Self; 4], epsilon: f64) -> Self {
         let x = self.widened();
         let [scale, offset, mean, variance] = [scale, offset, mean, variance].map(|part| part.cast(x.dtype()));
         let factor = scale * (variance + epsilon).apply(Unary::Rsqrt);
-        (x * factor + (offset - mean * factor)).cast(self.dtype())
+        ((x - mean) * factor + offset).cast(self.dtype())
     }
 
     /// The mean and the variance over some axes, which are kept with size 1.

@@ -77,10 +77,12 @@ impl Op for Normalize {
 impl Normalize {
     fn plain<T: Real>(&self, row: &mut [T]) {
         let count = row.len() as f64;
-        let mean = if self.subtract_mean { row.iter().map(|value| value.to_f64()).sum::<f64>() / count } else { 0.0 };
+        let mean_about = |centre: f64| centre + row.iter().map(|value| value.to_f64() - centre).sum::<f64>() / count;
+        // The second pass corrects the rounding of the first, which would pass for the spread of a constant row.
+        let mean = if self.subtract_mean { mean_about(mean_about(0.0)) } else { 0.0 };
         let variance = row.iter().map(|value| (value.to_f64() - mean).powi(2)).sum::<f64>() / count;
-        let scale = 1.0 / (variance + self.epsilon).sqrt();
-        row.iter_mut().for_each(|value| *value = T::from_f64((value.to_f64() - mean) * scale));
+        let deviation = (variance + self.epsilon).sqrt();
+        row.iter_mut().for_each(|value| *value = T::from_f64((value.to_f64() - mean) / deviation));
     }
 }
 

@@ -1,5 +1,7 @@
 //! Sums, products and extremes over any set of axes.
 
+use std::convert::identity as unchanged;
+
 use defrost_kernels::{Team, extreme};
 use smallvec::SmallVec;
 
@@ -67,7 +69,9 @@ impl Op for Reduce {
             x = x.cast(DType::I64)?;
         }
         for (outer, len, inner) in passes(x.shape(), &self.marks(x.rank())?) {
-            let mut out = cx.buffer(x.dtype(), &[outer, inner])?;
+            // In `float64`, the mean of equal values is that value, and so their deviations from it are zero.
+            let widens = self.reducer == Reducer::Mean && x.dtype() == DType::F32;
+            let mut out = cx.buffer(if widens { DType::F64 } else { x.dtype() }, &[outer, inner])?;
             self.reducer.reduce(cx.team, &x, len, inner, &mut out)?;
             cx.recycle(std::mem::replace(&mut x, out));
         }
@@ -116,6 +120,7 @@ impl Reducer {
             (Self::Max | Self::Min, DType::F32) if inner == 1 && len >= LONG_ROW => {
                 pass.extremes(out, self == Self::Max)
             }
+            (Self::Mean, DType::F32) => pass.run_converted(out, 0.0, <f64 as From<f32>>::from, f64::plus),
             (Self::Sum | Self::Mean, dtype) => dispatch!(Number, dtype, T => pass.run(out, T::ZERO, T::plus)),
             (Self::Product, dtype) => dispatch!(Number, dtype, T => pass.run(out, T::ONE, T::times)),
             (Self::Max, dtype) => dispatch!(Real, dtype, T => pass.run(out, T::LOWEST, T::larger)),
@@ -136,8 +141,8 @@ impl Pass<'_> {
     fn extremes(&self, out: &mut Tensor, largest: bool) {
         let (x, len, chunk) = (self.x.values::<f32>(), self.len, self.team.chunk_len(out.len(), self.len * COPY_COST));
         let plain = |row: &[f32]| match largest {
-            true => reduce_row(row, f32::LOWEST, f32::larger),
-            false => reduce_row(row, f32::HIGHEST, f32::smaller),
+            true => reduce_row(row, f32::LOWEST, unchanged, f32::larger),
+            false => reduce_row(row, f32::HIGHEST, unchanged, f32::smaller),
         };
         self.team.for_chunks(out.values_mut(), chunk, |index, out: &mut [f32]| {
             for (out, row) in out.iter_mut().zip(x[index * chunk * len..].chunks_exact(len)) {
@@ -147,7 +152,19 @@ impl Pass<'_> {
     }
 
     fn run<T: Number>(&self, out: &mut Tensor, identity: T, combine: impl Fn(T, T) -> T + Copy + Sync) {
-        let (x, &Self { len, inner, .. }) = (self.x.values::<T>(), self);
+        self.run_converted(out, identity, unchanged, combine);
+    }
+
+    /// Reduces values of type `S` in type `T`.
+    fn run_converted<S: Number, T: Number>(
+        &self,
+        out: &mut Tensor,
+        identity: T,
+        convert: impl Fn(S) -> T + Copy + Sync,
+        combine: impl Fn(T, T) -> T + Copy + Sync,
+    ) {
+        let x = self.x.values::<S>();
+        let &Self { len, inner, .. } = self;
         if len == 0 {
             return out.values_mut().fill(identity);
         }
@@ -156,37 +173,61 @@ impl Pass<'_> {
             let mut first = index * chunk;
             if inner == 1 {
                 let rows = x[first * len..].chunks_exact(len);
-                return out.iter_mut().zip(rows).for_each(|(out, row)| *out = reduce_row(row, identity, combine));
+                return out
+                    .iter_mut()
+                    .zip(rows)
+                    .for_each(|(out, row)| *out = reduce_row(row, identity, convert, combine));
             }
             while !out.is_empty() {
                 let (columns, rest) = out.split_at_mut((inner - first % inner).min(out.len()));
-                reduce_columns(&x[first / inner * len * inner + first % inner..], len, inner, columns, combine);
+                reduce_columns(
+                    &x[first / inner * len * inner + first % inner..],
+                    len,
+                    inner,
+                    columns,
+                    convert,
+                    combine,
+                );
                 (first, out) = (first + columns.len(), rest);
             }
         });
     }
 }
 
-fn reduce_row<T: Copy>(row: &[T], identity: T, combine: impl Fn(T, T) -> T + Copy) -> T {
+fn reduce_row<S: Copy, T: Copy>(
+    row: &[S],
+    identity: T,
+    convert: impl Fn(S) -> T + Copy,
+    combine: impl Fn(T, T) -> T + Copy,
+) -> T {
     if row.len() > PAIRWISE_ABOVE * LANES {
         let (left, right) = row.split_at(row.len() / 2);
-        return combine(reduce_row(left, identity, combine), reduce_row(right, identity, combine));
+        return combine(reduce_row(left, identity, convert, combine), reduce_row(right, identity, convert, combine));
     }
     let (vectors, tail) = row.as_chunks::<LANES>();
-    let tail = tail.iter().copied().fold(identity, combine);
-    let lanes = vectors.iter().copied().reduce(|a, b| std::array::from_fn(|lane| combine(a[lane], b[lane])));
+    let tail = tail.iter().copied().map(convert).fold(identity, combine);
+    let vectors = vectors.iter().map(|vector| std::array::from_fn::<T, LANES, _>(|lane| convert(vector[lane])));
+    let lanes = vectors.reduce(|a, b| std::array::from_fn(|lane| combine(a[lane], b[lane])));
     lanes.into_iter().flatten().fold(tail, combine)
 }
 
-fn reduce_columns<T: Copy>(x: &[T], rows: usize, stride: usize, out: &mut [T], combine: impl Fn(T, T) -> T + Copy) {
-    let merge =
-        |out: &mut [T], row: &[T]| out.iter_mut().zip(row).for_each(|(out, &value)| *out = combine(*out, value));
+fn reduce_columns<S: Copy, T: Copy>(
+    x: &[S],
+    rows: usize,
+    stride: usize,
+    out: &mut [T],
+    convert: impl Fn(S) -> T + Copy,
+    combine: impl Fn(T, T) -> T + Copy,
+) {
     if rows > PAIRWISE_ABOVE {
         let mut lower = out.to_vec();
-        reduce_columns(x, rows / 2, stride, out, combine);
-        reduce_columns(&x[rows / 2 * stride..], rows - rows / 2, stride, &mut lower, combine);
-        return merge(out, &lower);
+        reduce_columns(x, rows / 2, stride, out, convert, combine);
+        reduce_columns(&x[rows / 2 * stride..], rows - rows / 2, stride, &mut lower, convert, combine);
+        out.iter_mut().zip(lower).for_each(|(out, value)| *out = combine(*out, value));
+        return;
     }
-    out.copy_from_slice(&x[..out.len()]);
-    (1..rows).for_each(|row| merge(out, &x[row * stride..]));
+    out.iter_mut().zip(x).for_each(|(out, &value)| *out = convert(value));
+    for row in 1..rows {
+        out.iter_mut().zip(&x[row * stride..]).for_each(|(out, &value)| *out = combine(*out, convert(value)));
+    }
 }

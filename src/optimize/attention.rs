@@ -8,6 +8,8 @@ use crate::ops::{Binary, MatMul, Softmax, Transpose};
 
 pub(super) const RULES: &[Rule] = &[Rule::One(attention)];
 
+const LARGEST_SCALE: f64 = 1e4;
+
 fn attention(term: Term) -> Option<Value> {
     let mixing = term.f32()?.op::<MatMul>().filter(|product| !product.transpose_a)?;
     let (weights, rank) = (term.input(0).sole()?, term.rank().filter(|rank| (3..=4).contains(rank))?);
@@ -26,10 +28,13 @@ fn attention(term: Term) -> Option<Value> {
     if let Some(mask) = mask {
         inputs.push(with_four_axes(mask.value(), mask.rank().filter(|&own| own <= rank)?));
     }
-    let op = Attention {
-        orders: [queries.order, keys.order, values.order],
-        scale: (scale * queries.scale * keys.scale) as f32,
-    };
+    // Applied late, a scale far from 1 would let the scores overflow or underflow first.
+    let scales = [scale, queries.scale, keys.scale];
+    if !scales.iter().all(|scale| (1.0 / LARGEST_SCALE..=LARGEST_SCALE).contains(&scale.abs())) {
+        return None;
+    }
+    let scale = scales.iter().product::<f64>() as f32;
+    let op = Attention { orders: [queries.order, keys.order, values.order], scale };
     let mixed = term.builder().apply(op, &inputs).transpose(&Attention::SWAP);
     Some(if rank == 3 { mixed.squeeze(&[0]) } else { mixed })
 }

@@ -1,6 +1,6 @@
 //! Joins a depthwise convolution with the convolutions around it, and with the mean that is taken of it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::editor::Rule;
@@ -8,7 +8,7 @@ use super::layers::is_pointwise;
 use super::term::Term;
 use crate::builder::Value;
 use crate::graph::{Action, Fact, Graph, Node, Wire};
-use crate::ops::fused::{DepthwiseBlock, Layer, Linear};
+use crate::ops::fused::{DepthwiseBlock, Layer, Linear, Pointwise};
 use crate::ops::{Conv, Reduce, Reducer, Unsqueeze};
 
 pub(super) const RULES: &[Rule] = &[Rule::One(start_block), Rule::One(project)];
@@ -46,6 +46,9 @@ fn project(term: Term) -> Option<Value> {
 
 /// Lets each block sum its result while that is in cache, where the mean over each image is wanted.
 pub(super) fn fuse_means(graph: &mut Graph) {
+    // A mean that is subtracted from its images must be exact where they are constant, which a block's sums are not.
+    let formulas = graph.body.nodes.iter().filter(|node| node.op::<Pointwise>().is_some());
+    let in_formulas: HashSet<Wire> = formulas.flat_map(|node| node.inputs.iter().copied()).collect();
     let mut blocks = HashMap::<Wire, usize>::new();
     for index in 0..graph.body.nodes.len() {
         let node = &graph.body.nodes[index];
@@ -53,6 +56,9 @@ pub(super) fn fuse_means(graph: &mut Graph) {
             blocks.insert(node.outputs[0], index);
         }
         let Some(keeps_axes) = image_mean(node) else { continue };
+        if in_formulas.contains(&node.inputs[0]) && in_formulas.contains(&node.outputs[0]) {
+            continue;
+        }
         let Some(producer) = blocks.remove(&node.inputs[0]) else { continue };
         let Some(block) = graph.body.nodes[producer].op::<DepthwiseBlock>() else { continue };
         let block = DepthwiseBlock { gives_means: true, ..block.clone() };

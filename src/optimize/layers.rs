@@ -1,16 +1,15 @@
 //! Makes layers of products with constant weights, and takes the operators around them in.
 
-use std::sync::Arc;
-
 use defrost_kernels::Activation;
 
+use super::affine::Affine;
 use super::editor::Rule;
 use super::term::Term;
+use super::weights::{can_sum_exactly, is_finite};
 use crate::builder::Value;
 use crate::limits;
 use crate::ops::fused::{Layer, LayerNorm, Linear};
 use crate::ops::{Binary, Conv, ConvTranspose, MatMul, Normalize, Pad, Padding, Pool, Pooling, Unary, Window};
-use crate::tensor::{DType, Tensor};
 
 pub(super) const RULES: &[Rule] = &[
     Rule::One(padding),
@@ -67,11 +66,6 @@ fn padding(term: Term) -> Option<Value> {
     (0..window.axes()).all(touches).then(|| builder.apply(Pool { window: window.clone(), ..pool.clone() }, &inputs))
 }
 
-pub(super) fn is_finite(tensor: &Tensor) -> bool {
-    tensor.dtype() == DType::F32
-        && tensor.values().iter().fold(true, |all, &bytes| all & f32::from_le_bytes(bytes).is_finite())
-}
-
 /// The window with more padding, if the amounts are all spatial and none crops.
 fn widened(window: &Window, amounts: &[i64]) -> Option<Window> {
     let amounts: Vec<usize> =
@@ -105,7 +99,9 @@ fn layer(term: Term) -> Option<Value> {
     let ranks = if matches!(linear, Linear::Dense { .. }) { 2..=2 } else { 3..=4 };
     let weights =
         term.input(1).f32()?.constant().filter(|weights| ranks.contains(&weights.rank()) && !weights.is_empty())?;
-    let (mut layer, mut inputs) = (Layer::new(linear, weights), term.input_values());
+    let may_reorder = !can_sum_exactly(&linear, &weights);
+    let mut layer = Layer { may_reorder, ..Layer::new(linear, weights) };
+    let mut inputs = term.input_values();
     inputs.remove(1);
     if let Linear::Conv(conv) = &layer.linear
         && let Some([x, gate]) = gate(term.input(0)).filter(|_| is_pointwise(conv, &layer))
@@ -127,54 +123,6 @@ fn gate(term: Term) -> Option<[Term; 2]> {
     term.sole()?.either(Binary::Mul).find(|[x, gate]| x.rank() == Some(4) && is_gate(gate))
 }
 
-/// An operation with a constant that has one finite value for each channel, as `x * factor + term`.
-struct Affine {
-    factors: Option<Vec<f32>>,
-    terms: Option<Vec<f32>>,
-}
-
-impl Affine {
-    fn of(term: Term) -> Option<(Term, Self)> {
-        let op = *term.f32()?.op::<Binary>()?;
-        term.either(op).find_map(|[x, constant]| {
-            let channels = x.fact().dim(-1).size().filter(|&channels| channels <= 1 << 20)?;
-            let each: Vec<f32> = constant.per_channel(x, channels)?;
-            let values = |change: fn(f32) -> f32| {
-                let values: Vec<f32> = each.iter().copied().map(change).collect();
-                values.iter().all(|value| value.is_finite()).then_some(values)
-            };
-            let (factors, terms) = match op {
-                Binary::Mul => (Some(values(|factor| factor)?), None),
-                Binary::Div => (Some(values(f32::recip)?), None),
-                Binary::Add => (None, Some(values(|term| term)?)),
-                Binary::Sub => (None, Some(values(|term| -term)?)),
-                _ => return None,
-            };
-            Some((x, Self { factors, terms }))
-        })
-    }
-
-    /// Makes `x * scale + bias` into this operation applied to that, unless that could overflow where the two don't.
-    fn follow(&self, scale: &mut Option<Arc<[f32]>>, bias: &mut Option<Arc<[f32]>>) -> Option<()> {
-        /// The scale goes into the weights. This leaves them room up to 1e31.
-        const LARGEST_SCALE: f32 = (1 << 24) as f32;
-        let merge = |old: &Option<Arc<[f32]>>, new: &[f32], combine: fn(f32, f32) -> f32| match old {
-            Some(old) => old.iter().zip(new).map(|(&old, &new)| combine(old, new)).collect(),
-            None => Arc::from(new),
-        };
-        if let Some(factors) = &self.factors {
-            *scale = Some(merge(scale, factors, |a, b| a * b));
-            *bias = bias.is_some().then(|| merge(bias, factors, |a, b| a * b));
-        }
-        if let Some(terms) = &self.terms {
-            *bias = Some(merge(bias, terms, |a, b| a + b));
-        }
-        let is_within =
-            |values: &Option<Arc<[f32]>>, most| values.iter().flat_map(|all| all.iter()).all(|own| own.abs() <= most);
-        (is_within(scale, LARGEST_SCALE) && is_within(bias, f32::MAX)).then_some(())
-    }
-}
-
 /// The layer that made a wire, if more can be appended to it.
 fn open_layer(term: Term) -> Option<Layer> {
     term.sole()?.op::<Layer>().filter(|layer| layer.activation == Activation::Identity).cloned()
@@ -184,15 +132,18 @@ fn affine(term: Term) -> Option<Value> {
     let (x, affine) = Affine::of(term)?;
     if let Some(mut layer) = open_layer(x) {
         let has_own_channels = x.fact().dim(-1).size() == Some(layer.channels());
-        (has_own_channels && (affine.factors.is_none() || !layer.has_residual)).then_some(())?;
+        let keeps_order = affine.is_shift() && layer.bias.is_none() && !layer.has_residual;
+        let can_merge = layer.may_reorder && (affine.is_shift() || !layer.has_residual);
+        if !has_own_channels || !(keeps_order || can_merge) {
+            return None;
+        }
         limits::keep(layer.channels() * size_of::<f32>()).ok()?;
-        affine.follow(&mut layer.scale, &mut layer.bias)?;
+        (layer.scale, layer.bias) = affine.after(&layer.scale, &layer.bias)?;
         return Some(term.builder().apply(layer, &x.input_values()));
     }
     let norm = layer_norm(x.sole()?)?;
     limits::keep(2 * size_of_val(&*norm.scale)).ok()?;
-    let (mut scale, mut bias) = (Some(norm.scale), Some(norm.bias));
-    affine.follow(&mut scale, &mut bias)?;
+    let (scale, bias) = affine.after(&Some(norm.scale), &Some(norm.bias))?;
     Some(x.input(0).value().apply(LayerNorm { scale: scale?, bias: bias?, ..norm }))
 }
 

@@ -1,6 +1,7 @@
 //! Rewrites a graph to run faster. A rewrite may change rounding, and nothing else.
 
 mod activations;
+mod affine;
 mod attention;
 mod depthwise;
 mod dilation;
@@ -27,6 +28,7 @@ mod strides;
 mod term;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use defrost_kernels::Team;
 

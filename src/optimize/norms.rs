@@ -3,8 +3,8 @@
 use defrost_kernels::Activation;
 
 use super::editor::Rule;
-use super::layers::is_finite;
 use super::term::Term;
+use super::weights::is_finite;
 use crate::builder::Value;
 use crate::graph::mark_axes;
 use crate::ops::{Binary, Normalize, Reduce, Reducer, Softmax, Unary};
@@ -22,7 +22,7 @@ fn by_columns(term: Term) -> Option<Value> {
     }
     let x = term.input(0).value();
     let deviation = if *subtract_mean { x - x.reduce(Reducer::Mean, axes, true) } else { x };
-    Some(deviation * (deviation.square().reduce(Reducer::Mean, axes, true) + *epsilon).apply(Unary::Rsqrt))
+    Some(deviation / (deviation.square().reduce(Reducer::Mean, axes, true) + *epsilon).sqrt())
 }
 
 /// `(x - mean) / sqrt(variance + epsilon)`, or the same with no mean.

@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::layers::is_finite;
+use super::weights::is_finite;
 use crate::builder::Builder;
 use crate::graph::{Action, Block, Graph, Loop, Node, Wire};
 use crate::ops::MatMul;

@@ -174,7 +174,7 @@ pub(super) fn broadcasts(node: &Node) -> bool {
         || node.op::<Select>().is_some()
 }
 
-/// Whether a constant of a model is the number that a formula has, give or take how it was written down.
+/// Whether a constant of a model is the number that a formula has, give or take two roundings.
 pub(super) fn is_near(constant: f64, number: f64) -> bool {
-    (constant - number).abs() <= 2e-6 * number.abs()
+    (constant - number).abs() <= 2.5e-7 * number.abs()
 }

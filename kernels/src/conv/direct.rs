@@ -8,14 +8,17 @@ use crate::epilogue::Target;
 use crate::gemm::block::{Rows, multiply_block};
 use crate::gemm::multiply;
 use crate::gemm::pack::{Packing, Panels};
-use crate::gemm::split::{Split, blocks};
+use crate::gemm::split::{Split, blocks, part};
 use crate::memory::{Buffer, Scratch, product, span};
+use crate::simd::{Simd, dispatch};
 use crate::{Matrix, Team};
 
 /// With fewer channels than this, a row of a window is read as one run, though the runs at the edges must be copied.
 const SHORT_RUN: usize = 64;
 /// The most scratch space for a block's pointers and copied runs, in values.
 const TABLE_BUDGET: usize = 1 << 18;
+/// How many scattered pixels share one pass over the weights.
+const SCATTERED_ROWS: usize = 96;
 
 /// A `[taps × inputs, outputs]` matrix for each group.
 pub(super) struct Direct {
@@ -42,6 +45,14 @@ impl Direct {
 
     pub fn panels(&self, group: usize) -> Panels {
         self.packing.panels(self.buffer.at(group * self.packing.len()))
+    }
+
+    /// The `[depth, width]` weights of the first group's panel that starts at a column.
+    pub fn panel(&self, column: usize) -> &[f32] {
+        let len = self.packing.depth * self.packing.width_at(column);
+        assert!(self.packing.column_stride.is_none() && column.is_multiple_of(self.packing.width()));
+        // SAFETY: the weights lie in panels, this column starts one, and packing has written all of it.
+        unsafe { std::slice::from_raw_parts(self.buffer.at(column * self.packing.depth), len) }
     }
 
     /// # Safety
@@ -79,6 +90,37 @@ impl Direct {
             let values = std::slice::from_raw_parts(input.start, span(shape, strides));
             multiply(team, Matrix::strided(values, shape, strides), scale, self.panels(0), target);
         }
+    }
+
+    /// Computes the listed output pixels of a filter of one group.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run); the pixels must be the geometry's, and none may come twice.
+    pub unsafe fn run_pixels(&self, team: &Team, input: Pixels, geometry: &Geometry, pixels: &[usize], target: Target) {
+        if pixels.is_empty() {
+            return;
+        }
+        let columns = self.packing.columns;
+        let taps = geometry.y.taps * geometry.x.taps;
+        let zeros = vec![0.0; self.inputs];
+        let tasks = team.tasks_for(pixels.len() * self.packing.len()).min(team.threads());
+        team.for_each(tasks, |task| {
+            let sums = Scratch::new(SCATTERED_ROWS * columns);
+            for block in pixels[part(pixels.len(), tasks, task)].chunks(SCATTERED_ROWS) {
+                let mut table = Vec::with_capacity(taps * block.len());
+                for tap in 0..taps {
+                    let under = |&pixel: &usize| geometry.input_pixel(pixel, tap);
+                    table.extend(block.iter().map(|pixel| under(pixel).map_or(zeros.as_ptr(), |at| input.at(at))));
+                }
+                let rows = Rows { table: table.as_ptr(), count: block.len(), taps, run: self.inputs, offset: 0 };
+                // SAFETY: the table points to pixels of the input or to zeros, the scratch space holds the block's sums,
+                // and tasks have disjoint pixels of the target.
+                unsafe {
+                    multiply_block(team, rows, self.panels(0), 0..columns, Target::plain(sums.at(0), columns), false);
+                    dispatch!(team, finish_scattered(sums.at(0), block, columns, target));
+                }
+            }
+        });
     }
 
     /// Computes some pixels, and some of each group's channels, on this thread. The target starts at the first pixel.
@@ -127,6 +169,18 @@ impl Direct {
                 }
             }
         }
+    }
+}
+
+/// Writes the listed pixels from their dense sums.
+///
+/// # Safety
+/// The sums must have a row for each pixel, and the target those pixels.
+#[inline(always)]
+unsafe fn finish_scattered<V: Simd>(sums: *const f32, pixels: &[usize], columns: usize, target: Target) {
+    for (row, &pixel) in pixels.iter().enumerate() {
+        // SAFETY: the caller's promise.
+        unsafe { target.at(pixel, 0).finish_row::<V>(sums.add(row * columns), columns) };
     }
 }
 

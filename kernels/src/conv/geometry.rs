@@ -48,7 +48,8 @@ impl<'a> Filter<'a> {
     }
 }
 
-/// How a filter moves. Pairs are `[vertical, horizontal]`, and nothing may be zero. The default is all ones.
+/// How a filter moves. Pairs are `[vertical, horizontal]`, and nothing may be zero. The default is all ones, and the
+/// direct method.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConvOptions {
     /// The step from one window to the next.
@@ -57,11 +58,13 @@ pub struct ConvOptions {
     pub dilations: [usize; 2],
     /// The number of independent parts that the channels form.
     pub groups: usize,
+    /// Whether Winograd's method may be used. Its sums are never exact, not even those of whole numbers.
+    pub allows_winograd: bool,
 }
 
 impl Default for ConvOptions {
     fn default() -> Self {
-        Self { strides: [1, 1], dilations: [1, 1], groups: 1 }
+        Self { strides: [1, 1], dilations: [1, 1], groups: 1, allows_winograd: false }
     }
 }
 
@@ -173,5 +176,14 @@ pub(super) struct Geometry {
 impl Geometry {
     pub fn output_pixels(&self) -> usize {
         product([self.batch, self.y.output, self.x.output])
+    }
+
+    /// The input pixel under a tap of an output pixel's window, unless that is padding. Taps count row by row.
+    pub fn input_pixel(&self, output: usize, tap: usize) -> Option<usize> {
+        let Self { y, x, .. } = self;
+        let line = output / x.output;
+        let row = y.position(line % y.output, tap / x.taps);
+        let column = x.position(output % x.output, tap % x.taps);
+        (row < y.input && column < x.input).then(|| (line / y.output * y.input + row) * x.input + column)
     }
 }

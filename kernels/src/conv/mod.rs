@@ -9,6 +9,8 @@ mod tests;
 mod transposed;
 mod winograd;
 
+use std::sync::OnceLock;
+
 use crate::epilogue::Target;
 use crate::gemm::pack::Source;
 use crate::memory::product;
@@ -19,7 +21,7 @@ use direct::Direct;
 use geometry::{Axis, Geometry, Pixels};
 pub use geometry::{ConvOptions, Filter, Image, Padding};
 pub use transposed::{OutputWindow, PackedConvTranspose};
-use winograd::Winograd;
+use winograd::{Gains, Winograd};
 
 /// A convolution's weights, rearranged once for one [`Level`]. It runs on any input size and padding.
 ///
@@ -43,6 +45,8 @@ pub struct PackedConv {
     inputs: usize,
     outputs: usize,
     weights: Weights,
+    /// Measured when Winograd's method is first considered; `None` if the filter doesn't suit that method.
+    gains: OnceLock<Option<Gains>>,
 }
 
 enum Weights {
@@ -83,7 +87,7 @@ impl PackedConv {
                 None => Weights::Direct(Direct::new(team, &groups)),
             }
         };
-        Self { level: team.level(), taps: source.taps, options, inputs, outputs, weights }
+        Self { level: team.level(), taps: source.taps, options, inputs, outputs, weights, gains: OnceLock::new() }
     }
 
     /// The `[batch, height, width, channels]` of the result. An axis that no window fits is empty.
@@ -175,9 +179,12 @@ impl PackedConv {
         unsafe {
             match &self.weights {
                 Weights::Direct(direct) => {
-                    if !Winograd::choose(team, direct, geometry)
-                        .is_some_and(|winograd| winograd.run(team, input, target))
+                    if self.options.allows_winograd
+                        && let Some(winograd) = Winograd::choose(team, direct, geometry)
+                        && let Some(gains) = self.gains.get_or_init(|| Gains::of(direct))
                     {
+                        winograd.run(team, input, gains, target);
+                    } else {
                         direct.run(team, input, geometry, target);
                     }
                 }

@@ -19,7 +19,8 @@ pub(super) struct Case {
 impl Case {
     pub fn random(rng: &mut Rng, channels: [usize; 2], groups: usize) -> Self {
         let mut pair = |most: usize| [(); 2].map(|()| if rng.bool() { 1 } else { rng.usize(1..=most) });
-        let (taps, options) = (pair(5), ConvOptions { strides: pair(4), dilations: pair(3), groups });
+        let (taps, options) =
+            (pair(5), ConvOptions { strides: pair(4), dilations: pair(3), groups, allows_winograd: true });
         let padding = [pair(4), pair(4)].map(|sides| sides.map(|side| side - 1));
         Self { image: [rng.usize(1..3), rng.usize(..9), rng.usize(..24)], taps, channels, options, padding }
     }
@@ -45,10 +46,10 @@ impl Case {
 pub(super) struct Data {
     case: Case,
     pub input: Vec<f32>,
-    pixel_stride: usize,
-    weights: Vec<f32>,
+    pub pixel_stride: usize,
+    pub weights: Vec<f32>,
     shape: [usize; 4],
-    strides: [usize; 4],
+    pub strides: [usize; 4],
     scale: Option<Vec<f32>>,
     transposed: bool,
 }
@@ -164,7 +165,7 @@ fn depthwise_convolution_matches_its_definition() {
 fn huge_dilation_and_padding_cost_nothing() {
     let (mut rng, teams) = (Rng::with_seed(3), teams());
     for (channels, groups) in [([32, 32], 1), ([1, 1], 20)] {
-        let options = ConvOptions { strides: [1, 1], dilations: [1 << 30; 2], groups };
+        let options = ConvOptions { dilations: [1 << 30; 2], groups, ..ConvOptions::default() };
         let case = Case { image: [1, 9, 9], taps: [3, 3], channels, options, padding: [[1 << 30; 2]; 2] };
         Data::new(&mut rng, case, false).check(&mut rng, &teams, 1e-4);
     }

@@ -19,7 +19,7 @@ pub(super) const fn steps_per_prefetch(level: Level) -> usize {
     if level.lanes() == 16 { 1 } else { 2 }
 }
 
-/// The operands of a row of tiles. Null stands for an absent `initial` or `residual`.
+/// The operands of a row of tiles. Null stands for an absent `bias` or `residual`.
 pub(super) struct Strip {
     /// For each tap, a pointer for each row of the left operand. Its run starts `offset` values later.
     pub table: *const *const f32,
@@ -31,9 +31,10 @@ pub(super) struct Strip {
     pub weights: *const f32,
     /// The whole depth of a panel.
     pub depth: usize,
-    /// What the sums start from.
-    pub initial: *const f32,
-    pub initial_stride: usize,
+    /// Whether the output holds the sums over an earlier part of the depth.
+    pub resumes: bool,
+    /// Added to the finished sums. As their start, a large bias would round away each small product.
+    pub bias: *const f32,
     pub residual: *const f32,
     pub residual_stride: usize,
     pub limits: Option<(f32, f32)>,
@@ -144,9 +145,9 @@ impl Strip {
         let mut sums = [[V::zero(); VECTORS]; ROWS];
         // SAFETY: the caller's promise; every access is to one of the tile's rows and columns.
         unsafe {
-            if !self.initial.is_null() {
+            if self.resumes {
                 for (row, sums) in sums.iter_mut().enumerate() {
-                    let from = self.initial.add(row * self.initial_stride + column);
+                    let from = self.out.add(row * self.stride + column);
                     for (vector, sum) in sums.iter_mut().enumerate() {
                         *sum = V::read_up_to(from.add(vector * V::LANES), lanes(vector));
                     }
@@ -157,6 +158,14 @@ impl Strip {
                 self.prefetch_around::<ROWS>(column, VECTORS * V::LANES);
             }
             self.accumulate(&mut sums, column, ahead);
+            if !self.bias.is_null() {
+                for vector in 0..VECTORS {
+                    let bias = V::read_up_to(self.bias.add(column + vector * V::LANES), lanes(vector));
+                    for sums in &mut sums {
+                        sums[vector] = sums[vector] + bias;
+                    }
+                }
+            }
             if !self.residual.is_null() {
                 for (row, sums) in sums.iter_mut().enumerate() {
                     let from = self.residual.add(row * self.residual_stride + column);

@@ -393,3 +393,24 @@ fn nearest_resizing_breaks_ties_as_each_engine_does() {
         assert_eq!(picked.ints().unwrap(), expected, "{flag}");
     }
 }
+
+#[test]
+fn a_constant_image_is_normalised_to_zeros() {
+    let image = tensor([1, 2, 23, 29], [25.3f32; 2 * 23 * 29]);
+    let parameters = [tensor([2], [1f32; 2]), tensor([2], [0f32; 2])];
+    let by_planes = onnx("InstanceNormalization", 22).attr("epsilon", 1e-12);
+    let y = by_planes.one([image.clone()].into_iter().chain(parameters.clone())).unwrap();
+    assert!(y.values::<f32>().iter().all(|&value| value == 0.0));
+
+    let by_columns = tensorflow("FusedBatchNormV3").attr("is_training", true);
+    let statistics = [(); 2].map(|()| tensor([0], [0f32; 0]));
+    let y = by_columns.one([image.reshaped(&[1, 23, 29, 2]).unwrap()].into_iter().chain(parameters).chain(statistics));
+    assert!(y.unwrap().values::<f32>().iter().all(|&value| value == 0.0));
+}
+
+#[test]
+fn batch_norm_subtracts_a_large_mean_first() {
+    let [x, scale, offset, mean, variance] = [1_000_001f32, 1.0, 0.0, 1e6, 0.49].map(|value| tensor([1], [value]));
+    let y = onnx("BatchNormalization", 15).one([x.reshaped(&[1, 1]).unwrap(), scale, offset, mean, variance]);
+    assert_close(&y.unwrap(), &tensor([1, 1], [1.0f32 / 0.7]));
+}

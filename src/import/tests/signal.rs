@@ -69,3 +69,12 @@ fn short_sound_files_are_padded() {
         assert_eq!(decode.many(2, [Tensor::from_strings(&[], [piped]).unwrap()]).unwrap(), outputs);
     }
 }
+
+#[test]
+fn no_bin_of_a_steady_signal_cancels_by_chance() {
+    let hann = |at: i32| (0.5 - 0.5 * (f64::from(at) * std::f64::consts::TAU / 20.0).cos()) as f32;
+    let window = tensor([20], (0..20).map(hann).collect::<Vec<_>>());
+    let levels: Vec<f32> = (1..200).flat_map(|level| [level as f32 / 997.0; 20]).collect();
+    let spectra = onnx("STFT", 17).one([tensor([199, 20], levels), Tensor::scalar(5i64), window]).unwrap();
+    assert!(spectra.values::<f32>().chunks(2).all(|bin| bin != [0.0; 2]));
+}

@@ -37,7 +37,12 @@ fn plane_filter<'a>(job: &Job<'a>, tap: usize, y: Span, x: Span) -> Filter<'a> {
 }
 
 fn options(job: &Job, y: Span, x: Span) -> ConvOptions {
-    ConvOptions { strides: [y.stride, x.stride], dilations: [y.dilation, x.dilation], groups: job.groups }
+    ConvOptions {
+        strides: [y.stride, x.stride],
+        dilations: [y.dilation, x.dilation],
+        groups: job.groups,
+        allows_winograd: false,
+    }
 }
 
 /// Applies the part of the filter at one depth.

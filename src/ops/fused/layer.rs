@@ -28,6 +28,8 @@ pub(crate) struct Layer {
     pub(crate) scale: Option<Arc<[f32]>>,
     pub(crate) bias: Option<Arc<[f32]>>,
     pub(crate) has_residual: bool,
+    /// Whether the sums are rounded in any case, so that a folded scale or Winograd's method loses nothing exact.
+    pub(crate) may_reorder: bool,
     pub(crate) activation: Activation,
     /// Counts the products with a row or two, so that a loop reads the weights back and forth.
     pub(crate) turns: Arc<AtomicUsize>,
@@ -71,6 +73,7 @@ impl Layer {
             scale: None,
             bias: None,
             has_residual: false,
+            may_reorder: false,
             turns: Arc::default(),
             activation,
         }
@@ -96,6 +99,7 @@ impl Layer {
             strides: widen(&window.strides, 1),
             dilations: widen(&window.dilations, 1),
             groups,
+            allows_winograd: self.may_reorder,
         };
         Arc::new(match &self.linear {
             Linear::Dense { transposed } => {

@@ -2,6 +2,7 @@
 //!
 //! `DEFROST_SEEDS=0..20000` chooses other graphs than the usual ones.
 
+mod accuracy;
 mod arithmetic;
 mod draw;
 mod layers;

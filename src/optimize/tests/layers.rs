@@ -5,6 +5,7 @@ use defrost_kernels::Activation;
 use super::{conv, product, remaining, same, weights};
 use crate::builder::Value;
 use crate::ops::{BatchToSpace, Conv, List, MatMul, Padding, Pool, Pooling, Reducer, SpaceToBatch, Unary, Window};
+use crate::testing::tensor;
 
 fn relu(x: Value) -> Value {
     x.activate(Activation::Relu)
@@ -132,4 +133,20 @@ fn huge_weights_are_packed_in_parts() {
 fn scales_that_would_overflow_the_weights_stay_outside() {
     let names = remaining(&[2, 5], |x| product(x * 1e-30, weights(x, &[5, 5]) * 1e20) * 1e5 * 1e20 * 1e-15);
     assert_eq!(names, ["Pointwise", "DenseLayer", "Pointwise"]);
+}
+
+#[test]
+fn after_weights_of_few_bits_only_a_first_bias_joins_the_layer() {
+    fn count(x: Value) -> Value {
+        product(x, x.builder().constant(tensor([5, 2], [1f32; 10])))
+    }
+    assert_eq!(remaining(&[2, 5], |x| relu(count(x) - 0.1)), ["DenseLayer"]);
+    assert_eq!(remaining(&[2, 5], |x| count(x) / 41.0), ["DenseLayer", "Pointwise"]);
+    assert_eq!(remaining(&[2, 5], |x| count(x) + 1.0 + 0.1), ["DenseLayer", "Pointwise"]);
+}
+
+#[test]
+fn a_large_bias_merges_with_nothing() {
+    assert_eq!(remaining(&[2, 5], |x| (product(x, weights(x, &[5, 5])) - 1e6) / 0.7), ["DenseLayer", "Pointwise"]);
+    assert_eq!(remaining(&[2, 5], |x| (product(x, weights(x, &[5, 5])) - 10.0) / 0.7), ["DenseLayer"]);
 }

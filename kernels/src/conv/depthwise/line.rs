@@ -183,8 +183,7 @@ impl Line {
                     // SAFETY: the caller's promise; the vector lies inside the channels.
                     unsafe {
                         let weights = self.weights.add(first * taps + first_tap * TAPS * V::LANES);
-                        let bias = if target.bias.is_null() { V::zero() } else { V::read(target.bias.add(channel)) };
-                        let mut sums = [bias; SPAN];
+                        let mut sums = [V::zero(); SPAN];
                         for (index, pixels) in rows.iter().enumerate() {
                             slide_row::<V, TAPS, STRIDE>(
                                 &mut sums,
@@ -243,6 +242,12 @@ unsafe fn finish_span<V: Simd>(
 ) {
     // SAFETY: the caller vouches for that many pixels of the target.
     unsafe {
+        if !target.bias.is_null() {
+            let bias = V::read(target.bias.add(channel));
+            for sum in &mut sums {
+                *sum = *sum + bias;
+            }
+        }
         if !target.residual.is_null() {
             for (output, sum) in sums.iter_mut().enumerate() {
                 *sum = *sum + V::read(target.residual.add(output.min(outputs - 1) * target.residual_stride + channel));

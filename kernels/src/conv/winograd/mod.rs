@@ -2,8 +2,9 @@
 //!
 //! It runs on the weights of the direct method, and transforms them a cache-sized piece at a time. Stored transformed,
 //! they would be up to seven times as large, and take longer to fetch from memory than to compute. It also leaves the
-//! choice of method to each call, and the direct method at hand for inputs that aren't finite.
+//! choice of method to each call, and the direct method at hand for the tiles that the [guard] rejects.
 
+mod guard;
 mod points;
 mod products;
 #[cfg(test)]
@@ -12,7 +13,6 @@ mod tiling;
 mod transforms;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::direct::Direct;
 use super::geometry::{Geometry, Pixels};
@@ -21,6 +21,8 @@ use crate::epilogue::Target;
 use crate::gemm::split::{part, whole_rounds};
 use crate::memory::{Scratch, product};
 use crate::simd::{Simd, dispatch};
+use guard::Energies;
+pub(super) use guard::Gains;
 use products::{Products, Upcoming, multiply_points};
 use tiling::Tiling;
 use transforms::{ByPoint, CLIPPED, Scheme, Weights, schemes};
@@ -43,6 +45,7 @@ const fn weights_len(width: usize) -> usize {
 /// A convolution that is to be done by one scheme.
 pub(super) struct Winograd<'a> {
     filter: &'a Direct,
+    geometry: Geometry,
     scheme: Scheme,
     tiling: Tiling,
 }
@@ -71,6 +74,7 @@ impl<'a> Winograd<'a> {
         let schemes = if suits { dispatch!(team, schemes(y.taps.max(x.taps), square)) } else { [None; 2] };
         schemes.into_iter().flatten().map(move |scheme| Self {
             filter,
+            geometry,
             scheme,
             tiling: Tiling::new(&geometry, scheme.points),
         })
@@ -100,32 +104,60 @@ impl<'a> Winograd<'a> {
         self.tiling.points() as f32 * (products + per_value * tiles * (input_vectors + vectors))
     }
 
-    /// Returns false if a result was not finite. It may have spoilt its tile, so the work must be done again directly.
-    ///
     /// # Safety
-    /// As for [`PackedConv::convolve`](super::PackedConv::convolve).
-    pub unsafe fn run(&self, team: &Team, input: Pixels, target: Target) -> bool {
-        let finite = AtomicBool::new(true);
+    /// As for [`PackedConv::convolve`](super::PackedConv::convolve); the gains must be the filter's.
+    pub unsafe fn run(&self, team: &Team, input: Pixels, gains: &Gains, target: Target) {
+        // SAFETY: the caller's promise.
+        let energies = unsafe { Energies::of(team, input, &self.geometry, gains) };
         // Each thread takes whole blocks if there are enough; otherwise all share each block.
-        let (blocks, threads) = (self.blocks(), team.threads());
+        let threads = team.threads();
+        let mut blocks = self.blocks();
         let apart = blocks >= threads || (self.strips() < threads && self.tiling.count >= threads);
-        let blocks = if apart { blocks.next_multiple_of(threads).min(self.tiling.count) } else { blocks };
+        if apart {
+            blocks = blocks.next_multiple_of(threads).min(self.tiling.count);
+        }
         let alone = Team::with_level(1, team.level());
-        let (tasks, sharers) = if apart { (blocks, &alone) } else { (1, team) };
+        let tasks = if apart { blocks } else { 1 };
+        let sharers = if apart { &alone } else { team };
         team.for_each(tasks, |task| {
-            for tiles in part(blocks, tasks, task).map(|block| part(self.tiling.count, blocks, block)) {
+            for block in part(blocks, tasks, task) {
+                let tiles = part(self.tiling.count, blocks, block);
                 // SAFETY: the caller's promise; blocks have disjoint pixels.
-                unsafe { self.run_block(sharers, tiles, input, target, &finite) };
+                unsafe { self.run_block(sharers, tiles, input, &energies, target) };
             }
         });
-        finite.into_inner()
     }
 
-    unsafe fn run_block(&self, team: &Team, tiles: Range<usize>, input: Pixels, target: Target, finite: &AtomicBool) {
-        let (channels, stride) = (self.filter.inputs, tiles.len() * DEPTH + STAGGER);
+    /// Computes some tiles, and then computes directly those of them that the method spoils.
+    unsafe fn run_block(&self, team: &Team, tiles: Range<usize>, input: Pixels, energies: &Energies, target: Target) {
+        let table_len = tiles.len() * self.tiling.outputs();
+        let mut table = Scratch::new(2 * table_len);
+        let outputs = table.filled(table_len, CLIPPED);
+        self.tiling.output_pixels(tiles.start, outputs);
+        let mut spoilt = Vec::new();
+        for tile in outputs.chunks_exact(self.tiling.outputs()) {
+            if !energies.are_even(tile) {
+                spoilt.extend(tile.iter().filter(|&&pixel| pixel != CLIPPED));
+            }
+        }
+        let are_all_spoilt = outputs.iter().filter(|&&pixel| pixel != CLIPPED).eq(&spoilt);
+        // SAFETY: the caller's promise; the pixels are those of these tiles.
+        unsafe {
+            if !are_all_spoilt {
+                self.run_tiles(team, tiles, input, outputs, target);
+            }
+            self.filter.run_pixels(team, input, &self.geometry, &spoilt, target);
+        }
+    }
+
+    /// `outputs` lists the output pixels of each tile.
+    unsafe fn run_tiles(&self, team: &Team, tiles: Range<usize>, input: Pixels, outputs: &[usize], target: Target) {
+        let channels = self.filter.inputs;
+        let stride = tiles.len() * DEPTH + STAGGER;
         let len = product([channels.div_ceil(DEPTH), self.tiling.points(), stride]);
         let scratch = Scratch::new(len + channels);
-        let (inputs, zeros) = (ByPoint { start: scratch.at(0), stride }, Pixels { start: scratch.at(len), stride: 0 });
+        let inputs = ByPoint { start: scratch.at(0), stride };
+        let zeros = Pixels { start: scratch.at(len), stride: 0 };
         // SAFETY: the scratch space ends with a pixel's channels.
         unsafe { scratch.at(len).write_bytes(0, channels) };
 
@@ -142,43 +174,31 @@ impl<'a> Winograd<'a> {
         let tasks = whole_rounds(team, team.tasks_for(work).min(self.strips()));
         team.for_each(tasks, |task| {
             // SAFETY: the inputs are complete, and tasks have disjoint columns.
-            if !unsafe { self.run_strips(team, tiles.clone(), part(self.strips(), tasks, task), inputs, target) } {
-                finite.store(false, Relaxed);
-            }
+            unsafe { self.run_strips(team, part(self.strips(), tasks, task), inputs, outputs, target) }
         });
     }
 
-    /// Takes some strips of a block from transformed inputs to outputs. Returns whether all were finite.
-    unsafe fn run_strips(
-        &self,
-        team: &Team,
-        tiles: Range<usize>,
-        strips: Range<usize>,
-        inputs: ByPoint,
-        target: Target,
-    ) -> bool {
-        let (width, all_columns, outputs) = (self.strip_width(), self.filter.packing.columns, self.tiling.outputs());
-        let (row_len, stride) = (self.scheme.points * weights_len(width), tiles.len() * width + STAGGER);
-        let (scratch, mut table) =
-            (Scratch::new(row_len + self.tiling.points() * stride), Scratch::new(2 * tiles.len() * outputs));
-        let (sums, pixels) =
-            (ByPoint { start: scratch.at(row_len), stride }, table.filled(tiles.len() * outputs, CLIPPED));
-        self.tiling.output_pixels(tiles.start, pixels);
-
-        let mut finite = true;
+    /// Takes some strips of a block from transformed inputs to outputs.
+    unsafe fn run_strips(&self, team: &Team, strips: Range<usize>, inputs: ByPoint, outputs: &[usize], target: Target) {
+        let tiles = outputs.len() / self.tiling.outputs();
+        let width = self.strip_width();
+        let all_columns = self.filter.packing.columns;
+        let row_len = self.scheme.points * weights_len(width);
+        let stride = tiles * width + STAGGER;
+        let scratch = Scratch::new(row_len + self.tiling.points() * stride);
+        let sums = ByPoint { start: scratch.at(row_len), stride };
         // SAFETY: the caller's promise; the scratch space holds a row of weights and a strip of sums.
         unsafe {
             for strip in strips.clone() {
-                self.multiply_strip(team, tiles.len(), strip, inputs, scratch.at(0), sums);
-                let (target, columns) = (target.at(0, strip * width), width.min(all_columns - strip * width));
-                finite &= (self.scheme.output)(sums, pixels, columns, &target);
+                self.multiply_strip(team, tiles, strip, inputs, scratch.at(0), sums);
+                let columns = width.min(all_columns - strip * width);
+                (self.scheme.output)(sums, outputs, columns, &target.at(0, strip * width));
             }
             let columns = strips.start * width..all_columns.min(strips.end * width);
             if target.has_rest() {
-                dispatch!(team, activate_pixels(pixels, columns.len(), target.at(0, columns.start)));
+                dispatch!(team, activate_pixels(outputs, columns.len(), target.at(0, columns.start)));
             }
         }
-        finite
     }
 
     /// The packed weights of a strip, from one input channel on.

@@ -27,6 +27,12 @@ impl Tiles {
         Self { axis, points, outputs, count }
     }
 
+    /// How many inputs there are up to the end of the last window. Later ones must not get into a tile.
+    fn inputs_in_use(&self) -> usize {
+        let last = self.axis.position(self.axis.output - 1, self.axis.taps - 1) as isize;
+        self.axis.input.min((last + 1).max(0) as usize)
+    }
+
     fn place(&self, tile: usize) -> Place {
         let phase = tile % self.axis.dilation;
         Place { first: (tile - phase) * self.outputs + phase, phase }
@@ -86,12 +92,14 @@ impl Tiling {
     /// Lists the input pixels of the tiles from one on. Entries that fall on padding are left as they are.
     pub fn input_pixels(&self, tile: usize, input: Pixels, pixels: &mut [*const f32]) {
         let (y, x, mut entry) = (self.y.axis, self.x.axis, 0);
+        let height = self.y.inputs_in_use();
+        let width = self.x.inputs_in_use();
         for [image, top, left] in self.corners(tile).take(pixels.len() / self.points()) {
             for row in 0..self.y.points {
                 let (at_y, mut at_x) = (y.position(top, row), x.position(left, 0));
-                if at_y < y.input {
+                if at_y < height {
                     for pixel in &mut pixels[entry..][..self.x.points] {
-                        if at_x < x.input {
+                        if at_x < width {
                             *pixel = input.at((image * y.input + at_y) * x.input + at_x);
                         }
                         at_x = at_x.wrapping_add(x.dilation);

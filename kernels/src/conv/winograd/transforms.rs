@@ -47,8 +47,8 @@ pub(super) struct Scheme {
     pub input: unsafe fn(&[*const f32], usize, ByPoint),
     /// Takes weights to one row of points: `[POINTS, DEPTH, strip]`.
     pub filter: unsafe fn(&Weights, usize, *mut f32),
-    /// Takes `[points, tiles, strip]` sums to each tile's pixels, for some columns. Returns whether all were finite.
-    pub output: unsafe fn(ByPoint, &[usize], usize, &Target) -> bool,
+    /// Takes `[points, tiles, strip]` sums to each tile's pixels, for some columns.
+    pub output: unsafe fn(ByPoint, &[usize], usize, &Target),
 }
 
 /// The schemes for a filter of `taps`, or of `taps` by `taps`.
@@ -185,12 +185,13 @@ unsafe fn output<V: Simd, const POINTS: usize, const TAPS: usize, const SQUARE: 
     pixels: &[usize],
     columns: usize,
     target: &Target,
-) -> bool {
+) {
     let tile_len = (POINTS - TAPS + 1).pow(if SQUARE { 2 } else { 1 });
     V::outlined(
         #[inline(always)]
         move || {
-            let (mut total, target, limits) = (V::zero(), *target, target.limits());
+            let target = *target;
+            let limits = target.limits();
             for (tile, own) in pixels.chunks_exact(tile_len).enumerate() {
                 // The pixels lie too far apart for the processor to foresee them.
                 for &pixel in pixels.iter().skip(tile * tile_len + 32).take(tile_len) {
@@ -201,18 +202,14 @@ unsafe fn output<V: Simd, const POINTS: usize, const TAPS: usize, const SQUARE: 
                 for channel in (0..columns).step_by(V::LANES) {
                     let (sums, target) = (sums.at(0, tile * STRIP_VECTORS * V::LANES + channel), target.at(0, channel));
                     // SAFETY: the caller's promise, for one tile.
-                    total = total
-                        + unsafe {
-                            output_tile::<V, POINTS, TAPS, SQUARE>(sums, own, columns - channel, &target, limits)
-                        };
+                    unsafe { output_tile::<V, POINTS, TAPS, SQUARE>(sums, own, columns - channel, &target, limits) };
                 }
             }
-            !(total * V::zero()).any_nan()
         },
     )
 }
 
-/// Writes a vector to each pixel that isn't clipped. Returns the sum of all before the epilogue.
+/// Writes a vector to each pixel that isn't clipped.
 #[inline(always)]
 unsafe fn output_tile<V: Simd, const POINTS: usize, const TAPS: usize, const SQUARE: bool>(
     sums: ByPoint,
@@ -220,8 +217,9 @@ unsafe fn output_tile<V: Simd, const POINTS: usize, const TAPS: usize, const SQU
     lanes: usize,
     target: &Target,
     limits: Option<(f32, f32)>,
-) -> V {
-    let (outputs, mut rows, mut total) = (POINTS - TAPS + 1, [[V::zero(); POINTS]; POINTS], V::zero());
+) {
+    let outputs = POINTS - TAPS + 1;
+    let mut rows = [[V::zero(); POINTS]; POINTS];
     // SAFETY: the caller vouches for the sums of each point, and for the target's pixels and lanes.
     unsafe {
         for column in 0..POINTS {
@@ -240,11 +238,6 @@ unsafe fn output_tile<V: Simd, const POINTS: usize, const TAPS: usize, const SQU
         for row in 0..if SQUARE { outputs } else { 1 } {
             let (values, pixels) =
                 (&mut Points::output::<V, TAPS>(rows[row])[..outputs], &pixels[row * outputs..][..outputs]);
-            let mut row_total = values[0];
-            for value in &values[1..] {
-                row_total = row_total + *value;
-            }
-            total = total + row_total;
             for value in &mut *values {
                 *value = *value + bias;
             }
@@ -255,7 +248,6 @@ unsafe fn output_tile<V: Simd, const POINTS: usize, const TAPS: usize, const SQU
             }
         }
     }
-    total
 }
 
 #[inline(always)]

@@ -40,12 +40,14 @@ fn stft(node: Node) -> Result<Value> {
     // PyTorch leaves out the last axis of a real signal.
     let x = if signal.rank()? == 2 { signal.unsqueeze(&[2]) } else { signal };
     x.fact().dims_of_rank(3, "the signal")?;
+    ensure!(x.dtype().is_float(), "a signal can't be {}", x.dtype());
     let window = node.optional(2);
     let length =
         node.optional(3).map(Value::as_scalar).or(window.map(|window| window.size(0))).unwrap_or_else(|| x.size(1));
-    let mut frames = x.widened().frames(1, length, step.as_scalar());
+    // Rounding the windowed frames would now and then make a bin of a steady signal exactly 0, and so its phase NaN.
+    let mut frames = x.cast(DType::F64).frames(1, length, step.as_scalar());
     if let Some(window) = window {
-        frames = frames * window.widened().reshape(node.builder().vector(&[length, node.builder().int(1)]));
+        frames = frames * window.cast(DType::F64).reshape(node.builder().vector(&[length, node.builder().int(1)]));
     }
     let transform = if node.attr_or("onesided", true)? { Transform::FromReal } else { Transform::Forward };
     Ok(fourier(frames, transform, 2, length)?.cast(x.dtype()))
