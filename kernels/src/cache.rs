@@ -14,7 +14,8 @@ pub(crate) fn resident_values() -> usize {
         return 16 << 10;
     }
     // The bounds guard against what a hypervisor makes up.
-    *VALUES.get_or_init(|| second_level_bytes().unwrap_or(USUAL_BYTES).clamp(256 << 10, 2 << 20) / 2 / size_of::<f32>())
+    let bytes = || second_level_bytes().unwrap_or(USUAL_BYTES).clamp(256 << 10, 2 << 20);
+    *crate::fork::get_or_init(&VALUES, || bytes() / 2 / size_of::<f32>())
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -23,7 +23,7 @@ impl Level {
     /// The best level of this machine, or the lower one that `DEFROST_ISA` names (`portable`, `avx2` or `avx512`).
     pub fn detect() -> Self {
         static DETECTED: OnceLock<Level> = OnceLock::new();
-        *DETECTED.get_or_init(|| {
+        *crate::fork::get_or_init(&DETECTED, || {
             let wanted = std::env::var("DEFROST_ISA").unwrap_or_default();
             let named =
                 [Self::Portable, Self::Avx2].into_iter().find(|level| wanted.eq_ignore_ascii_case(level.name()));

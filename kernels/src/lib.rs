@@ -11,6 +11,7 @@ mod cache;
 mod conv;
 mod epilogue;
 mod exhaustion;
+pub mod fork;
 mod gemm;
 mod integer;
 mod level;

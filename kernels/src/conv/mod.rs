@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 use crate::epilogue::Target;
 use crate::gemm::pack::Source;
 use crate::memory::product;
-use crate::{Epilogue, Level, Team};
+use crate::{Epilogue, Level, Team, fork};
 pub use block::{DepthwiseBlock, Stage};
 use depthwise::Depthwise;
 use direct::Direct;
@@ -181,7 +181,7 @@ impl PackedConv {
                 Weights::Direct(direct) => {
                     if self.options.allows_winograd
                         && let Some(winograd) = Winograd::choose(team, direct, geometry)
-                        && let Some(gains) = self.gains.get_or_init(|| Gains::of(direct))
+                        && let Some(gains) = fork::get_or_init(&self.gains, || Gains::of(direct))
                     {
                         winograd.run(team, input, gains, target);
                     } else {

@@ -11,6 +11,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::pool;
+use crate::fork;
+
 /// How long a worker waits for the next job before it returns to the pool.
 const PATIENCE: Duration = Duration::from_micros(500);
 /// Polls between two offers of the core to other threads.
@@ -28,7 +31,8 @@ struct Padded<T>(T);
 struct Seat {
     /// The unclaimed tasks: the first in the low half, the end in the high half.
     range: AtomicU64,
-    taken: AtomicBool,
+    /// The fork generation in which a worker took the seat, or 0. A worker of an earlier generation is gone.
+    taken_in: AtomicUsize,
 }
 
 impl Seat {
@@ -74,12 +78,12 @@ impl Board {
             return false;
         }
         let seats = &self.seats[..tasks.min(self.seats.len())];
-        // Before the job is posted, because the pool panics if it can't start its threads.
+        let generation = fork::generation();
         for (index, Padded(seat)) in seats.iter().enumerate().skip(1) {
-            if !seat.taken.load(Relaxed) {
-                seat.taken.store(true, Relaxed);
+            if seat.taken_in.load(Relaxed) != generation {
+                seat.taken_in.store(generation, Relaxed);
                 let board = Arc::clone(self);
-                rayon_core::spawn(move || board.serve(index));
+                pool::spawn(seats.len() - 1, move || board.serve(index));
             }
         }
         // SAFETY: we hold `busy`, and no task is open. The borrow outlives its use: nothing below unwinds or returns
@@ -132,7 +136,7 @@ impl Board {
             let idle_since = Instant::now();
             while !spin_until(|| self.jobs_posted.load(Relaxed) != seen) {
                 if idle_since.elapsed() > PATIENCE {
-                    self.seats[seat].0.taken.store(false, Relaxed);
+                    self.seats[seat].0.taken_in.store(0, Relaxed);
                     return;
                 }
             }

@@ -1,6 +1,7 @@
 //! The threads that share a kernel's work.
 
 mod board;
+mod pool;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -17,7 +18,7 @@ const TASKS_PER_THREAD: usize = 4;
 
 /// A thread count and an instruction set for kernels to use.
 ///
-/// The calling thread always works. The others are borrowed from rayon's pool at the first parallel call, wait briefly
+/// The calling thread always works. The others are borrowed from the process's pool at the first parallel call, wait briefly
 /// for the next one, and then return to the pool. Creating a team costs nothing.
 pub struct Team {
     threads: usize,

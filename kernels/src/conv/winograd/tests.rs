@@ -125,7 +125,7 @@ fn what_an_output_ignores_does_not_reach_it() {
 fn ordinary_inputs_need_no_direct_sums() {
     let team = Team::new(1);
     for taps in FILTERS {
-        let case = Case { padding: taps.map(|taps| [taps / 2; 2]), ..large(taps) };
+        let case = Case { padding: taps.map(|taps| [(taps - 1) / 2; 2]), ..large(taps) };
         let mut data = Data::new(&mut Rng::with_seed(8), case, false);
         data.input.iter_mut().for_each(|value| *value = value.max(0.0));
         let conv = PackedConv::new(&team, data.filter(), case.options);
