@@ -95,7 +95,7 @@ fn a_channel_of_large_values_and_small_weights_hides_no_outlier() {
     let case = large([3, 3]);
     let mut data = Data::new(&mut Rng::with_seed(5), case, false);
     for (index, weight) in data.weights.iter_mut().enumerate() {
-        *weight *= if index / data.strides[2] % 64 == 0 { 1e-7 } else { 1.0 };
+        *weight *= if (index / data.strides[2]).is_multiple_of(64) { 1e-7 } else { 1.0 };
     }
     data.input.iter_mut().step_by(data.pixel_stride).for_each(|value| *value = 1e7);
     data.input[400 * data.pixel_stride + 1] = 1e6;
