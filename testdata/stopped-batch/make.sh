@@ -7,7 +7,7 @@ stop() {
     results=$1
     shift
     rm -f "$results"
-    "$defrost" batch model.pbtxt "$@" --save "$results"
+    "$defrost" batch square.pbtxt "$@" --save "$results"
     truncate --size -8 "$results"
 }
 

@@ -248,9 +248,9 @@ fn a_job_that_the_first_release_began_resumes() {
         ("numbered.csv --columns 2..4 --header yes", "numbered.header.csv"),
     ];
     for (job, results) in table {
-        folder.defrost(&format!("batch model.pbtxt {job} --save {results} --resume")).exits(0).tells(&["were done"]);
+        folder.defrost(&format!("batch square.pbtxt {job} --save {results} --resume")).exits(0).tells(&["were done"]);
         let fresh =
-            folder.stop(&format!("batch model.pbtxt {}", job.trim_start_matches("./")), &format!("new-{results}"));
+            folder.stop(&format!("batch square.pbtxt {}", job.trim_start_matches("./")), &format!("new-{results}"));
         assert_eq!(folder.text(results), fresh);
     }
     folder.refuses_to_resume("batch sums.pb plain.csv --keep id", "plain.out.csv", "another --output");
@@ -267,6 +267,6 @@ fn a_job_of_the_first_release_is_refused_if_its_rows_have_other_numbers_now() {
         ("numbered.csv --columns 2..4 --header yes", "numbered.out.csv", "numbered.csv#1 has another result now"),
     ];
     for (job, results, cause) in table {
-        folder.refuses_to_resume(&format!("batch model.pbtxt {job}"), results, cause);
+        folder.refuses_to_resume(&format!("batch square.pbtxt {job}"), results, cause);
     }
 }
