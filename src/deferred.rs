@@ -3,23 +3,30 @@
 //! This is why a rule can simply ask for an axis or a rank, and still be right when the graph computes it.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
 
 use crate::builder::{Builder, Value};
 use crate::error::{Pending, Result, ensure};
 use crate::exec::{Frame, Plan};
-use crate::graph::{Context, Fact, Facts, Handling, Op, Origin, Tensors};
+use crate::graph::{Context, Effect, Fact, Facts, Handling, Op, Origin, Tensors, equal_by_identity};
 use crate::tensor::Tensor;
 
 /// Builds a node's outputs from its inputs.
-pub(crate) type Recipe = Arc<dyn for<'b> Fn(&'b Builder, &[Value<'b>]) -> Result<Vec<Value<'b>>> + Send + Sync>;
+pub(crate) type Recipe = Arc<Build>;
+type Build = dyn for<'b> Fn(&'b Builder, &[Value<'b>]) -> Result<Vec<Value<'b>>> + Send + Sync;
 
 pub(crate) struct Deferred {
     recipe: Recipe,
     origin: Origin,
     declared: Vec<Fact>,
-    latest: Mutex<Option<Arc<Instance>>>,
 }
+
+/// The instance that each deferred node had in this thread's latest run, by the address of its recipe. The weak
+/// reference keeps that address from being reused.
+#[derive(Default)]
+struct Instances(HashMap<usize, (Weak<Build>, Arc<Instance>)>);
 
 /// The node as built for inputs with these facts.
 struct Instance {
@@ -34,11 +41,24 @@ impl Deferred {
         declared: Vec<Fact>,
         recipe: impl for<'b> Fn(&'b Builder, &[Value<'b>]) -> Result<Vec<Value<'b>>> + Send + Sync + 'static,
     ) -> Self {
-        Self { recipe: Arc::new(recipe), origin, declared, latest: Mutex::default() }
+        Self { recipe: Arc::new(recipe), origin, declared }
     }
 
     pub(crate) fn recipe(&self) -> Recipe {
         self.recipe.clone()
+    }
+
+    fn instance_for(&self, inputs: &[Tensor], Instances(latest): &mut Instances) -> Result<Arc<Instance>> {
+        let address = Arc::as_ptr(&self.recipe).addr();
+        if let Some((_, instance)) = latest.get(&address).filter(|(_, instance)| instance.serves(inputs)) {
+            return Ok(instance.clone());
+        }
+        if latest.len() == latest.capacity() {
+            latest.retain(|_, (recipe, _)| recipe.strong_count() > 0);
+        }
+        let instance = Arc::new(self.instantiate(inputs)?);
+        latest.insert(address, (Arc::downgrade(&self.recipe), instance.clone()));
+        Ok(instance)
     }
 
     /// Shows the rule the inputs' shapes, and as few of their values as it turns out to need.
@@ -59,9 +79,13 @@ impl Deferred {
             };
             let asked = values.iter().position(|value| error.pending() == Some(Pending::Value(value.wire().0)));
             match asked.filter(|&index| !inputs[index].dtype().is_container()) {
-                Some(index) => (facts[index], builder) = (Fact::of(&inputs[index]), Builder::new()),
+                Some(index) => {
+                    facts[index] = Fact::of(&inputs[index]);
+                    builder = Builder::new();
+                }
                 None => {
-                    (facts, builder) = (inputs.iter().map(Fact::of).collect(), Builder::eager_up_to(usize::MAX));
+                    facts = inputs.iter().map(Fact::of).collect();
+                    builder = Builder::folding_everything();
                     has_shown_all = true;
                 }
             }
@@ -79,16 +103,15 @@ impl Instance {
     }
 }
 
+equal_by_identity!(Deferred);
+
 impl Op for Deferred {
     fn infer(&self, _: &[Fact]) -> Result<Facts> {
         Ok(self.declared.iter().cloned().collect())
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        let reusable = latest().clone().filter(|instance| instance.serves(inputs));
-        let instance = reusable.map_or_else(|| self.instantiate(inputs).map(Arc::new), Ok)?;
-        *latest() = Some(instance.clone());
+        let instance = self.instance_for(inputs, cx.state.cache())?;
         let outputs = instance.plan.run(cx, &mut Frame::default(), inputs.iter_mut().map(Tensor::take), None)?;
         for (output, fact) in outputs.iter().zip(&self.declared) {
             ensure!(fact.admits(&Fact::form_of(output)), "the result should be {fact}, but it is {output:?}");
@@ -100,9 +123,8 @@ impl Op for Deferred {
         Handling::Unchecked
     }
 
-    /// The rule has not yet said what it will do.
-    fn has_effects(&self) -> bool {
-        true
+    fn effect(&self) -> Effect {
+        Effect::Unknown
     }
 
     fn takes_unknown_types(&self) -> bool {

@@ -14,39 +14,39 @@
 //! [`Graph`] builds a model by hand or extends one, [`eager`] has operators for arrays, and an [`Operator`] of your own
 //! stands in for one that defrost lacks.
 
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "parts serve only the command line"))]
-
 mod batching;
 mod builder;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
 pub mod cli;
-#[cfg(feature = "cli")]
-mod compare;
+#[cfg(feature = "compare")]
+pub mod compare;
 mod compose;
 mod deferred;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod embedding;
 mod error;
 mod exec;
-#[cfg(all(feature = "cli", any(fuzzing, test)))]
-#[doc(hidden)]
-pub mod fuzzing;
 mod grad;
 mod graph;
 mod import;
-#[cfg(feature = "cli")]
-mod io;
+#[cfg(feature = "compare")]
+mod interchange;
 mod limits;
 mod model;
 mod ops;
 mod optimize;
+mod sync;
 mod tensor;
+mod weights;
+
+// These two need the crate's private items, and are no part of the product.
+#[cfg(all(feature = "cli", any(fuzzing, test)))]
+#[doc(hidden)]
+#[path = "../tests/internal/fuzz_hooks.rs"]
+pub mod fuzzing;
 #[cfg(test)]
+#[path = "../tests/internal/mod.rs"]
 mod testing;
 
-pub use ndarray;
+pub use {half, ndarray, num_complex};
 
 pub use self::compose::{Axes, Expr, Graph, Operand, Padding, Scan, SequenceAxes, eager};
 pub use self::error::{Error, ErrorKind, Result};

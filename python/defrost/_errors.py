@@ -48,9 +48,24 @@ _BY_KIND: dict[str, type[Error]] = {
     "Cancelled": CancelledError,
 }
 
+# The engine's hints name its own options. These are Python's, replaced in this order.
+_OPTIONS = {
+    "Limits::tensor_bytes": "Limits.tensor",
+    "Limits::unpacked_bytes": "Limits.unpacked",
+    "Limits::image_pixels": "Limits.pixels",
+    "Limits::": "Limits.",
+    "LoadOptions::allow_newer_opset": "load(allow_newer_opset=True)",
+    "LoadOptions::checkpoint": "load(checkpoint=...)",
+    "LoadOptions::tags": "load(tags=...)",
+    "Comparison::names": "compare(names=...)",
+}
+
 
 def of_kind(kind: str, message: str, hint: str | None) -> Error:
     """The exception for an error of the engine."""
     error = _BY_KIND.get(kind, Error)(message)
-    error.hint = hint and hint.replace("--max-", "Limits.")
+    if hint is not None:
+        for theirs, ours in _OPTIONS.items():
+            hint = hint.replace(theirs, ours)
+    error.hint = hint
     return error

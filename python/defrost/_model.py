@@ -107,7 +107,7 @@ def load(
 
 
 class Model:
-    """A model that `load` has read. Threads can share it, and it can be pickled."""
+    """A model that `load` has read. It has one set of variables and tables. Threads can share it, and it can be pickled."""
 
     def __init__(self, parcel: Parcel, loading: Loading, running: Running) -> None:
         with parcel.opened(loading.checkpoint) as (source, checkpoint):
@@ -117,9 +117,9 @@ class Model:
         self._loading = loading
         self._start(running)
 
-    def _start(self, running: Running) -> None:
+    def _start(self, running: Running, runner: _native.Runner | None = None) -> None:
         self._running = running
-        self._runner = _native.Runner(self._graph, running)
+        self._runner = runner or _native.Runner(self._graph, running)
         self._gradients: dict[tuple[str, ...], tuple[_native.Runner, str]] = {}
         if not running.is_seeded:
             _unseeded.add(self)
@@ -127,8 +127,6 @@ class Model:
     def _reseed(self, seed: int) -> None:
         self._running = replace(self._running, seed=seed)
         self._runner.reseed(seed)
-        for runner, _ in self._gradients.values():
-            runner.reseed(seed)
 
     @cached_property
     def inputs(self) -> tuple[Port, ...]:
@@ -139,6 +137,25 @@ class Model:
     def outputs(self) -> tuple[Port, ...]:
         """The model's own outputs. A frozen graph declares none, so these are the likely ones."""
         return tuple(_port(*description) for description in self._graph.outputs())
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        """The names of a SavedModel's signatures. Other models have none."""
+        return tuple(self._graph.signatures())
+
+    def signature(self, name: str) -> "Model":
+        """The model under the keys of another signature. The two share their weights, variables and tables."""
+        other = object.__new__(Model)
+        other._graph = self._graph.signature(name)
+        other._description = self._description
+        other._files = self._files
+        other._loading = replace(self._loading, signature=name)
+        other._start(self._running, self._runner.share_with(other._graph))
+        return other
+
+    def prepare(self) -> None:
+        """Does now what the first run would: prepares the graph, packs the weights and fills the tables."""
+        self._runner.prepare()
 
     def run(
         self,
@@ -172,7 +189,7 @@ class Model:
         known = self._gradients.get(key)
         if known is None:
             graph = self._graph.gradient(of, key[1:])
-            known = _native.Runner(graph, self._running), graph.inputs()[-1][0]
+            known = self._runner.share_with(graph), graph.inputs()[-1][0]
             self._gradients = dict([*self._gradients.items(), (key, known)][-_KEPT_GRADIENTS:])
         runner, upstream_name = known
         return runner.run({**inputs, **({} if upstream is None else {upstream_name: upstream})}, None, cancellation)

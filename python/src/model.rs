@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use defrost::{Limits, LoadOptions, Port, Shape, Size, embedding};
+use defrost::{Limits, LoadOptions, Port, Shape, Size};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -41,9 +41,17 @@ struct Bounds {
 
 impl From<Loading> for LoadOptions {
     fn from(Loading { signature, tags, checkpoint, allow_newer_opset, limits }: Loading) -> Self {
-        let options = Self::default().allow_newer_opset(allow_newer_opset).limits(limits.into());
-        let options = signature.into_iter().fold(options, Self::signature);
-        checkpoint.into_iter().fold(tags.into_iter().fold(options, Self::tags), Self::checkpoint)
+        let mut options = Self::default().allow_newer_opset(allow_newer_opset).limits(limits.into());
+        if let Some(signature) = signature {
+            options = options.signature(signature);
+        }
+        if let Some(tags) = tags {
+            options = options.tags(tags);
+        }
+        if let Some(checkpoint) = checkpoint {
+            options = options.checkpoint(checkpoint);
+        }
+        options
     }
 }
 
@@ -59,7 +67,13 @@ impl From<Bounds> for Limits {
             (unpacked, Self::unpacked_bytes),
             (pixels, Self::image_pixels),
         ];
-        setters.into_iter().fold(Self::default(), |limits, (bound, set)| bound.into_iter().fold(limits, set))
+        let mut limits = Self::default();
+        for (bound, set) in setters {
+            if let Some(bound) = bound {
+                limits = set(limits, bound);
+            }
+        }
+        limits
     }
 }
 
@@ -72,13 +86,17 @@ enum Axis {
 /// The name, the types from the outside in, the shape, and whether it has a default.
 type Description = (String, Vec<String>, Option<Vec<Axis>>, bool);
 
+/// The port's type and, for a container, the types of what lies in it, from the outside in.
+pub(crate) fn types(port: &Port) -> Vec<String> {
+    [port.dtype()].into_iter().chain(port.item_dtypes()).map(|dtype| dtype.to_string()).collect()
+}
+
 fn describe(port: &Port) -> Description {
     let axis = |size: &Size| {
         size.known().map_or_else(|| Axis::Named(Some(size.to_string()).filter(|name| name != "?")), Axis::Known)
     };
     let shape = port.tensor_type().shape.sizes().map(|sizes| sizes.iter().map(axis).collect());
-    let types = embedding::port_types(port).iter().map(ToString::to_string).collect();
-    (port.name().to_owned(), types, shape, port.has_default())
+    (port.name().to_owned(), types(port), shape, port.has_default())
 }
 
 /// The fields of [`defrost::Batching`].
@@ -106,8 +124,16 @@ impl Model {
         self.0.files()
     }
 
-    fn format(&self) -> String {
-        embedding::format(&self.0)
+    fn format(&self) -> &str {
+        self.0.format()
+    }
+
+    fn signatures(&self) -> Vec<&str> {
+        self.0.signatures().collect()
+    }
+
+    fn signature(&self, py: Python, name: &str) -> PyResult<Self> {
+        detached(py, || self.0.signature(name)).map(Self)
     }
 
     fn inputs(&self, py: Python) -> PyResult<Vec<Description>> {
@@ -119,7 +145,7 @@ impl Model {
     }
 
     fn inner_tensors(&self, py: Python) -> PyResult<Vec<String>> {
-        detached(py, || embedding::inner_tensors(&self.0))
+        detached(py, || self.0.inner_tensors())
     }
 
     /// Each input comes with its number of axes.

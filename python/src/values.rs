@@ -1,22 +1,45 @@
 //! Between tensors and NumPy's arrays. All other values take the longer way through `defrost._values`.
 
-use defrost::{DType, Tensor, embedding};
+use defrost::half::f16;
+use defrost::num_complex::{Complex32, Complex64};
+use defrost::{DType, Element, Tensor};
+use numpy::{PyArray, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList, PyTuple};
 
 use crate::{detached, exception};
 
-/// Up to this size, a copy of an output is quicker than sharing it.
-const COPIED_BYTES: usize = 16 << 10;
+/// The conversions for one of the types that NumPy has.
+struct NumPyType {
+    dtype: DType,
+    /// `None` if the array is of another type.
+    to_tensor: fn(&Bound<PyUntypedArray>) -> Option<defrost::Result<Tensor>>,
+    to_array: for<'py> fn(Python<'py>, Tensor) -> defrost::Result<Bound<'py, PyAny>>,
+}
 
-const NUMPY_TYPES: [DType; 14] = {
-    use DType::*;
-    [F32, I64, I32, U8, Bool, F64, F16, I8, I16, U16, U32, U64, C64, C128]
-};
+const fn numpy_type<T: Element + numpy::Element>() -> NumPyType {
+    NumPyType { dtype: T::DTYPE, to_tensor: to_tensor::<T>, to_array: to_array::<T> }
+}
+
+/// The commonest come first.
+const NUMPY_TYPES: [NumPyType; 14] = [
+    numpy_type::<f32>(),
+    numpy_type::<i64>(),
+    numpy_type::<i32>(),
+    numpy_type::<u8>(),
+    numpy_type::<f16>(),
+    numpy_type::<bool>(),
+    numpy_type::<f64>(),
+    numpy_type::<i8>(),
+    numpy_type::<i16>(),
+    numpy_type::<u16>(),
+    numpy_type::<u32>(),
+    numpy_type::<u64>(),
+    numpy_type::<Complex32>(),
+    numpy_type::<Complex64>(),
+];
 const OTHER_TYPES: [DType; 17] = {
     use DType::*;
     [
@@ -25,116 +48,82 @@ const OTHER_TYPES: [DType; 17] = {
     ]
 };
 
-struct NumPy {
-    ndarray: Py<PyAny>,
-    tobytes: Py<PyAny>,
-    asarray: Py<PyAny>,
-    dtypes: Vec<(DType, Py<PyAny>)>,
+/// The array is copied: with the GIL released, or once a variable holds it, its owner could change it under us.
+fn to_tensor<T: Element + numpy::Element>(array: &Bound<PyUntypedArray>) -> Option<defrost::Result<Tensor>> {
+    // NumPy's booleans may be any byte, and Rust's may not.
+    if T::DTYPE == DType::Bool || !array.is_c_contiguous() {
+        return None;
+    }
+    let array = array.cast::<PyArrayDyn<T>>().ok()?;
+    Some(Tensor::from_vec(array.shape(), array.to_vec().ok()?))
 }
 
-fn numpy(py: Python<'_>) -> PyResult<&NumPy> {
-    static NUMPY: PyOnceLock<NumPy> = PyOnceLock::new();
-    NUMPY.get_or_try_init(py, || {
-        let numpy = py.import("numpy")?;
-        let dtype = |&dtype: &DType| Ok((dtype, numpy.call_method1("dtype", (dtype.to_string(),))?.unbind()));
-        Ok(NumPy {
-            ndarray: numpy.getattr("ndarray")?.unbind(),
-            tobytes: numpy.getattr("ndarray")?.getattr("tobytes")?.unbind(),
-            asarray: numpy.getattr("asarray")?.unbind(),
-            dtypes: NUMPY_TYPES.iter().map(dtype).collect::<PyResult<_>>()?,
-        })
-    })
+/// NumPy takes the tensor's memory over.
+fn to_array<T: Element + numpy::Element>(py: Python<'_>, tensor: Tensor) -> defrost::Result<Bound<'_, PyAny>> {
+    Ok(PyArray::from_owned_array(py, tensor.into_array::<T>()?).into_any())
 }
 
 pub(crate) fn to_feeds(model: &defrost::Model, values: &Bound<PyDict>) -> PyResult<Vec<(String, Tensor)>> {
-    let feed = |(name, value): (Bound<PyAny>, Bound<PyAny>)| {
+    let mut feeds = Vec::with_capacity(values.len());
+    for (name, value) in values {
         let name: String = name.extract()?;
-        let tensor = plain_array(&value)?.map_or_else(|| other_value(model, &name, &value), Ok)?;
-        Ok((name, tensor))
-    };
-    values.iter().map(feed).collect()
+        let tensor = match plain_array(&value) {
+            Some(tensor) => tensor.map_err(|error| exception(values.py(), &error))?,
+            None => other_value(model, &name, &value)?,
+        };
+        feeds.push((name, tensor));
+    }
+    Ok(feeds)
 }
 
-/// The array is copied: with the GIL released, or once a variable holds it, its owner could change it under us.
-fn plain_array(value: &Bound<PyAny>) -> PyResult<Option<Tensor>> {
-    let (py, numpy) = (value.py(), numpy(value.py())?);
-    if !value.get_type().is(&numpy.ndarray) {
-        return Ok(None);
-    }
-    let own = value.getattr(intern!(py, "dtype"))?;
-    let Some(&(dtype, _)) = numpy.dtypes.iter().find(|(_, dtype)| own.is(dtype)) else { return Ok(None) };
-    // Reading it as a tuple is several times as quick as reading it as any sequence.
-    let shape = value.getattr(intern!(py, "shape"))?.cast_into::<PyTuple>()?;
-    let shape: Vec<usize> = shape.iter_borrowed().map(|size| size.extract()).collect::<PyResult<_>>()?;
-    let bytes = PyBackedBytes::from(numpy.tobytes.bind(py).call1((value,))?.cast_into::<PyBytes>()?);
-    embedding::tensor_over(dtype, &shape, bytes).map(Some).map_err(|error| exception(py, &error))
+fn plain_array(value: &Bound<PyAny>) -> Option<defrost::Result<Tensor>> {
+    let array = value.cast::<PyUntypedArray>().ok()?;
+    NUMPY_TYPES.iter().find_map(|own| (own.to_tensor)(array))
 }
 
 fn other_value(model: &defrost::Model, name: &str, value: &Bound<PyAny>) -> PyResult<Tensor> {
     let py = value.py();
-    let types: Vec<String> =
-        detached(py, || embedding::feed_types(model, name))?.iter().map(DType::to_string).collect();
+    // An array keeps its type, and asking for that of an inner tensor would take an import.
+    let is_numeric =
+        |array: &Bound<PyUntypedArray>| b"biufc".contains(&numpy::PyArrayDescrMethods::kind(&array.dtype()));
+    let types = match value.cast::<PyUntypedArray>() {
+        Ok(array) if is_numeric(array) => Vec::new(),
+        _ => crate::model::types(&detached(py, || model.port(name))?),
+    };
     unpack(&py.import("defrost._values")?.call_method1("pack", (name, value, types))?)
 }
 
 /// Reads a `defrost._values.Packed`.
 fn unpack(packed: &Bound<PyAny>) -> PyResult<Tensor> {
     let (name, shape, contents): (String, Vec<usize>, Bound<PyAny>) = packed.extract()?;
-    let dtype = NUMPY_TYPES.into_iter().chain(OTHER_TYPES).find(|dtype| dtype.to_string() == name);
+    let dtype = NUMPY_TYPES.iter().map(|own| own.dtype).chain(OTHER_TYPES).find(|dtype| dtype.to_string() == name);
+    let items = || contents.try_iter()?.map(|item| unpack(&item?)).collect::<PyResult<Vec<_>>>();
     let tensor = match dtype.ok_or_else(|| PyTypeError::new_err(format!("a tensor can't hold {name}")))? {
         DType::String => Tensor::from_strings(&shape, contents.extract::<Vec<Vec<u8>>>()?),
-        dtype @ (DType::Sequence | DType::Optional | DType::Map) => {
-            Ok(embedding::container(dtype, contents.try_iter()?.map(|item| unpack(&item?)).collect::<PyResult<_>>()?))
+        DType::Sequence => Ok(Tensor::sequence(items()?)),
+        DType::Optional => Ok(Tensor::optional(items()?.pop())),
+        DType::Map => {
+            let [keys, values] = items()?.try_into().map_err(|_| PyTypeError::new_err("a map has keys and values"))?;
+            Tensor::map(keys, values)
         }
-        dtype => embedding::tensor_over(dtype, &shape, contents.extract::<PyBackedBytes>()?),
+        dtype => Tensor::over_bytes(dtype, &shape, contents.extract::<PyBackedBytes>()?),
     };
     tensor.map_err(|error| exception(packed.py(), &error))
 }
 
 pub(crate) fn to_python(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    let (numpy, dtype, shape) = (numpy(py)?, tensor.dtype(), PyTuple::new(py, tensor.shape())?);
-    if let Some((_, own)) = numpy.dtypes.iter().find(|(own, _)| *own == dtype) {
-        return numpy.ndarray.bind(py).call1((shape, own, buffer(py, tensor)?));
+    let raise = |error| exception(py, &error);
+    if let Some(own) = NUMPY_TYPES.iter().find(|own| own.dtype == tensor.dtype()) {
+        return (own.to_array)(py, tensor).map_err(raise);
     }
-    let contents = match (tensor.items(), tensor.as_strings()) {
-        (Ok(items), _) => {
-            PyList::new(py, items.iter().map(|item| to_python(py, item.clone())).collect::<PyResult<Vec<_>>>()?)?
-                .into_any()
-        }
-        (_, Ok(strings)) => PyList::new(py, strings.map(|string| PyBytes::new(py, string)))?.into_any(),
-        _ => buffer(py, tensor.clone())?,
+    let contents = if let Ok(items) = tensor.items() {
+        let items: Vec<_> = items.iter().map(|item| to_python(py, item.clone())).collect::<PyResult<_>>()?;
+        PyList::new(py, items)?.into_any()
+    } else if let Ok(strings) = tensor.as_strings() {
+        PyList::new(py, strings.map(|string| PyBytes::new(py, string)))?.into_any()
+    } else {
+        PyByteArray::new(py, tensor.as_bytes().map_err(raise)?).into_any()
     };
-    py.import("defrost._values")?.call_method1("unpack", (dtype.to_string(), shape, contents))
-}
-
-/// A writable buffer with the tensor's bytes.
-fn buffer(py: Python<'_>, mut tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    if embedding::bytes(&tensor).len() <= COPIED_BYTES {
-        return Ok(PyByteArray::new(py, embedding::bytes(&tensor)).into_any());
-    }
-    let bytes = embedding::own_bytes(&mut tensor);
-    let (address, len) = (bytes.as_mut_ptr().expose_provenance(), bytes.len());
-    numpy(py)?.asarray.bind(py).call1((Memory { address, len, _owner: tensor },))
-}
-
-/// Memory that is lent to NumPy, which keeps this object for as long as an array uses it. The tensor is its only owner,
-/// and is never read again, so NumPy may write to it.
-#[pyclass(frozen, module = "defrost._native")]
-struct Memory {
-    address: usize,
-    len: usize,
-    _owner: Tensor,
-}
-
-#[pymethods]
-impl Memory {
-    #[getter(__array_interface__)]
-    fn array_interface<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let interface = PyDict::new(py);
-        interface.set_item(intern!(py, "version"), 3)?;
-        interface.set_item(intern!(py, "typestr"), intern!(py, "|u1"))?;
-        interface.set_item(intern!(py, "shape"), (self.len,))?;
-        interface.set_item(intern!(py, "data"), (self.address, false))?;
-        Ok(interface)
-    }
+    let shape = PyTuple::new(py, tensor.shape())?;
+    py.import("defrost._values")?.call_method1("unpack", (tensor.dtype().to_string(), shape, contents))
 }

@@ -1,10 +1,8 @@
 //! What one run of a graph leaves behind for the next, and whether it draws random numbers.
 
-use crate::deferred::Deferred;
-use crate::graph::{Action, Block, Graph, Node, Op};
+use crate::exec::Initialise;
+use crate::graph::{Block, Effect, Graph, Node, Op};
 use crate::import::Custom;
-use crate::ops::table::TableOp;
-use crate::ops::{Assert, Require, Stream, Variable};
 
 #[derive(Default)]
 pub(crate) struct Effects {
@@ -27,59 +25,36 @@ impl Effects {
     }
 
     fn add_block(&mut self, block: &Block) {
-        let mut is_initialised = Vec::new();
         for node in &block.nodes {
-            match &node.action {
-                Action::Op(op) => {
-                    if op.downcast::<Variable>().is_some_and(Variable::asks_if_initialised) {
-                        is_initialised.push(node.outputs[0]);
-                    }
-                    self.add_op(op.as_ref(), node);
-                }
-                Action::If(choice) if is_initialised.contains(&node.inputs[0]) => {
-                    let mut initialisers = Self::default();
-                    initialisers.add_block(&choice.otherwise);
-                    self.is_initialised_at_random |= initialisers.is_random;
-                }
-                action => {
-                    for inner in action.blocks() {
-                        self.add_block(inner);
-                    }
-                }
+            if let Some(op) = node.any_op() {
+                self.add_op(op, node);
+            }
+            for inner in node.action.blocks() {
+                self.add_block(inner);
             }
         }
     }
 
     fn add_op(&mut self, op: &dyn Op, node: &Node) {
-        let cause = if op.downcast::<Stream>().is_some() {
-            self.is_random = true;
-            "draws random numbers"
-        } else if op.downcast::<Deferred>().is_some() {
-            // Variables are never left to the run, but the operators of tables may be.
-            self.is_random = true;
-            self.changes_state |= node.origin.operator.contains("Table");
-            "is built only during the run"
-        } else if op.downcast::<Custom>().is_some() {
-            "is a custom operator"
-        } else if op.has_effects() && !leaves_state_alone(op) {
-            self.changes_state = true;
-            "changes a variable or a table"
-        } else {
-            return;
+        self.is_initialised_at_random |= op.downcast::<Initialise>().is_some_and(|initialise| initialise.is_random);
+        let cause = match op.effect() {
+            Effect::DrawsRandom => {
+                self.is_random = true;
+                "draws random numbers"
+            }
+            Effect::Unknown => {
+                // Variables are never left to the run, but the operators of tables may be.
+                self.is_random = true;
+                self.changes_state |= node.origin.operator.contains("Table");
+                "is built only during the run"
+            }
+            Effect::ChangesState => {
+                self.changes_state = true;
+                "changes a variable or a table"
+            }
+            Effect::None if op.downcast::<Custom>().is_some() => "is a custom operator",
+            Effect::None | Effect::Check | Effect::ReadsState => return,
         };
         self.obstacle.get_or_insert_with(|| format!("{} {cause}", node.origin));
     }
-}
-
-fn leaves_state_alone(op: &dyn Op) -> bool {
-    if let Some(variable) = op.downcast::<Variable>() {
-        return matches!(variable, Variable::Read { .. } | Variable::IsSet(_));
-    }
-    if let Some(table) = op.downcast::<TableOp>() {
-        return matches!(
-            table,
-            TableOp::Declare { fresh: false, .. } | TableOp::Find | TableOp::Size | TableOp::Export(..)
-        );
-    }
-    op.downcast::<Require>().is_some() || op.downcast::<Assert>().is_some()
 }

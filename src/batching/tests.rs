@@ -2,10 +2,12 @@
 
 use super::{Effects, Proof, prove};
 use crate::builder::{Builder, Recurrence, Value};
+use crate::exec::Initialise;
 use crate::graph::{Dim, Fact, Graph, Symbol};
-use crate::ops::{QuantizeDynamically, Reducer, Running, Scan, Stream, Tile, Variable};
+use crate::ops::{QuantizeDynamically, Reducer, Running, Scan, Stream, Tile, Variable, VariableId};
 use crate::tensor::{DType, Tensor};
 use crate::testing::{assert_close, onnx, random, run};
+use crate::weights::Id;
 
 /// A function of `[batch, 4, 4]`. With the fixed size, each axis could be taken for the batch's.
 type Function = for<'b> fn(&'b Builder, Value<'b>) -> Value<'b>;
@@ -164,7 +166,8 @@ fn a_first_axis_is_the_batch_s_only_if_it_always_is() {
 #[test]
 fn draws_and_writes_are_obstacles_but_initialisers_are_not() {
     fn write<'b>(builder: &'b Builder, name: &str) -> Vec<Value<'b>> {
-        let variable = Variable::Write { name: name.into(), fact: Fact::scalar(DType::I64) };
+        let variable =
+            Variable::Write { id: VariableId { model: 0, name: name.into() }, fact: Fact::scalar(DType::I64) };
         builder.emit(variable, &[builder.int(1)]).unwrap()
     }
     let draws: Function = |b, x| {
@@ -176,8 +179,9 @@ fn draws_and_writes_are_obstacles_but_initialisers_are_not() {
         x
     };
     let initialises: Function = |b, x| {
-        let is_done = b.apply(Variable::IsSet(Variable::INITIALISED.into()), &[]);
-        b.branch(is_done, |is_done| Ok(if is_done { Vec::new() } else { write(b, Variable::INITIALISED) })).unwrap();
+        let apart = Builder::new();
+        write(&apart, "count");
+        b.emit(Initialise::new(Id::of(0), &apart.finish(&[]).unwrap(), Default::default()), &[]).unwrap();
         x
     };
     for (function, is_random, changes_state) in

@@ -2,28 +2,17 @@
 
 use defrost_kernels::Team;
 
-use crate::graph::{Content, Context, Dim, Fact, Facts, Handling, Op, RunState, Tensors, stand_ins};
+use crate::graph::{Content, Dim, Fact, Facts, Handling, Op, Tensors, fold, stand_ins};
 use crate::limits;
-use crate::ops::fused::{DepthwiseBlock, IntegerLayer, Layer};
-use crate::ops::{NonZero, Unique};
 use crate::tensor::Tensor;
 
 /// Adds to the facts that a shape rule gave. If evaluation fails, the run will say so, should it get there.
-pub(super) fn refine(op: &dyn Op, inputs: &[Fact], outputs: Facts, eager_len: usize) -> Facts {
-    let is_small = |fact: &Fact| fact.known_len().is_some_and(|len| len <= eager_len);
+pub(super) fn refine(op: &dyn Op, inputs: &[Fact], outputs: Facts, largest: usize) -> Facts {
+    let is_small = |fact: &Fact| fact.known_len().is_some_and(|len| len <= largest);
     let has_small_inputs = inputs.iter().all(is_small);
-    // The sizes of these results depend on the data, but are bounded by those of the inputs.
-    let is_bounded = eager_len == usize::MAX || op.downcast::<NonZero>().is_some() || op.downcast::<Unique>().is_some();
+    let is_bounded = largest == usize::MAX || op.has_bounded_outputs();
     let is_cheap = |fact: &Fact| is_small(fact) || (has_small_inputs && fact.shape().is_none() && is_bounded);
-    // A layer's weights are packed for the instructions of the team that will run it.
-    let needs_its_team = op.downcast::<Layer>().is_some()
-        || op.downcast::<IntegerLayer>().is_some()
-        || op.downcast::<DepthwiseBlock>().is_some();
-    if needs_its_team
-        || op.has_effects()
-        || !outputs.iter().all(is_cheap)
-        || outputs.iter().all(|fact| fact.value().is_some())
-    {
+    if op.has_effects() || !outputs.iter().all(is_cheap) || outputs.iter().all(|fact| fact.value().is_some()) {
         return outputs;
     }
     let values = inputs.iter().map(|input| input.value().cloned()).collect::<Option<Vec<_>>>();
@@ -41,9 +30,8 @@ fn constants(values: Tensors) -> Facts {
     values.iter().map(Fact::of).collect()
 }
 
-fn evaluate(op: &dyn Op, mut inputs: Vec<Tensor>) -> Option<Tensors> {
-    thread_local!(static ALONE: Team = Team::new(1));
-    ALONE.with(|team| Context::new(team, &mut RunState::default()).evaluate(op, &mut inputs).ok())
+fn evaluate(op: &dyn Op, inputs: Vec<Tensor>) -> Option<Tensors> {
+    fold(op, inputs, &Team::new(1)).ok()
 }
 
 /// Moves numbered stand-ins for the formulas, and sees where they end up.
@@ -67,16 +55,4 @@ fn move_sizes(op: &dyn Op, moves: fn(usize) -> bool, inputs: &[Fact], outputs: &
         fact.form().holding(&elements)
     };
     Some(moved.iter().zip(outputs).map(restore).collect())
-}
-
-#[test]
-fn a_packed_layer_is_left_to_its_own_team() {
-    use crate::ops::fused::{Linear, Weights};
-    use crate::testing::random;
-
-    let layer = Layer::new(Linear::Dense { transposed: false }, random([3, 2], 1));
-    let weights = Weights::Packed(layer.pack(&Team::with_level(1, defrost_kernels::Level::Portable)));
-    let builder = super::Builder::new();
-    let product = builder.constant(random([1, 3], 2)).apply(Layer { weights, ..layer }).fact();
-    assert_eq!(product, Fact::new(crate::tensor::DType::F32, [1, 2]));
 }

@@ -39,13 +39,13 @@ pub(crate) use self::recurrent::{Gates, LstmCell, Recurrence};
 pub(crate) use self::steering::Surrogate;
 pub(crate) use self::value::{IntoValue, Value};
 use crate::error::{Error, Pending, Result};
-use crate::graph::{Action, Block, Dim, Fact, Graph, Node, Op, Origin, Symbol, Wire, Wires};
+use crate::graph::{Action, Block, Dim, Fact, Graph, Node, Op, Origin, SessionState, Symbol, Wire, Wires};
 use crate::limits;
-use crate::ops::Require;
+use crate::ops::{Assumption, Mutability, Require, VariableId, Variables};
 use crate::tensor::{DType, Tensor};
 
 /// Results of up to this many elements are worked out while building, so that rules can use them as constants.
-const SMALL: usize = 4096;
+pub(crate) const SMALL: usize = 4096;
 /// Such results all stay until the graph is built. Past this many bytes of them, only shapes and the like are added.
 const MOST_WORKED_OUT: usize = 128 << 20;
 
@@ -54,8 +54,10 @@ const VOID: Wire = Wire(0);
 
 pub(crate) struct Builder {
     state: RefCell<State>,
-    /// The most elements of a result that is worked out while building.
-    eager_len: usize,
+    /// Whether results of any size are worked out while building, and not only small ones.
+    folds_everything: bool,
+    /// The state of the session that the graph is for, if there is one.
+    session: Option<Arc<SessionState>>,
 }
 
 #[derive(Default)]
@@ -71,6 +73,7 @@ struct State {
     added: usize,
     /// The bytes of the results that have been worked out.
     worked_out: usize,
+    assumptions: Vec<Assumption>,
     error: Option<Error>,
 }
 
@@ -83,12 +86,34 @@ pub(crate) struct Mark {
 
 impl Builder {
     pub(crate) fn new() -> Self {
-        Self::eager_up_to(SMALL)
+        let state = State { facts: vec![Fact::any(DType::Unknown)], ..State::default() };
+        Self { state: state.into(), folds_everything: false, session: None }
     }
 
-    pub(crate) fn eager_up_to(eager_len: usize) -> Self {
-        let state = State { facts: vec![Fact::any(DType::Unknown)], ..State::default() };
-        Self { state: state.into(), eager_len }
+    pub(crate) fn folding_everything() -> Self {
+        Self { folds_everything: true, ..Self::new() }
+    }
+
+    /// For a graph that must see what this session has written to its variables.
+    pub(crate) fn for_session(session: Arc<SessionState>) -> Self {
+        Self { session: Some(session), ..Self::new() }
+    }
+
+    /// How the session's other graphs have changed a variable.
+    pub(crate) fn mutability_in_session(&self, variable: &VariableId) -> Mutability {
+        match &self.session {
+            Some(session) => session.with(|variables: &mut Variables| variables.mutability(variable)),
+            None => Mutability::Constant,
+        }
+    }
+
+    /// Notes that the graph is right only while this holds.
+    pub(crate) fn assume(&self, assumption: Assumption) {
+        self.state.borrow_mut().assumptions.push(assumption);
+    }
+
+    pub(crate) fn take_assumptions(&self) -> Vec<Assumption> {
+        std::mem::take(&mut self.state.borrow_mut().assumptions)
     }
 
     /// Adds an input of the graph.
@@ -134,12 +159,21 @@ impl Builder {
         if facts.iter().any(|fact| fact.dtype == DType::Unknown) && !op.takes_unknown_types() {
             return Err(Error::not_yet_known(Pending::Shape));
         }
-        let is_full = self.eager_len == SMALL && self.state.borrow().worked_out > MOST_WORKED_OUT;
-        let eager_len = if is_full { 2 * limits::RANK } else { self.eager_len };
-        let outputs = known::refine(op.as_ref(), &facts, op.infer(&facts)?, eager_len);
+        let outputs = known::refine(op.as_ref(), &facts, op.infer(&facts)?, self.largest_folded());
         let values = outputs.iter().filter_map(Fact::value).filter(|value| value.len() <= SMALL);
         self.state.borrow_mut().worked_out += values.map(|value| value.bytes().len()).sum::<usize>();
         Ok(self.add_node(Action::Op(op), inputs.iter().map(|input| input.wire()).collect(), outputs))
+    }
+
+    /// The most elements of a result that is worked out now.
+    fn largest_folded(&self) -> usize {
+        if self.folds_everything {
+            usize::MAX
+        } else if self.state.borrow().worked_out > MOST_WORKED_OUT {
+            2 * limits::RANK
+        } else {
+            SMALL
+        }
     }
 
     /// Makes the run fail with this message unless all of `condition` is true.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Builder, Value};
 use crate::error::Result;
-use crate::graph::{Action, Context, Fact, Facts, Handling, Op, Tensors};
+use crate::graph::{Action, Context, Fact, Facts, Handling, Op, Tensors, equal_by_identity};
 use crate::ops::gradient::Steer;
 use crate::tensor::Tensor;
 
@@ -15,6 +15,8 @@ type StandIn = dyn for<'b> Fn(Value<'b>, &[Value<'b>]) -> Result<Value<'b>> + Se
 /// Gives its first input, but has the gradient of a stand-in that is made of the others. That is built only if a
 /// gradient arrives, so it costs other runs nothing.
 pub(crate) struct Surrogate(pub(crate) Box<StandIn>);
+
+equal_by_identity!(Surrogate);
 
 impl Op for Surrogate {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

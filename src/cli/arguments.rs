@@ -99,7 +99,7 @@ impl Fetching {
     }
 
     pub(super) fn is_guessed(&self, model: &Model) -> bool {
-        self.outputs.is_empty() && !model.source().declares_outputs()
+        self.outputs.is_empty() && model.metadata().has_guessed_outputs
     }
 
     /// The names, with a note if they are a guess.

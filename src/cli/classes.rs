@@ -7,8 +7,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::terminal::say;
-use crate::io::json::element_text;
-use crate::io::top::{Ranking, Top};
+use crate::cli::io::top::{Ranking, Top};
+use crate::interchange::text::element_text;
 use crate::tensor::Tensor;
 
 const DEFAULT_COUNT: usize = 5;

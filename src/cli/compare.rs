@@ -11,8 +11,8 @@ use super::findings::print_findings;
 use super::job::Job;
 use super::report::write_report;
 use super::terminal::say_json;
-use crate::compare::{Against, Findings, Other, Request, Runner, Tolerance};
-use crate::io::given;
+use crate::cli::io::given;
+use crate::compare::{Expected, Findings, Opponent, Other, Request, Runner, Tolerance};
 use crate::model::Model;
 
 /// How much of a reference, which may be a literal, the report repeats.
@@ -80,15 +80,15 @@ impl Compare {
         let other;
         let against = match self.against.as_deref() {
             None => None,
-            Some("unoptimized" | "unoptimised") => Some(Against::Unoptimized),
-            Some("float64") => Some(Against::Float64),
+            Some("unoptimized" | "unoptimised") => Some(Opponent::Unoptimized),
+            Some("float64") => Some(Opponent::Float64),
             Some(path) => {
                 other = self.job.loading.load(Path::new(path))?;
                 self.job.check_target("--report", self.report.as_deref(), &other, &[])?;
-                Some(Against::Model(Other { model: &other, names: &self.names }))
+                Some(Opponent::Model(Other { model: &other, names: &self.names }))
             }
         };
-        ensure!(self.names.is_empty() || matches!(against, Some(Against::Model(_))), "--map needs another model");
+        ensure!(self.names.is_empty() || matches!(against, Some(Opponent::Model(_))), "--map needs another model");
         let formats = self.job.inputs.formats().of_outputs();
         let expected = given::read_all(&self.expected, model, &formats, || Ok(model.source().outputs()))?;
         ensure!(expected.is_empty() == self.expected.is_empty(), "there is no tensor in {}", self.expected.join(", "));
@@ -101,12 +101,12 @@ impl Compare {
         };
         let request = Request {
             runner: Runner { model, feeds: &feeds, options: &self.job.running.options() },
-            expected: &expected,
+            expected: &expected.iter().map(|value| value as &dyn Expected).collect::<Vec<_>>(),
             against,
             outputs: &fetches,
             isolate: self.isolate,
             tolerance: Tolerance { rtol: self.rtol, atol: self.atol, is_onnx_test: false },
         };
-        self.job.attempt(model, &feeds, &fetches, || request.compare())
+        self.job.attempt(model, &feeds, &fetches, || Ok(request.compare()?))
     }
 }

@@ -8,10 +8,11 @@ use clap::Args;
 use super::classes;
 use super::job::Job;
 use super::terminal::{note, say, say_json};
-use crate::io::identity::is_standard_output;
-use crate::io::json::{self, element_text};
-use crate::io::save::save;
-use crate::io::top::Top;
+use crate::cli::io::identity::is_standard_output;
+use crate::cli::io::json;
+use crate::cli::io::save::save;
+use crate::cli::io::top::Top;
+use crate::interchange::text::element_text;
 use crate::model::Outputs;
 use crate::tensor::{DType, Tensor};
 
@@ -85,7 +86,7 @@ fn holds_maps(tensor: &Tensor) -> bool {
 fn lines(tensor: &Tensor) -> Result<Vec<String>> {
     let (len, row_len) = (tensor.len(), tensor.shape().last().map_or(1, |&size| size.max(1)));
     let span = |start: usize, count: usize| -> Result<String> {
-        Ok((start..start + count).map(|index| element_text(tensor, index)).collect::<Result<Vec<_>>>()?.join(" "))
+        Ok((start..start + count).map(|index| element_text(tensor, index)).collect::<Result<Vec<_>, _>>()?.join(" "))
     };
     if len <= MOST_VALUES && len / row_len <= MOST_ROWS {
         return (0..len).step_by(row_len).map(|start| span(start, row_len)).collect();

@@ -87,7 +87,7 @@ pub(super) fn check_numerics(
     as_json: bool,
 ) -> Result<bool> {
     let runner = Runner { model, feeds, options: &job.running.options() };
-    let found = job.attempt(model, feeds, fetches, || runner.first_non_finite(fetches))?;
+    let found = job.attempt(model, feeds, fetches, || Ok(runner.first_non_finite(fetches)?))?;
     match &found {
         None => note("no node yields NaN or an infinity"),
         Some(found) if as_json => say_json(&json!({ "non_finite": found }))?,

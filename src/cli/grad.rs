@@ -9,8 +9,9 @@ use super::Verdict;
 use super::delivery::Delivery;
 use super::job::Job;
 use super::terminal::note;
-use crate::io::convert::{conform, is_convertible};
-use crate::io::npy;
+use crate::cli::io::npy;
+use crate::interchange::convert::{conform, is_convertible};
+use crate::interchange::numpy::stored_dtype;
 
 /// Compute the gradients of a tensor with respect to inputs, inner tensors or weights
 #[derive(Args)]
@@ -40,7 +41,7 @@ impl Grad {
         if let Some(path) = &self.upstream {
             let (name, given) = (original.upstream_name(), npy::load(path)?);
             let upstream = conform(&given, &model.expected(&name)?, is_convertible)?;
-            if npy::stored_dtype(upstream.dtype()) != given.dtype() {
+            if stored_dtype(upstream.dtype()) != given.dtype() {
                 note(format_args!("{} holds {}; converted to {}", path.display(), given.dtype(), upstream.dtype()));
             }
             feeds.push((name, upstream));

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 
 use super::terminal::note;
+use crate::cli::io::{Formats, given, random};
 use crate::error::Error;
 use crate::graph::{Dim, Fact};
 use crate::import::Input;
-use crate::io::{Formats, given, random};
 use crate::model::Model;
 use crate::tensor::{Tensor, checked_len};
 

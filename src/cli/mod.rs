@@ -1,4 +1,4 @@
-//! The command line.
+//! The command `defrost`, for programs that offer it under their own name.
 
 mod arguments;
 mod batch;
@@ -10,8 +10,10 @@ mod delivery;
 mod draw;
 mod findings;
 mod grad;
+mod hints;
 mod inputs;
 mod inspect;
+pub(crate) mod io;
 mod job;
 mod limits;
 mod ops;

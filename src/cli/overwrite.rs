@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use crate::cli::io::identity::FileId;
 use crate::error::Error;
-use crate::io::identity::FileId;
 
 /// Fails if `target`, which `flag` names for writing, is one of the files in `read`.
 pub(super) fn check(flag: &str, target: &Path, read: &[PathBuf]) -> Result<()> {

@@ -9,9 +9,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::terminal::{note, say};
-use crate::exec::{Effort, Observer};
+use crate::cli::io::replace::replace;
+use crate::exec::Effort;
 use crate::graph::{Op, Origin};
-use crate::io::replace::replace;
 use crate::model::Session;
 use crate::tensor::Tensor;
 
@@ -48,6 +48,7 @@ struct Entry {
 struct Step {
     node: String,
     operator: String,
+    kernel: &'static str,
     description: String,
     calls: usize,
     ms: f64,
@@ -60,11 +61,7 @@ impl Step {
         let origins = if effort.multiply_adds > 0 { origin.multipliers() } else { std::slice::from_ref(origin) };
         let operator = origins.iter().map(|origin| &*origin.operator).collect::<Vec<_>>().join("+");
         let (node, description) = (origins[0].name.to_string(), format!("{op:?} -> {outputs:?}"));
-        Self { node, operator, description, calls: 0, ms: 0.0, multiply_adds: 0 }
-    }
-
-    fn kernel(&self) -> &str {
-        self.description.split(['(', ' ']).next().unwrap_or_default()
+        Self { node, operator, kernel: op.name(), description, calls: 0, ms: 0.0, multiply_adds: 0 }
     }
 }
 
@@ -73,20 +70,13 @@ fn key(origin: &Origin) -> usize {
     std::ptr::from_ref(origin).addr()
 }
 
-fn run(session: &mut Session, feeds: &[(String, Tensor)], observer: Observer) -> Result<()> {
-    let (names, tensors): (Vec<&str>, Vec<Tensor>) =
-        feeds.iter().map(|(name, tensor)| (&name[..], tensor.clone())).unzip();
-    session.run_observed(&names, &tensors, Some(observer))?;
-    Ok(())
-}
-
 impl Profile {
     /// Each step counts with its time in the run where that was least.
     pub(super) fn measure(session: &mut Session, feeds: &[(String, Tensor)], runs: usize) -> Result<Self> {
         let mut best = BTreeMap::<usize, Step>::new();
         for _ in 0..runs {
             let mut steps = HashMap::<usize, Step>::new();
-            run(session, feeds, &mut |origin, op, outputs, effort| {
+            session.run_observed(feeds, &mut |origin, op, outputs, effort| {
                 let step = steps.entry(key(origin)).or_insert_with(|| Step::new(origin, op, outputs, effort));
                 step.calls += 1;
                 step.ms += effort.time.as_secs_f64() * 1e3;
@@ -106,7 +96,7 @@ impl Profile {
         Ok(Self {
             operators: table(&steps, |step| &step.operator, |_| Entry::default()),
             nodes: table(&steps, |step| &step.node, of_node),
-            kernels: table(&steps, Step::kernel, |_| Entry::default()),
+            kernels: table(&steps, |step| step.kernel, |_| Entry::default()),
         })
     }
 
@@ -155,7 +145,7 @@ pub(super) fn save_trace(session: &mut Session, feeds: &[(String, Tensor)], path
         Ok(())
     };
     let begun = Instant::now();
-    run(session, feeds, &mut observe)?;
+    session.run_observed(feeds, &mut observe)?;
     if events.len() == MOST_EVENTS {
         note(format_args!("the trace has only the first {MOST_EVENTS} steps of the run"));
     }

@@ -49,7 +49,7 @@ pub(super) fn note(line: impl Display) {
 pub(super) fn report(error: &anyhow::Error) {
     tell_as(AnsiColor::Red, "error:", format_args!("{error:#}"));
     if let Some(hint) = error.downcast_ref::<Error>().and_then(Error::hint) {
-        tell_as(AnsiColor::Green, "  hint:", hint);
+        tell_as(AnsiColor::Green, "  hint:", super::hints::with_flags(hint));
     }
 }
 

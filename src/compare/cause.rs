@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use anyhow::Result;
 use serde::Serialize;
 
 use super::layout::{nearest_order, transposed};
+use super::tolerance::Bounds;
+use super::values::Differences;
 use super::values::differences;
-use super::{Bounds, Differences};
+use crate::error::Result;
 use crate::tensor::{DType, Tensor};
 
 /// A change explains a difference only if it leaves no more than this share of it.

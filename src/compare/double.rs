@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::graph::{Action, Block, Context, Fact, Facts, Graph, Handling, Op, Tensors};
+use crate::graph::{Action, Block, Context, Fact, Facts, Graph, Handling, Op, Tensors, equal_by_identity};
 use crate::ops::{Bitcast, Cast};
 use crate::tensor::{DType, Tensor};
 
@@ -54,6 +54,8 @@ fn widen_block(block: &mut Block, facts: &[Fact], kept: &mut BTreeSet<String>) {
         node.action = Action::Op(Arc::new(Converting { op, inputs }));
     }
 }
+
+equal_by_identity!(Converting);
 
 impl Op for Converting {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

@@ -4,17 +4,18 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Comparison;
 use super::cause::Cause;
 use super::node::NodeReport;
 use super::ranking::TopK;
+use super::reference::Verdict;
 use crate::import::{FileNode, Outline};
 
 /// How many times the rounding of one node an error may grow to over a whole graph.
 const BUILT_UP: f64 = 50.0;
 
+/// What a [comparison](super::Comparison) has found. It displays as a few lines, and serialises as `defrost compare --json`.
 #[derive(Serialize)]
-pub(crate) struct Findings {
+pub struct Findings {
     pub(crate) passed: usize,
     pub(crate) failed: usize,
     /// The inner tensors that differ and make no output fail. They count as neither of the above.
@@ -30,9 +31,9 @@ pub(crate) struct Findings {
 
 /// The verdict on one tensor, and where it stands in the graph.
 #[derive(Serialize)]
-pub(crate) struct Check {
+pub struct Check {
     #[serde(flatten)]
-    pub(crate) comparison: Comparison,
+    pub(crate) comparison: Verdict,
     pub(crate) node: String,
     pub(crate) operator: String,
     /// Whether it is an output, or was named by the caller. Others are compared only to find where these go wrong.
@@ -73,7 +74,7 @@ pub(crate) enum Side {
 
 /// The node at which the numbers part.
 #[derive(Serialize)]
-pub(crate) struct Divergence {
+pub struct Divergence {
     #[serde(flatten)]
     pub(crate) node: NodeReport,
     /// The tensor that differs: the node's output, or a weight that it reads.
@@ -109,6 +110,26 @@ pub(crate) struct InputCause {
 }
 
 impl Findings {
+    /// The number of tensors that match.
+    pub fn passed(&self) -> usize {
+        self.passed
+    }
+
+    /// The number of tensors that differ, other than inner ones that make no output fail.
+    pub fn failed(&self) -> usize {
+        self.failed
+    }
+
+    /// The verdict on each tensor, in the order of the graph.
+    pub fn tensors(&self) -> &[Check] {
+        &self.tensors
+    }
+
+    /// The first node whose result differs although its inputs match.
+    pub fn first_divergence(&self) -> Option<&Divergence> {
+        self.first_divergence.as_ref()
+    }
+
     pub(crate) fn tally(&self) -> String {
         let harmless = if self.harmless > 0 { format!(", {} harmless", self.harmless) } else { String::new() };
         format!("{} passed, {} failed{harmless}", self.passed, self.failed)
@@ -116,6 +137,22 @@ impl Findings {
 }
 
 impl Check {
+    /// The tensor's name. An item of a container has its number after a slash.
+    pub fn name(&self) -> &str {
+        &self.comparison.name
+    }
+
+    /// Whether the tensor matches its reference.
+    pub fn passed(&self) -> bool {
+        self.comparison.passed
+    }
+
+    /// The largest absolute error among the finite values. `None` if the types or the shapes differ.
+    pub fn max_abs_error(&self) -> Option<f64> {
+        Some(self.comparison.differences.as_ref()?.max_abs_error)
+    }
+
+    #[cfg(feature = "cli")]
     pub(crate) fn mark(&self) -> &'static str {
         match (self.comparison.passed, self.harmless) {
             (true, _) => "ok",
@@ -141,8 +178,8 @@ impl Check {
             && self.overall_error().is_some_and(|error| error <= BUILT_UP * self.noise)
     }
 
-    /// `None` if the tensors can't be subtracted.
-    pub(crate) fn overall_error(&self) -> Option<f64> {
+    /// The length of the difference over that of the reference. `None` if the tensors can't be subtracted.
+    pub fn overall_error(&self) -> Option<f64> {
         self.comparison.differences.as_ref()?.overall_error
     }
 
@@ -156,6 +193,21 @@ impl Check {
 }
 
 impl Divergence {
+    /// The node's name in the model's file.
+    pub fn node(&self) -> &str {
+        &self.node.node
+    }
+
+    /// The node's operator.
+    pub fn operator(&self) -> &str {
+        &self.node.operator
+    }
+
+    /// The tensor that differs: the node's output, or a weight that it reads.
+    pub fn tensor(&self) -> &str {
+        &self.tensor
+    }
+
     /// What else is known of the fault, in sentences.
     pub(crate) fn remarks(&self) -> Vec<String> {
         let read_by = self.read_by.iter().map(|node| format!("it is a constant, which {node} applies"));
@@ -173,6 +225,41 @@ impl Divergence {
         let rounded = (self.rounded_before > 0)
             .then(|| format!("the failures before it ({}) are slight, and may be rounding", self.rounded_before));
         read_by.chain(input_cause).chain(suspect).chain(unchecked).chain(rounded).collect()
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(first) = &self.first_divergence {
+            let check = &self.tensors[first.check];
+            writeln!(f, "first diverging node: `{}` ({})", first.node(), first.operator())?;
+            writeln!(f, "  {}: {}", check.name(), check.comparison)?;
+            for remark in check.remarks().into_iter().chain(first.remarks()) {
+                writeln!(f, "  {remark}")?;
+            }
+        }
+        for note in &self.notes {
+            writeln!(f, "{note}")?;
+        }
+        f.write_str(&self.tally())
+    }
+}
+
+impl fmt::Debug for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Findings").field("passed", &self.passed).field("failed", &self.failed).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Check {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Check").field("name", &self.name()).field("passed", &self.passed()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Divergence {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Divergence").field("node", &self.node()).field("tensor", &self.tensor).finish_non_exhaustive()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::layout::transposed;
 use crate::error::Result;
-use crate::graph::{Action, Context, Fact, Facts, Graph, Handling, Node, Op, Tensors, Wire, one};
+use crate::graph::{Action, Context, Fact, Facts, Graph, Handling, Node, Op, Tensors, Wire, equal_by_identity, one};
 use crate::optimize::Tap;
 use crate::tensor::{DType, Tensor};
 
@@ -45,6 +45,8 @@ fn as_on_wire(reference: &Tensor, tap: &Tap) -> Option<Tensor> {
     let Some(layout) = &tap.layout else { return Some(reference.clone()) };
     transposed(reference, &layout.inverse().0).ok()
 }
+
+equal_by_identity!(Substitute);
 
 impl Op for Substitute {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

@@ -1,12 +1,14 @@
-//! Checks tensors against their references, and finds the node at fault. [`Request::compare`] is the way in.
+//! Checks tensors against their references, and finds the node at fault. [`Comparison`] is the way in.
 
 mod blame;
 mod cause;
+mod comparison;
 mod double;
 mod findings;
 mod isolate;
 mod layout;
 mod node;
+#[cfg(feature = "cli")]
 mod numerics;
 mod other;
 mod pairs;
@@ -17,13 +19,16 @@ mod runner;
 mod tolerance;
 mod values;
 
-pub(crate) use self::findings::{Check, Findings};
-pub(crate) use self::node::NodeReport;
-pub(crate) use self::numerics::NonFinite;
-pub(crate) use self::other::Other;
-pub(crate) use self::reference::{Comparison, Reference};
-pub(crate) use self::request::{Against, Request};
-pub(crate) use self::runner::Runner;
-use self::tolerance::Bounds;
-pub(crate) use self::tolerance::Tolerance;
-use self::values::Differences;
+pub use self::comparison::{Against, Comparison};
+pub use self::findings::{Check, Divergence, Findings};
+#[cfg(feature = "cli")]
+pub(crate) use self::{
+    node::NodeReport,
+    numerics::NonFinite,
+    other::Other,
+    ranking::best,
+    reference::{Expected, Reference},
+    request::{Opponent, Request},
+    runner::Runner,
+    tolerance::Tolerance,
+};

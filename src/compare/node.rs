@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::Result;
 use serde::Serialize;
 
 use super::runner::Runner;
+use crate::error::Result;
 use crate::import::FileNode;
-use crate::io::json::element_text;
+use crate::interchange::text::element_text;
 use crate::tensor::{DType, Tensor};
 
 /// A tensor of up to this many values is spelt out.

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use anyhow::Result;
 use serde::Serialize;
 
 use super::findings::NodeName;
 use super::node::NodeReport;
 use super::pairs::Pairs;
 use super::runner::{Runner, Version};
+use crate::error::Result;
 use crate::graph::{Op, Origin};
 use crate::import::Role;
 use crate::tensor::{DType, Tensor};
@@ -37,11 +37,11 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
-    fn of(tensors: &[Tensor]) -> crate::Result<Self> {
+    fn of(tensors: &[Tensor]) -> Result<Self> {
         tensors.iter().try_fold(Self::default(), |mut counts, tensor| counts.add(tensor).map(|()| counts))
     }
 
-    fn add(&mut self, tensor: &Tensor) -> crate::Result<()> {
+    fn add(&mut self, tensor: &Tensor) -> Result<()> {
         let dtype = tensor.dtype();
         if dtype.is_float() || dtype.is_complex() {
             let wide = tensor.cast(if dtype.is_complex() { DType::C128 } else { DType::F64 })?;

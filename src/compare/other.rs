@@ -2,16 +2,14 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, ensure};
-
 use super::cause::Cause;
 use super::layout::{nearest_order, transposed};
 use super::pairs::{Pair, Pairs};
 use super::runner::Runner;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::graph::Fact;
 use crate::import::{Input, Role};
-use crate::io::convert::{conform, is_convertible};
+use crate::interchange::convert::{conform, is_convertible};
 use crate::model::Model;
 use crate::tensor::Tensor;
 
@@ -52,7 +50,7 @@ impl Other<'_> {
         });
         let references = other.fetch(&partners.collect::<Vec<_>>())?;
 
-        let is_onnx = |model: &Model| model.source().format().starts_with("ONNX");
+        let is_onnx = |model: &Model| model.format().starts_with("ONNX");
         let is_conversion = is_onnx(runner.model) != is_onnx(self.model);
         for ((target, got), reference) in pairs.targets.iter().zip(tensors).zip(references) {
             let mut pair = Pair::computed(&target.name, got, reference)?;
@@ -84,15 +82,10 @@ impl Other<'_> {
                 None => notes.push(format!("the output `{ours}` has no partner in the other model")),
             }
         }
-        ensure!(
-            !pairs.is_empty(),
-            Error::input(format_args!(
-                "the outputs `{}` and `{}` can't be paired",
-                outputs.join("`, `"),
-                own.join("`, `")
-            ))
-            .with_hint("pair them with --map OURS=THEIRS")
-        );
+        if pairs.is_empty() {
+            let message = format!("the outputs `{}` and `{}` can't be paired", outputs.join("`, `"), own.join("`, `"));
+            return Err(Error::input(message).with_hint("pair them with Comparison::names"));
+        }
         Ok(pairs)
     }
 
@@ -118,8 +111,8 @@ impl Other<'_> {
         let mut theirs = Vec::new();
         for (name, (ours, tensor)) in partners.into_iter().zip(feeds).filter_map(|(name, feed)| Some((name?, feed))) {
             let wanted = self.model.expected(&name).map_err(|error| self.model.locate(error))?;
-            let tensor =
-                conform(tensor, &wanted, is_convertible).with_context(|| format!("input `{ours}`, as `{name}`"))?;
+            let tensor = conform(tensor, &wanted, is_convertible)
+                .map_err(|error| error.at(format_args!("input `{ours}`, as `{name}`")))?;
             let moved = channels_moved(&tensor, &wanted);
             notes.extend(
                 moved.iter().map(|axes| format!("the other model is fed `{ours}` transposed to the axes {axes:?}")),
@@ -130,10 +123,7 @@ impl Other<'_> {
         if let Some(input) = source.inputs(&fed, fetches)?.iter().find(|input| !input.has_default) {
             let error =
                 Error::input(format_args!("the input `{}` has no partner among `{}`", input.name, names.join("`, `")));
-            return Err(self
-                .model
-                .locate(error.with_hint(format_args!("pair it with --map OURS={}", input.name)))
-                .into());
+            return Err(self.model.locate(error.with_hint("pair it with Comparison::names")));
         }
         Ok(theirs)
     }

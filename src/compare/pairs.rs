@@ -2,15 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use anyhow::Result;
-
-use super::Reference;
 use super::cause::Cause;
+use super::reference::{Expected, Reference};
 use super::runner::{Runner, Version};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::graph::Fact;
 use crate::import::{Outline, Role};
-use crate::io::given::Given;
 use crate::tensor::{DType, Tensor};
 
 /// A tensor to compare.
@@ -86,13 +83,12 @@ impl Pairs {
         Ok(Self { outline, targets, pairs: Vec::new(), notes: Vec::new(), stopped: None })
     }
 
-    pub(super) fn with_references(runner: Runner, expected: &[Given]) -> Result<Self> {
-        let names: Vec<String> = expected.iter().map(|value| value.name.clone()).collect();
+    pub(super) fn with_references(runner: Runner, expected: &[&dyn Expected]) -> Result<Self> {
+        let names: Vec<String> = expected.iter().map(|value| value.name().to_owned()).collect();
         let mut pairs = Self::new(runner, &names, |_, _| false)?;
         for (got, target) in pairs.fetch(runner)?.into_iter().zip(&pairs.targets) {
             let value = &expected[target.request.expect("all were requested")];
-            let (tensor, is_from_numpy) = (value.decode(&Fact::form_of(&got))?, value.is_from_numpy());
-            let reference = Reference { name: target.name.clone(), tensor, is_from_numpy };
+            let reference = value.reference(&Fact::form_of(&got))?;
             pairs.pairs.push(Some(Pair { precision: got.dtype(), got, reference, aligned_by: None, truth: None }));
         }
         Ok(pairs)
@@ -141,7 +137,7 @@ impl Pairs {
         let tensors;
         (tensors, self.stopped) = runner.fetch_until_error(&self.names())?;
         if let Some(error) = self.stopped.as_ref().filter(|_| tensors.is_empty()) {
-            return Err(error.clone().into());
+            return Err(error.clone());
         }
         self.targets.truncate(tensors.len());
         Ok(tensors)
@@ -155,7 +151,7 @@ impl Pairs {
     ) -> Result<Vec<Option<Tensor>>> {
         let marks: Vec<bool> = self.targets.iter().map(|target| target.request.is_some()).collect();
         let version = if optimize { Version::OptimizedFor(&marks) } else { Version::Imported };
-        Ok(runner.tap(&self.names(), version, references, None)?)
+        runner.tap(&self.names(), version, references, None)
     }
 
     fn in_double(&mut self, runner: Runner) -> Result<Vec<Tensor>> {

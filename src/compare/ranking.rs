@@ -4,10 +4,24 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::io::top::best;
 use crate::tensor::Tensor;
 
 const MOST_RANKS: usize = 5;
+
+/// The best classes, best first. Of equal scores, the lower class comes first. NaN comes before all, so that it is seen.
+pub(crate) fn best(scores: &[f64], count: usize) -> Vec<usize> {
+    let by_score = |a: &usize, b: &usize| {
+        let (first, second) = (scores[*a], scores[*b]);
+        second.partial_cmp(&first).unwrap_or(second.is_nan().cmp(&first.is_nan())).then(a.cmp(b))
+    };
+    let mut classes: Vec<usize> = (0..scores.len()).collect();
+    if count < classes.len() {
+        classes.select_nth_unstable_by(count, by_score);
+        classes.truncate(count);
+    }
+    classes.sort_by(by_score);
+    classes
+}
 
 #[derive(Debug, PartialEq, Serialize)]
 pub(crate) struct TopK {

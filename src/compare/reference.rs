@@ -3,13 +3,22 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::Result;
 use serde::Serialize;
 
-use super::Tolerance;
+use super::tolerance::Tolerance;
 use super::values::{Differences, Place, differences};
-use crate::io::{json, npy};
+use crate::error::Result;
+use crate::graph::Fact;
+use crate::interchange::{numpy, text};
 use crate::tensor::{DType, Tensor};
+
+/// A reference that the caller gives. Some forms can be decoded only once the tensor's type is known.
+pub(crate) trait Expected {
+    fn name(&self) -> &str;
+
+    /// `like` is the type and the shape of the model's tensor.
+    fn reference(&self, like: &Fact) -> Result<Reference>;
+}
 
 /// What a tensor should be.
 pub(crate) struct Reference {
@@ -21,7 +30,7 @@ pub(crate) struct Reference {
 
 /// The verdict on one tensor, or on one item of a container.
 #[derive(Debug, Serialize)]
-pub(crate) struct Comparison {
+pub(crate) struct Verdict {
     pub(crate) name: String,
     pub(crate) passed: bool,
     /// The type and the shape.
@@ -34,12 +43,11 @@ pub(crate) struct Comparison {
 
 impl Reference {
     /// Gives one comparison, or one for each item of a container.
-    pub(crate) fn compare(&self, got: &Tensor, tolerance: &Tolerance) -> Result<Vec<Comparison>> {
+    pub(crate) fn compare(&self, got: &Tensor, tolerance: &Tolerance) -> Result<Vec<Verdict>> {
         let (name, expected, is_from_numpy) = (self.name.clone(), &self.tensor, self.is_from_numpy);
         let (got_form, expected_form) = (format!("{got:?}"), format!("{expected:?}"));
-        let verdict = |passed, differences| {
-            vec![Comparison { name, passed, got: got_form, expected: expected_form, differences }]
-        };
+        let verdict =
+            |passed, differences| vec![Verdict { name, passed, got: got_form, expected: expected_form, differences }];
         let is_same_type = got.dtype() == expected.dtype();
         match (got.items(), expected.items()) {
             (Ok([value]), _) if got.dtype() == DType::Optional && !is_same_type => self.compare(value, tolerance),
@@ -48,7 +56,7 @@ impl Reference {
                 let (expected_keys, tensor) = sorted_by_key(expected_keys, expected_values)?;
                 if keys != expected_keys {
                     let [got, expected] = [keys, expected_keys].map(|keys| format!("a map with the keys {keys:?}"));
-                    return Ok(vec![Comparison {
+                    return Ok(vec![Verdict {
                         name: self.name.clone(),
                         passed: false,
                         got,
@@ -69,7 +77,7 @@ impl Reference {
                 Ok(comparisons)
             }
             (Err(_), Err(_)) => {
-                let stored = if is_from_numpy { npy::as_stored(got)? } else { got.clone() };
+                let stored = if is_from_numpy { numpy::as_stored(got)? } else { got.clone() };
                 if stored.dtype() != expected.dtype() || stored.shape() != expected.shape() {
                     return Ok(verdict(false, None));
                 }
@@ -83,7 +91,7 @@ impl Reference {
 
 /// A map's keys as text, and its values in their order.
 fn sorted_by_key(keys: &Tensor, values: &Tensor) -> Result<(Vec<String>, Tensor)> {
-    let entry = |index| Ok((json::key(keys, index)?, values.window(index, &[])?));
+    let entry = |index| Ok((text::key(keys, index)?, values.window(index, &[])?));
     let entries = (0..keys.len()).map(entry).collect::<Result<BTreeMap<_, _>>>()?;
     let (shape, sorted) = ([entries.len()], entries.values());
     let values = match values.dtype() {
@@ -96,7 +104,7 @@ fn sorted_by_key(keys: &Tensor, values: &Tensor) -> Result<(Vec<String>, Tensor)
 }
 
 /// The verdict in one line, without the name.
-impl fmt::Display for Comparison {
+impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.differences {
             Some(Differences { first_mismatch: Some(first), mismatches, values, .. }) => {

@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, bail, ensure};
-
 use super::blame::Evidence;
 use super::cause::{Cause, explains};
 use super::findings::{Check, Divergence, Findings, InputCause, Side, Truth};
@@ -11,10 +9,11 @@ use super::node::NodeReport;
 use super::other::Other;
 use super::pairs::{Pair, Pairs, Target};
 use super::ranking::TopK;
+use super::reference::{Expected, Verdict};
 use super::runner::Runner;
+use super::tolerance::Tolerance;
 use super::values::differences;
-use super::{Comparison, Tolerance};
-use crate::io::given::Given;
+use crate::error::{Error, Result};
 use crate::tensor::{DType, Tensor};
 
 /// Causes are sought for the outputs, the first divergence, and this many other tensors that fail.
@@ -26,8 +25,8 @@ const MOST_PICTURES: usize = 2;
 pub(crate) struct Request<'a> {
     pub(crate) runner: Runner<'a>,
     /// References for any of the model's tensors.
-    pub(crate) expected: &'a [Given],
-    pub(crate) against: Option<Against<'a>>,
+    pub(crate) expected: &'a [&'a dyn Expected],
+    pub(crate) against: Option<Opponent<'a>>,
     /// The tensors that decide a comparison without `expected`. With none, the model's own outputs.
     pub(crate) outputs: &'a [String],
     /// Whether each node reads the references of its inputs, so that no error is handed on.
@@ -37,7 +36,7 @@ pub(crate) struct Request<'a> {
 
 /// Where references come from that are computed here.
 #[derive(Clone, Copy)]
-pub(crate) enum Against<'a> {
+pub(crate) enum Opponent<'a> {
     Model(Other<'a>),
     Unoptimized,
     /// With `expected` too, it is the judge between the two sides.
@@ -61,7 +60,9 @@ impl Request<'_> {
         }
         let first_divergence = self.divergence(&pairs, &checks, &owners)?;
         if let Some(error) = pairs.stopped.take() {
-            ensure!(first_divergence.is_some(), error);
+            if first_divergence.is_none() {
+                return Err(error);
+            }
             pairs.notes.push(format!("the run stops before its end: {error}"));
         }
         self.explain(&pairs, &mut checks, &owners, first_divergence.as_ref().map(|found| found.check))?;
@@ -78,27 +79,27 @@ impl Request<'_> {
     }
 
     fn runs_own_graph(&self) -> bool {
-        self.expected.is_empty() && matches!(self.against, Some(Against::Unoptimized | Against::Float64))
+        self.expected.is_empty() && matches!(self.against, Some(Opponent::Unoptimized | Opponent::Float64))
     }
 
     fn pairs(&self) -> Result<Pairs> {
         let runner = self.runner;
         let outputs = if self.outputs.is_empty() { runner.model.source().outputs() } else { self.outputs.to_vec() };
         match (self.against, self.expected) {
-            (None, []) => bail!("there is nothing to compare with"),
+            (None, []) => Err(Error::input("there is nothing to compare with")),
             (None, expected) => Pairs::with_references(runner, expected),
-            (Some(Against::Model(other)), []) => other.pairs(runner, &outputs),
-            (Some(Against::Unoptimized), []) => {
-                ensure!(runner.options.optimize, "without the optimiser, both sides would be the same graph");
-                Pairs::with_own_graph(runner, &outputs, false)
+            (Some(Opponent::Model(other)), []) => other.pairs(runner, &outputs),
+            (Some(Opponent::Unoptimized), []) if !runner.options.optimize => {
+                Err(Error::input("without the optimiser, both sides would be the same graph"))
             }
-            (Some(Against::Float64), []) => Pairs::with_own_graph(runner, &outputs, true),
-            (Some(Against::Float64), expected) => {
+            (Some(Opponent::Unoptimized), []) => Pairs::with_own_graph(runner, &outputs, false),
+            (Some(Opponent::Float64), []) => Pairs::with_own_graph(runner, &outputs, true),
+            (Some(Opponent::Float64), expected) => {
                 let mut pairs = Pairs::with_references(runner, expected)?;
                 pairs.add_truth(runner)?;
                 Ok(pairs)
             }
-            (Some(_), _) => bail!("expected values can be combined only with a comparison against float64"),
+            (Some(_), _) => Err(Error::input("expected values can be combined only with a comparison against float64")),
         }
     }
 
@@ -114,7 +115,7 @@ impl Request<'_> {
         Ok(checks.into_iter().unzip())
     }
 
-    fn comparisons(&self, pair: &Pair, got: &Tensor) -> Result<Vec<Comparison>> {
+    fn comparisons(&self, pair: &Pair, got: &Tensor) -> Result<Vec<Verdict>> {
         let mut tolerance = self.tolerance;
         if pair.precision != got.dtype() {
             let bounds = tolerance.bounds(pair.precision);
@@ -149,7 +150,7 @@ impl Request<'_> {
     }
 
     /// Runs the model on its pictures as other programs prepare them, until the pair matches.
-    fn input_cause(&self, pair: &Pair, before: &Comparison) -> Result<Option<InputCause>> {
+    fn input_cause(&self, pair: &Pair, before: &Verdict) -> Result<Option<InputCause>> {
         let Some(before) = &before.differences else { return Ok(None) };
         let (feeds, mut session) = (self.runner.feeds, self.runner.session(std::slice::from_ref(&pair.reference.name)));
         let causes = feeds.iter().map(|(_, tensor)| Cause::of_pictures(tensor)).enumerate();
@@ -160,7 +161,7 @@ impl Request<'_> {
                 // A model may refuse values that it was not made for.
                 let Ok(outputs) = session.run(changed) else { continue };
                 let is_explained =
-                    |after: &Comparison| after.differences.as_ref().is_some_and(|after| explains(Some(before), after));
+                    |after: &Verdict| after.differences.as_ref().is_some_and(|after| explains(Some(before), after));
                 if self.comparisons(pair, &outputs[0])?.iter().all(is_explained) {
                     return Ok(Some(InputCause { input: feeds[index].0.clone(), cause }));
                 }
@@ -192,7 +193,7 @@ impl Request<'_> {
     }
 }
 
-fn check(pairs: &Pairs, target: &Target, pair: &Pair, comparison: Comparison) -> Result<Check> {
+fn check(pairs: &Pairs, target: &Target, pair: &Pair, comparison: Verdict) -> Result<Check> {
     let node = &pairs.outline.nodes[target.position];
     let truth = pair.truth.as_ref().filter(|_| pair.got.dtype().is_float() && comparison.differences.is_some());
     Ok(Check {

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use defrost_kernels::Team;
-
 use super::double::widen;
 use super::isolate::isolate;
 use super::layout::transposed;
@@ -12,7 +10,7 @@ use crate::exec::Observer;
 use crate::graph::Graph;
 use crate::import::Outline;
 use crate::model::{Model, Options, Session};
-use crate::optimize::{Lineage, Tap, optimize_with_lineage};
+use crate::optimize::{Lineage, Tap, Target, optimize_with_lineage};
 use crate::tensor::Tensor;
 
 /// A model with its inputs. Each run starts from a fresh state.
@@ -67,7 +65,7 @@ impl Runner<'_> {
     /// The tensors in double precision, and the operators that had to stay in their own.
     pub(super) fn fetch_in_double(&self, names: &[String]) -> Result<(Vec<Tensor>, BTreeSet<String>)> {
         let mut kept = BTreeSet::new();
-        let edit = |mut graph: Graph, _: &Team| {
+        let edit = |mut graph: Graph, _: Target| {
             kept = widen(&mut graph);
             Ok(graph)
         };
@@ -84,8 +82,8 @@ impl Runner<'_> {
         observer: Option<Observer>,
     ) -> Result<Vec<Option<Tensor>>> {
         let mut taps = Vec::new();
-        let edit = |graph, team: &Team| {
-            let (mut graph, mut found) = version.build(graph, team)?;
+        let edit = |graph, target: Target| {
+            let (mut graph, mut found) = version.build(graph, target)?;
             references.into_iter().for_each(|references| isolate(&mut graph, &mut found, references));
             graph.body.results = found.iter().flatten().map(|tap| tap.wire).collect();
             taps = found;
@@ -102,11 +100,10 @@ impl Runner<'_> {
     fn run_edited(
         &self,
         names: &[String],
-        edit: impl FnOnce(Graph, &Team) -> Result<Graph>,
+        edit: impl FnOnce(Graph, Target) -> Result<Graph>,
         observer: Option<Observer>,
     ) -> Result<Vec<Tensor>> {
-        let tensors: Vec<Tensor> = self.feeds.iter().map(|(_, tensor)| tensor.clone()).collect();
-        self.session(names).run_edited(&self.fed(), &tensors, edit, observer)
+        self.session(names).run_edited(self.feeds, edit, observer)
     }
 
     fn fed(&self) -> Vec<&str> {
@@ -116,14 +113,14 @@ impl Runner<'_> {
 
 impl Version<'_> {
     /// The graph to run, and where it computes each result of the imported one.
-    fn build(self, mut graph: Graph, team: &Team) -> Result<(Graph, Vec<Option<Tap>>)> {
+    fn build(self, mut graph: Graph, target: Target) -> Result<(Graph, Vec<Option<Tap>>)> {
         let wires = std::mem::take(&mut graph.body.results);
         let Self::OptimizedFor(marks) = self else {
             return Ok((graph, wires.into_iter().map(|wire| Some(Tap { wire, layout: None })).collect()));
         };
         graph.body.results = wires.iter().zip(marks).filter(|(_, is_marked)| **is_marked).map(|pair| *pair.0).collect();
         let mut lineage = Lineage::default();
-        let graph = optimize_with_lineage(graph, team, &mut lineage)?;
+        let graph = optimize_with_lineage(graph, target, &mut lineage)?;
         let mut taps = lineage.find(&graph, &wires);
         // The results themselves are what counts, however they came about.
         let marked = taps.iter_mut().zip(marks).filter(|(_, is_marked)| **is_marked);

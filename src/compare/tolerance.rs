@@ -12,7 +12,7 @@ pub(crate) struct Bounds {
 }
 
 /// The bounds that were asked for. Those left out follow from the type.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tolerance {
     pub(crate) rtol: Option<f64>,
     pub(crate) atol: Option<f64>,

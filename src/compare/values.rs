@@ -1,11 +1,11 @@
 //! The differences between two tensors of one type and shape.
 
-use anyhow::Result;
 use num_complex::Complex64;
 use serde::Serialize;
 
-use super::Bounds;
-use crate::io::json;
+use super::tolerance::Bounds;
+use crate::error::Result;
+use crate::interchange::text::element_text;
 use crate::tensor::{DType, Tensor};
 
 /// How many values are widened at a time.
@@ -140,7 +140,7 @@ pub(super) fn differences(got: &Tensor, expected: &Tensor, bounds: Bounds) -> Re
     }
     let place = |position| -> Result<Place> {
         let index = unravel(position, got.shape());
-        Ok(Place { index, got: json::element_text(got, position)?, expected: json::element_text(expected, position)? })
+        Ok(Place { index, got: element_text(got, position)?, expected: element_text(expected, position)? })
     };
     let place_of = |(error, position): (f64, usize)| (error > 0.0).then(|| place(position)).transpose();
     Ok(Differences {

@@ -18,8 +18,6 @@
 //! # Ok::<(), defrost::Error>(())
 //! ```
 
-use std::sync::LazyLock;
-
 use defrost_kernels::Team;
 use ndarray::{Array, ArrayD, ArrayRef, ArrayView, ArrayViewMut, Dimension, RemoveAxis};
 
@@ -29,6 +27,7 @@ use crate::error::{Error, Result};
 use crate::exec::{Frame, Plan};
 use crate::graph::{Context, Fact, Origin, RunState};
 use crate::model::cores;
+use crate::sync::Lazy;
 use crate::tensor::{Element, Tensor, checked_len};
 
 /// The running sums along one axis, or as one row-major scan over several.
@@ -235,7 +234,7 @@ fn position(operator: &str, x: Tensor, search: Search, axes: &Axes) -> Result<Te
 type Expression<'a> = &'a dyn for<'b> Fn(&'b Builder, &[Value<'b>]) -> Result<Vec<Value<'b>>>;
 
 fn evaluate(operator: &str, inputs: Vec<Tensor>, expression: Expression) -> Result<Vec<Tensor>> {
-    static CORES: LazyLock<usize> = LazyLock::new(cores);
+    static CORES: Lazy<usize> = Lazy::new(cores);
     let builder = Builder::new();
     builder.set_origin(Origin::new(operator, "eager"));
     let values: Vec<Value> = inputs.iter().map(|input| builder.input(Fact::form_of(input))).collect();

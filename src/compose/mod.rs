@@ -25,7 +25,7 @@ use crate::import::names::given_twice;
 use crate::import::{Custom, Operator};
 use crate::limits::{self, Budget, Limits, Scope};
 use crate::model::Model;
-use crate::ops::Variable;
+use crate::ops::table::TableOp;
 use crate::tensor::{DType, Tensor};
 
 /// A graph under construction, which becomes an ordinary [`Model`].
@@ -51,8 +51,8 @@ pub struct Graph {
     steps: RefCell<Steps>,
     /// Each tensor as `trial` has it.
     wires: RefCell<Vec<Wire>>,
-    /// The imported model that keeps variables or tables in the run state, which knows them by name alone.
-    stateful: OnceCell<Model>,
+    /// The imported model that has tables. A session knows them by name alone.
+    with_tables: OnceCell<Model>,
     limits: Limits,
 }
 
@@ -65,7 +65,7 @@ impl Graph {
     /// An empty graph whose models have these limits. Those of a model that it imports don't carry over.
     pub fn with_limits(limits: Limits) -> Self {
         let (steps, wires) = Default::default();
-        Self { trial: Builder::new(), steps, wires, stateful: OnceCell::new(), limits }
+        Self { trial: Builder::new(), steps, wires, with_tables: OnceCell::new(), limits }
     }
 
     /// Adds an input. Its [`Shape`] may have sizes that are unknown (`"?"`) or named (`"batch"`); those with one name
@@ -145,7 +145,7 @@ impl Graph {
             steps.add_output(name.into(), self.own(output)?)?;
         }
         let _scope = Scope::of(&Budget::new(self.limits)).enter();
-        Ok(Model::new(Box::new(steps), None, None))
+        Ok(Model::built(steps))
     }
 }
 
@@ -200,11 +200,11 @@ impl Graph {
         let (mark, imported) = (self.trial.mark(), model.clone());
         let outputs = self.add("import", &inputs, move |builder, values| {
             let feeds: Vec<_> = names.iter().map(String::as_str).zip(values.iter().copied()).collect();
-            imported.source().import(builder, &feeds, &fetches)
+            imported.source().import(builder, &feeds, &fetches, &[])
         })?;
-        let has_state = self.trial.has_since(mark, &|node| node.op::<Variable>().is_some());
-        if has_state && !std::ptr::addr_eq(self.stateful.get_or_init(|| model.clone()).source(), model.source()) {
-            return Err(Error::unsupported("only one of a graph's models may have tables, or variables that change"));
+        let has_tables = self.trial.has_since(mark, &|node| node.op::<TableOp>().is_some());
+        if has_tables && !self.with_tables.get_or_init(|| model.clone()).is_related_to(model) {
+            return Err(Error::unsupported("only one of a graph's models may have tables"));
         }
         Ok(outputs)
     }

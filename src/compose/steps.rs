@@ -1,14 +1,15 @@
 //! The calls that made a graph, as the source of a model.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::graph::{Dim, Fact, Origin};
 use crate::import::names::{check_fed, given_twice, no_such_tensor};
-use crate::import::{Input, Outline, Rules, Source};
+use crate::import::walk::{Scope, cycle_error, needed_in_order};
+use crate::import::{Input, Outline, Source};
 
 /// Adds a step's operators to a builder.
 pub(super) trait Build:
@@ -96,36 +97,41 @@ impl Steps {
         self.names.get(name).copied().ok_or_else(|| no_such_tensor(name, self.names.keys().map(String::as_str)))
     }
 
-    /// For each tensor, whether the fetches need it and it is not fed.
-    fn needed(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<bool>> {
-        let (mut is_fed, mut is_needed) = (vec![false; self.tensors], vec![false; self.tensors]);
+    /// The steps that the fetches need in the order in which they were added, and the placeholders that lack a value.
+    fn prune(&self, fed: &[&str], fetches: &[String]) -> Result<(Vec<usize>, Vec<Input>)> {
+        let mut fed_tensors = HashSet::new();
         for name in fed {
-            if std::mem::replace(&mut is_fed[self.find(name)?], true) {
+            if !fed_tensors.insert(self.find(name)?) {
                 return Err(given_twice(name));
             }
         }
-        for name in fetches {
-            let tensor = self.find(name)?;
-            is_needed[tensor] = !is_fed[tensor];
-        }
-        for (step, outputs) in self.steps.iter().rev() {
-            if is_needed[outputs.clone()].contains(&true) {
-                step.inputs.iter().for_each(|&input| is_needed[input] = !is_fed[input]);
+        let mut leaves = HashSet::new();
+        let mut producer = |tensor: &usize| {
+            if fed_tensors.contains(tensor) {
+                return None;
             }
-        }
-        Ok(is_needed)
-    }
-
-    fn unfed(&self, is_needed: &[bool]) -> Vec<Input> {
+            let step = self.steps.partition_point(|(_, outputs)| outputs.end <= *tensor);
+            if self.steps.get(step).is_some_and(|(_, outputs)| outputs.contains(tensor)) {
+                return Some(step);
+            }
+            leaves.insert(*tensor);
+            None
+        };
+        let fetched: Vec<usize> = fetches.iter().map(|name| self.find(name)).collect::<Result<_>>()?;
+        let roots: Vec<usize> = fetched.iter().filter_map(&mut producer).collect();
+        let dependencies = |step: usize| Ok(self.steps[step].0.inputs.iter().filter_map(&mut producer).collect());
+        let mut steps = needed_in_order(self.steps.len(), roots, dependencies, |_| cycle_error())?;
+        steps.sort_unstable();
+        let unfed = self.placeholders.iter().filter(|(_, tensor)| leaves.contains(tensor));
         let input = |own: &Placeholder| Input { name: own.name.clone(), fact: own.fact.clone(), has_default: false };
-        self.placeholders.iter().filter(|(_, tensor)| is_needed[*tensor]).map(|(own, _)| input(own)).collect()
+        Ok((steps, unfed.map(|(own, _)| input(own)).collect()))
     }
 
     /// Makes a run fail if sizes of one name differ.
-    fn bind_names<'b>(&self, builder: &'b Builder, values: &[Option<Value<'b>>]) {
+    fn bind_names<'b>(&self, builder: &'b Builder, scope: &Scope<'b, usize>) {
         let mut first = HashMap::<&Dim, (&str, Value, i64)>::new();
         for (Placeholder { name, fact, names_bind }, tensor) in &self.placeholders {
-            let Some(value) = values[*tensor].filter(|_| *names_bind) else { continue };
+            let Some(value) = scope.get(*tensor).filter(|_| *names_bind) else { continue };
             for (axis, dim) in (0..).zip(fact.dims.iter().flatten()).filter(|(_, dim)| !dim.symbols().is_empty()) {
                 let (other, its_value, its_axis) = *first.entry(dim).or_insert((name, value, axis));
                 if (other, its_axis) != (name, axis) {
@@ -140,31 +146,12 @@ impl Steps {
 }
 
 impl Source for Steps {
-    fn format(&self) -> String {
-        "a graph built in Rust".to_owned()
-    }
-
-    fn rules(&self) -> &Rules {
-        static NONE: LazyLock<Rules> = LazyLock::new(|| Rules::new(&[]));
-        &NONE
-    }
-
-    fn operator_counts(&self) -> BTreeMap<String, usize> {
-        let mut counts = BTreeMap::new();
-        self.steps.iter().for_each(|(step, _)| *counts.entry(step.origin.operator.to_string()).or_default() += 1);
-        counts
-    }
-
     fn outputs(&self) -> Vec<String> {
         self.outputs.clone()
     }
 
-    fn declares_outputs(&self) -> bool {
-        true
-    }
-
     fn inputs(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
-        Ok(self.unfed(&self.needed(fed, fetches)?))
+        Ok(self.prune(fed, fetches)?.1)
     }
 
     fn declared(&self, name: &str) -> Result<Option<Fact>> {
@@ -176,7 +163,7 @@ impl Source for Steps {
         Err(Error::unsupported("a graph that was built in Rust has no file"))
     }
 
-    fn import_watching<'b>(
+    fn import<'b>(
         &self,
         builder: &'b Builder,
         feeds: &[(&str, Value<'b>)],
@@ -184,25 +171,22 @@ impl Source for Steps {
         watched: &[String],
     ) -> Result<Vec<Value<'b>>> {
         let fetches = &[fetches, watched].concat();
-        let mut watched: HashSet<usize> = watched.iter().map(|name| self.find(name)).collect::<Result<_>>()?;
-        watched.extend(&self.watched);
-        let watch = |tensor: usize, value: Value<'b>| if watched.contains(&tensor) { value.watched() } else { value };
-        let is_needed = self.needed(&feeds.iter().map(|(name, _)| *name).collect::<Vec<_>>(), fetches)?;
-        check_fed(&self.unfed(&is_needed))?;
-        let mut values = vec![None; self.tensors];
+        let (steps, unfed) = self.prune(&feeds.iter().map(|(name, _)| *name).collect::<Vec<_>>(), fetches)?;
+        check_fed(&unfed)?;
+        let watched: Vec<usize> = watched.iter().map(|name| self.find(name)).collect::<Result<_>>()?;
+        let mut scope = Scope::watching(watched.into_iter().chain(self.watched.iter().copied()));
         for &(name, value) in feeds {
-            let tensor = self.find(name)?;
-            values[tensor] = Some(watch(tensor, value));
+            scope.define(self.find(name)?, value);
         }
-        self.bind_names(builder, &values);
+        self.bind_names(builder, &scope);
         let made = |value: Option<Value<'b>>| value.expect("a tensor is made before it is needed");
-        for (step, outputs) in self.steps.iter().filter(|(_, outputs)| is_needed[outputs.clone()].contains(&true)) {
-            let inputs: Vec<Value> = step.inputs.iter().map(|&input| made(values[input])).collect();
+        for (step, outputs) in steps.into_iter().map(|step| &self.steps[step]) {
+            let inputs: Vec<Value> = step.inputs.iter().map(|&input| made(scope.get(input))).collect();
             let results = step.take(builder, &inputs).map_err(|error| error.at_node(&step.origin))?;
             for (tensor, result) in outputs.clone().zip(results) {
-                values[tensor].get_or_insert_with(|| watch(tensor, result));
+                scope.define(tensor, result);
             }
         }
-        fetches.iter().map(|name| Ok(made(values[self.find(name)?]))).collect()
+        fetches.iter().map(|name| Ok(made(scope.get(self.find(name)?)))).collect()
     }
 }

@@ -1,13 +1,15 @@
 //! Runs plans.
 
-mod foresight;
+mod initialise;
 mod plan;
+mod size_check;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use self::foresight::{check_constant_sizes, check_sizes};
+pub(crate) use self::initialise::{InitialValues, Initialise};
 pub(crate) use self::plan::Plan;
 use self::plan::{Operand, Routine, Step, Work};
+pub(crate) use self::size_check::{check_constant_sizes, check_sizes};
 use crate::error::Result;
 use crate::graph::{Context, Fact, Op, Origin, Wire};
 use crate::tensor::Tensor;
@@ -40,6 +42,9 @@ impl Plan {
         inputs: impl IntoIterator<Item = Tensor>,
         observer: Option<Observer>,
     ) -> Result<Vec<Tensor>> {
+        if self.changes_state {
+            cx.state.take_turn()?;
+        }
         frame.registers.resize(self.registers.max(frame.registers.len()), None);
         frame.passed.extend(inputs);
         let mut run = Run { cx, frame, observer };
@@ -49,6 +54,18 @@ impl Plan {
             *frame = Frame::default();
         }
         outputs
+    }
+
+    /// Gives the variables and tables that the plan needs their first values, as its first run would.
+    pub(crate) fn initialise(&self, cx: &mut Context) -> Result<()> {
+        for step in &self.body.steps {
+            if let Work::Op { op, .. } = &step.work
+                && op.downcast::<Initialise>().is_some()
+            {
+                cx.evaluate(op.as_ref(), &mut []).map_err(|error| error.at_node(&step.origin))?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -75,9 +92,11 @@ impl Run<'_, '_, '_> {
     /// Replaces the operands in `passed` by the step's outputs.
     fn work(&mut self, step: &Step) -> Result<()> {
         match &step.work {
-            Work::Op(op, settled) => self
-                .evaluate(op.as_ref(), settled.as_deref(), &step.origin)
-                .map_err(|error| error.at_node(&step.origin)),
+            Work::Op { op, fixed_outputs, is_for_caller } => {
+                self.cx.state.arena.is_for_caller = *is_for_caller;
+                let outcome = self.evaluate(op.as_ref(), fixed_outputs.as_deref(), &step.origin);
+                outcome.map_err(|error| error.at_node(&step.origin))
+            }
             Work::If { then, otherwise } => {
                 let branch = if self.condition(&step.origin)? { then } else { otherwise };
                 self.routine(branch)
@@ -92,15 +111,16 @@ impl Run<'_, '_, '_> {
                     return Ok(());
                 }
                 self.routine(body)?;
+                self.cx.state.round = self.cx.state.round.wrapping_add(1);
             },
         }
     }
 
-    fn evaluate(&mut self, op: &dyn Op, settled: Option<&[Fact]>, origin: &Origin) -> Result<()> {
+    fn evaluate(&mut self, op: &dyn Op, fixed_outputs: Option<&[Fact]>, origin: &Origin) -> Result<()> {
         self.cx.check()?;
         let forms = |tensors: &[Tensor]| tensors.iter().map(Fact::form_of).collect::<Vec<_>>();
         let before = self.observer.is_some().then(|| (forms(&self.frame.passed), Instant::now()));
-        let outputs = match settled {
+        let outputs = match fixed_outputs {
             Some(facts) => self.cx.eval(op, &mut self.frame.passed, facts)?,
             None => self.cx.evaluate(op, &mut self.frame.passed)?,
         };
@@ -109,7 +129,9 @@ impl Run<'_, '_, '_> {
             let multiply_adds = op.multiply_adds(&inputs, &forms(&outputs)).and_then(|count| count.size()).unwrap_or(0);
             observer(origin, op, &outputs, Effort { start, time, multiply_adds })?;
         }
-        self.frame.passed.drain(..).for_each(|operand| self.cx.recycle(operand));
+        for operand in self.frame.passed.drain(..) {
+            self.cx.recycle(operand);
+        }
         self.frame.passed.extend(outputs);
         Ok(())
     }

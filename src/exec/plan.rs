@@ -1,10 +1,10 @@
-//! Turns a graph into steps, and works out where each value's life ends.
+//! Turns a graph into steps, and finds the last use of each value (liveness).
 
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::graph::{Action, Block, Fact, Graph, Node, Op, Origin, Wire};
+use crate::graph::{Action, Block, Effect, Fact, Graph, Node, Op, Origin, Wire};
 use crate::tensor::Tensor;
 
 /// A graph that is ready to run, any number of times and on any number of threads at once.
@@ -12,6 +12,8 @@ pub(crate) struct Plan {
     pub(super) registers: usize,
     pub(super) inputs: Vec<Wire>,
     pub(super) body: Routine,
+    /// Whether a run may change variables or tables.
+    pub(crate) changes_state: bool,
 }
 
 pub(super) struct Routine {
@@ -31,8 +33,13 @@ pub(super) struct Step {
 }
 
 pub(super) enum Work {
-    /// With the facts of its outputs, if the shape rule could find nothing new in a run.
-    Op(Arc<dyn Op>, Option<Vec<Fact>>),
+    Op {
+        op: Arc<dyn Op>,
+        /// The facts of the outputs, if the shape rule could find nothing new in a run.
+        fixed_outputs: Option<Vec<Fact>>,
+        /// Whether the memory of an output may end up in one of the graph's results.
+        is_for_caller: bool,
+    },
     If {
         then: Routine,
         otherwise: Routine,
@@ -53,14 +60,39 @@ pub(super) enum Operand {
 
 impl Plan {
     pub(crate) fn new(graph: &Graph) -> Self {
-        let body = Planner { graph, constants: HashMap::default() }.routine(&graph.body, &graph.inputs);
-        Self { registers: graph.facts.len(), inputs: graph.inputs.clone(), body }
+        let mut planner = Planner { graph, constants: HashMap::default(), for_caller: wires_for_caller(graph) };
+        Self {
+            registers: graph.facts.len(),
+            inputs: graph.inputs.clone(),
+            body: planner.routine(&graph.body, &graph.inputs),
+            changes_state: graph.body.has_effect(&|effect| effect == Effect::ChangesState),
+        }
     }
+}
+
+/// The graph's results, and the wires whose memory those may be views of, or be computed in.
+fn wires_for_caller(graph: &Graph) -> HashSet<Wire> {
+    /// Followed further, a chain of residual sums would take most of a network off the cache lines.
+    const FARTHEST: usize = 3;
+    let mut distances: HashMap<Wire, usize> = graph.body.results.iter().map(|&wire| (wire, 0)).collect();
+    for node in graph.body.nodes.iter().rev() {
+        let (Some(op), &[output]) = (node.any_op(), &node.outputs[..]) else { continue };
+        let Some(&distance) = distances.get(&output) else { continue };
+        if op.is_view() {
+            distances.entry(node.inputs[0]).or_insert(distance);
+        } else if op.is_element_wise() && distance < FARTHEST {
+            for &input in node.inputs.iter().filter(|&&input| graph.fact(input).dims == graph.fact(output).dims) {
+                distances.entry(input).or_insert(distance + 1);
+            }
+        }
+    }
+    distances.into_keys().collect()
 }
 
 struct Planner<'g> {
     graph: &'g Graph,
     constants: HashMap<Wire, &'g Tensor>,
+    for_caller: HashSet<Wire>,
 }
 
 /// The values of a routine whose last use has not been met yet, walking backwards.
@@ -88,9 +120,11 @@ impl<'g> Planner<'g> {
         let mut expired = Vec::new();
         let work = match &node.action {
             Action::Const(_) => return None,
-            Action::Op(op) => {
-                Work::Op(op.clone(), op.checks_only_shapes().then(|| self.settled(op.as_ref(), node)).flatten())
-            }
+            Action::Op(op) => Work::Op {
+                op: op.clone(),
+                fixed_outputs: self.fixed_outputs(op.as_ref(), node),
+                is_for_caller: node.outputs.iter().any(|wire| self.for_caller.contains(wire)),
+            },
             // A branch runs once, so it may use up what it captures; a list that it appends to is then not copied.
             Action::If(choice) => Work::If {
                 then: self.routine(&choice.then, &last_captured),
@@ -108,14 +142,17 @@ impl<'g> Planner<'g> {
     }
 
     /// The facts of a node's outputs, if they and its inputs have fixed shapes and need no special handling.
-    fn settled(&self, op: &dyn Op, node: &Node) -> Option<Vec<Fact>> {
-        let is_settled = |fact: &Fact| {
+    fn fixed_outputs(&self, op: &dyn Op, node: &Node) -> Option<Vec<Fact>> {
+        let is_fixed = |fact: &Fact| {
             let is_plain = fact.dtype.width().is_some() && !fact.dtype.is_short_float();
             is_plain && fact.shape().is_some_and(|shape| !shape.contains(&0))
         };
-        let settled_input = |&wire: &Wire| Some(self.graph.fact(wire)).filter(|fact| is_settled(fact)).map(Fact::form);
-        let outputs = op.infer(&node.inputs.iter().map(settled_input).collect::<Option<Vec<_>>>()?).ok()?;
-        outputs.iter().all(is_settled).then(|| outputs.into_vec())
+        let inputs = node.inputs.iter().map(|&wire| self.graph.fact(wire));
+        if !op.checks_only_shapes() || !inputs.clone().all(is_fixed) {
+            return None;
+        }
+        let outputs = op.infer(&inputs.map(Fact::form).collect::<Vec<_>>()).ok()?;
+        outputs.iter().all(is_fixed).then(|| outputs.into_vec())
     }
 
     fn operands(&self, wires: &[Wire], unclaimed: &mut Unclaimed) -> Vec<Operand> {

@@ -5,8 +5,7 @@ use super::{Values, differentiate};
 use crate::builder::{Builder, Value};
 use crate::deferred::{Deferred, Recipe};
 use crate::error::{Error, Pending, Result};
-use crate::graph::{Action, Fact, Node};
-use crate::ops::{Assert, Require};
+use crate::graph::{Effect, Fact, Node};
 use crate::tensor::DType;
 
 pub(super) fn known_type(x: Value) -> Result<DType> {
@@ -66,12 +65,7 @@ impl Backward for Deferred {
 }
 
 fn changes_state(node: &Node) -> bool {
-    let is_harmless =
-        node.op::<Require>().is_some() || node.op::<Assert>().is_some() || node.op::<Deferred>().is_some();
-    match &node.action {
-        Action::Op(op) => op.has_effects() && !is_harmless,
-        action => action.blocks().flat_map(|block| &block.nodes).any(changes_state),
-    }
+    node.action.has_effect(&|effect| matches!(effect, Effect::ReadsState | Effect::ChangesState | Effect::DrawsRandom))
 }
 
 impl<'b> Step<'b> {

@@ -1,37 +1,13 @@
 //! What an operator has at hand while it is evaluated, and the steps around each evaluation.
 
-use std::any::{Any, TypeId};
-use std::collections::HashMap;
-
 use bytes::Bytes;
 use defrost_kernels::Team;
 use smallvec::SmallVec;
 
-use super::{Fact, Facts, Handling, Op, Tensors};
+use super::{Fact, Facts, Handling, Op, RunState, Tensors};
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::tensor::{Arena, DType, Shape, Tensor, checked_len, convert};
-
-/// What lasts from one run to the next: memory, and whatever operators with effects keep.
-#[derive(Default)]
-pub(crate) struct RunState {
-    pub(crate) arena: Arena,
-    /// The seed of all random streams.
-    pub(crate) seed: u64,
-    stores: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
-}
-
-impl RunState {
-    pub(crate) fn seeded(seed: u64) -> Self {
-        Self { seed, ..Self::default() }
-    }
-
-    /// The one value of type `T` in this state: a family of operators keeps its variables or streams there.
-    pub(crate) fn store<T: Any + Default + Send + Sync>(&mut self) -> &mut T {
-        let store = self.stores.entry(TypeId::of::<T>()).or_insert_with(|| Box::new(T::default()));
-        store.downcast_mut().expect("stores are keyed by their type")
-    }
-}
+use crate::tensor::{DType, Shape, Tensor, checked_len, convert};
 
 pub(crate) struct Context<'a> {
     pub(crate) team: &'a Team,
@@ -159,6 +135,11 @@ impl<'a> Context<'a> {
         };
         self.evaluate(op, inputs)?.into_iter().map(restore).collect()
     }
+}
+
+/// Evaluates an operator that has no effects outside of any run. All constant folding comes here.
+pub(crate) fn fold(op: &dyn Op, mut inputs: Vec<Tensor>, team: &Team) -> Result<Tensors> {
+    Context::new(team, &mut RunState::default()).evaluate(op, &mut inputs)
 }
 
 /// A tensor of the numbers from `first` on, to stand in for elements that can't be moved as bytes.

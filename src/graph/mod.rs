@@ -4,6 +4,7 @@ mod context;
 mod dim;
 mod fact;
 mod op;
+mod state;
 mod tensor_type;
 
 use std::collections::HashSet;
@@ -12,10 +13,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-pub(crate) use self::context::{Context, RunState, stand_ins};
+pub(crate) use self::context::{Context, fold, stand_ins};
 pub(crate) use self::dim::{Dim, Symbol};
 pub(crate) use self::fact::{Content, Dims, Fact, broadcast_dims, common_dtype, mark_axes, resolve_axis, show};
-pub(crate) use self::op::{Facts, Handling, Op, Tensors, exactly, one};
+pub(crate) use self::op::{Effect, Facts, Handling, Op, Tensors, equal_by_identity, exactly, one};
+pub(crate) use self::state::{RunState, SessionState};
 pub use self::tensor_type::{Shape, Size, TensorType};
 use crate::tensor::Tensor;
 
@@ -106,6 +108,12 @@ impl Graph {
     }
 }
 
+impl Block {
+    pub(crate) fn has_effect(&self, test: &dyn Fn(Effect) -> bool) -> bool {
+        self.nodes.iter().any(|node| node.action.has_effect(test))
+    }
+}
+
 impl Action {
     pub(crate) fn blocks(&self) -> impl Iterator<Item = &Block> {
         let blocks = match self {
@@ -126,9 +134,14 @@ impl Action {
     }
 
     pub(crate) fn has_effects(&self) -> bool {
+        self.has_effect(&|effect| effect != Effect::None)
+    }
+
+    /// Whether the effect of its operator, or of one in its blocks, passes the test.
+    pub(crate) fn has_effect(&self, test: &dyn Fn(Effect) -> bool) -> bool {
         match self {
-            Self::Op(op) => op.has_effects(),
-            _ => self.blocks().flat_map(|block| &block.nodes).any(|node| node.action.has_effects()),
+            Self::Op(op) => test(op.effect()),
+            _ => self.blocks().any(|block| block.has_effect(test)),
         }
     }
 
@@ -151,8 +164,12 @@ impl Action {
 impl Node {
     /// The node's operator, if it is a `T`.
     pub(crate) fn op<T: Op>(&self) -> Option<&T> {
+        self.any_op()?.downcast()
+    }
+
+    pub(crate) fn any_op(&self) -> Option<&dyn Op> {
         match &self.action {
-            Action::Op(op) => op.downcast(),
+            Action::Op(op) => Some(op.as_ref()),
             _ => None,
         }
     }
@@ -204,10 +221,10 @@ impl Graph {
 
     fn refer(&self, wires: &[Wire]) -> String {
         let refer = |wire: &Wire| match self.fact(*wire).value() {
-            Some(tensor) => match tensor.len() <= 8 && tensor.dtype().is_real() {
-                true => format!("{:?}", tensor.floats().unwrap_or_default()),
-                false => format!("{tensor:?}"),
-            },
+            Some(tensor) if tensor.len() <= 8 && tensor.dtype().is_real() => {
+                format!("{:?}", tensor.floats().unwrap_or_default())
+            }
+            Some(tensor) => format!("{tensor:?}"),
             None => format!("%{}", wire.0),
         };
         wires.iter().map(refer).collect::<Vec<_>>().join(", ")

@@ -12,8 +12,11 @@ use crate::tensor::Tensor;
 pub(crate) type Facts = SmallVec<[Fact; 1]>;
 pub(crate) type Tensors = SmallVec<[Tensor; 1]>;
 
-/// A primitive operation. Its `Debug` text is its name and its attributes, and should be short.
-pub(crate) trait Op: Any + Debug + Send + Sync {
+/// A primitive operation. It describes itself here, so that no pass needs a list of operators.
+///
+/// Its `Debug` text shows its attributes, and should be short. It must implement `PartialEq`: the optimiser merges equal
+/// operators that have the same inputs.
+pub(crate) trait Op: SameOp + Debug + Send + Sync {
     /// The shape rule: checks the inputs, and says what follows for the outputs.
     ///
     /// It is called while the graph is built, with whatever is known then (the types always are), and again before each
@@ -26,19 +29,40 @@ pub(crate) trait Op: Any + Debug + Send + Sync {
     /// An input that the run needs no more is not shared: after [`Tensor::take`] it can be changed in place.
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors>;
 
+    /// The name under which a profile lists the operator. By default that of its type.
+    fn name(&self) -> &'static str {
+        let path = std::any::type_name::<Self>();
+        path.rsplit("::").next().unwrap_or(path)
+    }
+
+    /// What is done for the operator around its evaluation.
     fn handling(&self) -> Handling {
         Handling::Arithmetic
+    }
+
+    /// What the operator does besides computing its outputs.
+    fn effect(&self) -> Effect {
+        Effect::None
+    }
+
+    /// Whether the inputs broadcast, and each element of the one output follows from the inputs' elements at its place.
+    fn is_element_wise(&self) -> bool {
+        false
+    }
+
+    /// Whether the one output is the first input in another shape, over the same memory.
+    fn is_view(&self) -> bool {
+        false
+    }
+
+    /// Whether small inputs give small outputs, although `infer` can't tell their sizes.
+    fn has_bounded_outputs(&self) -> bool {
+        false
     }
 
     /// The work of a matrix product or a convolution, by its definition. No other operator counts any.
     fn multiply_adds(&self, _inputs: &[Fact], _outputs: &[Fact]) -> Option<Dim> {
         None
-    }
-
-    /// Whether the operator reads or changes the run state, or is there in order to fail. No pass folds, merges, drops
-    /// or reorders such operators.
-    fn has_effects(&self) -> bool {
-        false
     }
 
     /// Whether `infer` checks nothing but types and shapes. Where a plan knows those, it need not be called again.
@@ -66,9 +90,58 @@ pub(crate) enum Handling {
     Unchecked,
 }
 
+/// What an operator does besides computing its outputs. No pass folds, merges, drops or reorders one that has an effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    None,
+    /// It is there in order to fail if its inputs are wrong.
+    Check,
+    /// It reads the session's variables or tables, or gives them their first values.
+    ReadsState,
+    /// It changes them.
+    ChangesState,
+    /// It moves one of the session's random streams on.
+    DrawsRandom,
+    /// It is built only during the run, and may do any of these.
+    Unknown,
+}
+
+/// Equality between operators whose types may differ. Each type with `PartialEq` has it.
+pub(crate) trait SameOp: Any {
+    fn is_same_as(&self, other: &dyn Op) -> bool;
+}
+
+impl<T: Any + PartialEq> SameOp for T {
+    fn is_same_as(&self, other: &dyn Op) -> bool {
+        (other as &dyn Any).downcast_ref() == Some(self)
+    }
+}
+
+/// Implements `PartialEq` for operators whose contents can't be compared, such as closures. Each equals only itself.
+macro_rules! equal_by_identity {
+    ($op:ty) => {
+        impl PartialEq for $op {
+            fn eq(&self, other: &Self) -> bool {
+                std::ptr::eq(self, other)
+            }
+        }
+    };
+}
+pub(crate) use equal_by_identity;
+
 impl dyn Op {
     pub(crate) fn downcast<T: Op>(&self) -> Option<&T> {
         (self as &dyn Any).downcast_ref()
+    }
+
+    pub(crate) fn has_effects(&self) -> bool {
+        self.effect() != Effect::None
+    }
+}
+
+impl PartialEq for dyn Op {
+    fn eq(&self, other: &Self) -> bool {
+        self.is_same_as(other)
     }
 }
 

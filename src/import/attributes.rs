@@ -85,6 +85,8 @@ pub(super) fn fixed_shape(sizes: Option<Vec<i64>>) -> Result<Vec<usize>> {
 /// A type that a rule can ask an attribute, or a constant input, to have.
 pub(crate) trait FromAttribute: Sized {
     const EXPECTED: &str;
+    /// Whether it is an element type, which a format may give by its number.
+    const IS_TYPE: bool = false;
     fn adapt(attribute: &Attribute) -> Option<Self>;
 }
 
@@ -148,13 +150,12 @@ impl FromAttribute for String {
     }
 }
 
-/// ONNX gives a type by its number.
 impl FromAttribute for DType {
     const EXPECTED: &str = "a supported element type";
+    const IS_TYPE: bool = true;
     fn adapt(attribute: &Attribute) -> Option<Self> {
         match attribute {
             Attribute::Type(dtype) => Some(*dtype),
-            Attribute::Int(code) => super::onnx::dtype((*code).try_into().ok()?).ok(),
             _ => None,
         }
     }

@@ -8,7 +8,7 @@ use super::attributes::FromAttribute;
 use super::node::Node;
 use super::rule::Values;
 use crate::error::{Error, Result, ensure};
-use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, TensorType, Tensors};
+use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, TensorType, Tensors, equal_by_identity};
 use crate::limits;
 use crate::tensor::{DType, Tensor};
 
@@ -161,10 +161,12 @@ impl Custom {
     }
 }
 
+equal_by_identity!(Custom);
+
 impl Op for Custom {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let types = self.operator.infer(&inputs.iter().map(TensorType::of).collect::<Vec<_>>()).map_err(adopt)?;
-        let count = *self.output_count.get_or_init(|| types.len());
+        let count = *defrost_kernels::fork::get_or_init(&self.output_count, || types.len());
         ensure!(count > 0, "its shape rule gives no output");
         ensure!(types.len() == count, "its shape rule gives {} outputs, but gave {count} before", types.len());
         let given: HashSet<_> = inputs.iter().flat_map(|fact| &fact.dims).flatten().flat_map(Dim::symbols).collect();

@@ -3,52 +3,35 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use prost::encoding::WireType;
 
-use super::onnx::OnnxModel;
-use super::tensorflow::{Choices, Encoding};
-use super::{Source, wire, wrong_file};
+use super::{Decoded, Settings, onnx, tensorflow, wire, wrong_file};
 use crate::error::{Error, ErrorKind, Result, ensure};
 
+struct Format {
+    recognises: fn(&[u8]) -> bool,
+    decode: fn(Bytes, Option<&Path>, &Settings) -> Result<Decoded>,
+}
+
+/// A file goes to the first format that recognises it.
+const FORMATS: &[Format] = &[
+    Format { recognises: tensorflow::recognises, decode: tensorflow::decode },
+    Format { recognises: onnx::recognises, decode: onnx::decode },
+];
+
 /// `path` is the file that the bytes come from, if there is one.
-pub(crate) fn decode(
-    bytes: Bytes,
-    path: Option<&Path>,
-    allow_newer_opset: bool,
-    choices: &Choices,
-) -> Result<Box<dyn Source>> {
-    decode_model(bytes.clone(), path, allow_newer_opset, choices).map_err(|error| match error.kind() {
+pub(crate) fn decode(bytes: Bytes, path: Option<&Path>, settings: &Settings) -> Result<Decoded> {
+    decode_model(bytes.clone(), path, settings).map_err(|error| match error.kind() {
         ErrorKind::Invalid => wrong_file::of_file(&bytes, path).unwrap_or(error),
         _ => error,
     })
 }
 
-fn decode_model(
-    bytes: Bytes,
-    path: Option<&Path>,
-    allow_newer_opset: bool,
-    choices: &Choices,
-) -> Result<Box<dyn Source>> {
+fn decode_model(bytes: Bytes, path: Option<&Path>, settings: &Settings) -> Result<Decoded> {
     ensure!(!bytes.is_empty(), "the file is empty");
-    if let Some(encoding) = Encoding::of(&bytes) {
-        return encoding.decode(bytes, path, choices);
+    match FORMATS.iter().find(|format| (format.recognises)(&bytes)) {
+        Some(format) => (format.decode)(bytes, path, settings),
+        None => Err(Error::invalid("it is neither a TensorFlow graph nor an ONNX model")),
     }
-    match OnnxModel::decode(bytes.clone(), path, allow_newer_opset) {
-        Ok(_) if *choices != Choices::default() => {
-            Err(Error::input("it is an ONNX model, which has no signatures, tags or checkpoint"))
-        }
-        Ok(model) => Ok(Box::new(model)),
-        Err(error) if looks_like_onnx(&bytes) => Err(error),
-        Err(_) => Encoding::GRAPH.decode(bytes, path, choices).map_err(|error| match error.kind() {
-            ErrorKind::Invalid => Error::invalid("it is neither a TensorFlow graph nor an ONNX model"),
-            _ => error,
-        }),
-    }
-}
-
-/// Whether a file that is none of TensorFlow's has an ONNX model's IR version or its graph.
-fn looks_like_onnx(bytes: &[u8]) -> bool {
-    wire::has_field(bytes, 1, WireType::Varint) || wire::has_field(bytes, 7, WireType::LengthDelimited)
 }
 
 /// The error for a message that does not decode.

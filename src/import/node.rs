@@ -6,7 +6,7 @@ use super::attributes::{Attribute, FromAttribute};
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::graph::{Fact, Op, Origin};
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 /// A node of a model's file, in terms that are the same for both formats.
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub(crate) struct Foreign {
     pub(crate) attributes: Vec<(String, Attribute)>,
     /// Whether an attribute can't change a result, so that a rule need not read it.
     pub(crate) is_harmless: fn(&str) -> bool,
+    /// The element type that a number stands for, in a format that has no attributes for types.
+    pub(crate) type_of_code: fn(i64) -> Option<DType>,
     /// Whether an input after the last that the rule looks at is an error. ONNX operators gain inputs under one name.
     pub(crate) refuses_spare_inputs: bool,
     /// The outputs that the file asks for: all of an ONNX node's, and a TensorFlow node's up to the last one used.
@@ -158,9 +160,13 @@ impl<'a> Node<'a> {
     }
 
     pub(crate) fn attr_optional<T: FromAttribute>(self, name: &str) -> Result<Option<T>> {
-        self.find(name)
-            .map(|(name, value)| value.to().map_err(|error| error.at(format_args!("attribute `{name}`"))))
-            .transpose()
+        let Some((name, value)) = self.find(name) else { return Ok(None) };
+        let coded_type = match value {
+            Attribute::Int(code) if T::IS_TYPE => (self.0.foreign.type_of_code)(*code).map(Attribute::Type),
+            _ => None,
+        };
+        let adapted = coded_type.as_ref().unwrap_or(value).to();
+        adapted.map(Some).map_err(|error| error.at(format_args!("attribute `{name}`")))
     }
 
     /// A count for which a negative number means that there is none.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::attributes::Attribute;
-use super::order::{cycle_error, needed_in_order};
+use super::walk::{cycle_error, needed_in_order};
 use crate::error::Result;
 use crate::graph::Origin;
 

@@ -107,7 +107,7 @@ impl Rule {
 }
 
 /// All of a format's rules, by operator name.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Rules {
     own: Arc<HashMap<&'static str, &'static Rule>>,
     /// The user's, which come first.

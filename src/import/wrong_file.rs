@@ -24,11 +24,11 @@ const WEB_PAGE: Verdict =
     ("a web page", "the link led to a page about the file, or to an error or a login; download the raw file");
 const CHECKPOINT: Verdict = (
     "a TensorFlow checkpoint, which holds weights but no graph",
-    "name its .meta file or its SavedModel's folder, or else a graph and --checkpoint",
+    "name its .meta file or its SavedModel's folder, or else a graph and LoadOptions::checkpoint",
 );
 const KERAS: Verdict = ("a Keras model", FROM_KERAS);
 const PYTORCH: Verdict = ("a PyTorch file", FROM_PYTORCH);
-const TENSORS: Verdict = ("a NumPy file, which holds tensors", "the model comes first; give this with --inputs or -i");
+const TENSORS: Verdict = ("a NumPy file, which holds tensors", "name the model, and give this as its inputs");
 
 /// Each signature, with the offset at which it stands.
 const SIGNATURES: &[(usize, &[u8], Verdict)] = &[

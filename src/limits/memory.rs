@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 
 use super::scope::with_budget;
 use super::{Limits, machine, over};
 use crate::error::Result;
+use crate::sync::Lazy;
 
 /// Smaller blocks are not counted. The graph's size and the lists that hold them bound their number.
 const UNCOUNTED: usize = 256;
@@ -17,7 +18,7 @@ const UNCOUNTED: usize = 256;
 const ALWAYS_THERE: usize = 16 << 20;
 
 /// The default limit.
-static MACHINE_SHARE: LazyLock<usize> = LazyLock::new(|| match machine::memory() {
+static MACHINE_SHARE: Lazy<usize> = Lazy::new(|| match machine::memory() {
     Some(total) => usize::try_from(total / 4 * 3).unwrap_or(usize::MAX),
     None => usize::MAX,
 });
@@ -55,7 +56,7 @@ impl Budget {
             return Ok(());
         }
         let (total, limit) = (Size(total), Size(limit));
-        Err(over("--max-memory", format_args!("the tensors need {total} at once, and the limit is {limit}")))
+        Err(over("Limits::memory", format_args!("the tensors need {total} at once, and the limit is {limit}")))
     }
 }
 
@@ -94,8 +95,8 @@ impl Charge {
         self.budget.is_some()
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
+    pub(crate) fn covers(&self, bytes: usize) -> bool {
+        bytes <= self.bytes.max(UNCOUNTED)
     }
 
     pub(crate) fn resize(&mut self, bytes: usize) {

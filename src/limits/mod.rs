@@ -11,7 +11,7 @@ mod watch;
 use std::fmt::Display;
 
 pub(crate) use self::memory::{Budget, Charge, Charged, Size, afford, check_memory};
-pub(crate) use self::scope::{Scope, check, current, keep};
+pub(crate) use self::scope::{Scope, check, current};
 pub use self::watch::Cancellation;
 pub(crate) use self::watch::Watch;
 use crate::error::{Error, Result};
@@ -102,15 +102,15 @@ impl Limits {
     }
 }
 
-/// The error for a limit that the user can raise. `flag` is its name on the command line.
-pub(crate) fn over(flag: &str, message: impl Display) -> Error {
-    Error::limit(message).with_hint(format_args!("if this is meant, raise the limit ({flag})"))
+/// The error for a limit that the user can raise. `option` is the method of [`Limits`] that does so.
+pub(crate) fn over(option: &str, message: impl Display) -> Error {
+    Error::limit(message).with_hint(format_args!("if this is meant, raise the limit ({option})"))
 }
 
 pub(crate) fn check_nodes(count: usize) -> Result<()> {
     match current().nodes {
         most if count > most => {
-            Err(over("--max-nodes", format_args!("with its functions inlined, the graph has over {most} nodes")))
+            Err(over("Limits::nodes", format_args!("with its functions inlined, the graph has over {most} nodes")))
         }
         _ => check_memory(count.saturating_mul(NODE_BYTES)).and_then(|()| check()),
     }
@@ -119,7 +119,7 @@ pub(crate) fn check_nodes(count: usize) -> Result<()> {
 /// `what` names the things that lie in each other.
 pub(crate) fn check_nesting(depth: usize, what: &str) -> Result<()> {
     match current().nesting {
-        most if depth > most => Err(over("--max-nesting", format_args!("{what} are nested over {most} deep"))),
+        most if depth > most => Err(over("Limits::nesting", format_args!("{what} are nested over {most} deep"))),
         _ => Ok(()),
     }
 }

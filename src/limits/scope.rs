@@ -1,16 +1,14 @@
 //! The limits that are in force on a thread.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{Budget, Charge, Limits, Watch};
+use super::{Budget, Limits, Watch};
 use crate::error::Result;
 
 thread_local! {
     static SCOPE: RefCell<Scope> = const { RefCell::new(Scope { budget: None, watch: None }) };
-    /// See [`keep`].
-    static KEPT: Cell<Option<Charge>> = const { Cell::new(None) };
 }
 
 /// A model's budget, and the watch on its run. Outside any scope the default limits hold, and memory is not counted.
@@ -49,12 +47,6 @@ impl Scope {
     pub(crate) fn settle(self) {
         SCOPE.set(self);
     }
-
-    /// Does some work, and gives the charge for all that it has [kept](keep).
-    pub(crate) fn keeping<T>(work: impl FnOnce() -> T) -> (T, Charge) {
-        let outer = KEPT.replace(Some(Charge::default()));
-        (work(), KEPT.replace(outer).unwrap_or_default())
-    }
 }
 
 impl Drop for Entered {
@@ -80,13 +72,4 @@ pub(crate) fn check() -> Result<()> {
         scope.watch.as_ref().map_or(Ok(()), Watch::check)?;
         scope.budget.as_ref().map_or(Ok(()), |budget| budget.afford(0))
     })
-}
-
-/// Counts memory other than tensors, such as packed weights, that lives as long as the graph under preparation.
-pub(crate) fn keep(bytes: usize) -> Result<()> {
-    if let Some(mut kept) = KEPT.take() {
-        kept.resize(kept.bytes() + bytes);
-        KEPT.set(Some(kept));
-    }
-    check()
 }

@@ -36,8 +36,8 @@ impl Cancellation {
         self.is_set.load(Relaxed) || self.poll.is_some_and(|poll| poll())
     }
 
-    /// A token that is also cancelled whenever `poll` says so.
-    pub(crate) fn polling(poll: fn() -> bool) -> Self {
+    /// A token that is also cancelled whenever `poll` says so. Runs call it before each operator, so it must be quick.
+    pub fn polling(poll: fn() -> bool) -> Self {
         Self { poll: Some(poll), ..Self::default() }
     }
 }

@@ -1,16 +1,36 @@
 //! Checks the caller's tensors against the model, and decides how much of their shapes a prepared graph may rely on.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::error::{Error, Result};
-use crate::graph::{Dim, Fact, Symbol};
+use crate::graph::{Dim, Dims, Fact, Symbol};
+use crate::import::Input;
 use crate::tensor::{DType, Tensor};
 
 /// A fed tensor as a prepared graph knows it.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Feed {
     pub(super) name: String,
     pub(super) fact: Fact,
+}
+
+/// The feeds of a run that gives the required inputs, with equal sizes where their names are, and none of them 0.
+pub(super) fn of_declared(mut inputs: Vec<Input>) -> Vec<Feed> {
+    inputs.retain(|input| !input.has_default);
+    inputs.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    let mut symbols = Symbols::default();
+    let feed = |Input { name, fact, .. }| {
+        let fact = match fact.rank() {
+            _ if fact.dtype.is_container() => Fact::container(fact.dtype, &Fact::any(fact.item().dtype)),
+            Some(rank) => {
+                let sizes: Vec<usize> = (0..rank as i64).map(|axis| fact.dim(axis).size().unwrap_or(1)).collect();
+                Fact::new(fact.dtype, symbols.for_sizes(&fact, &sizes))
+            }
+            None => fact,
+        };
+        Feed { name, fact }
+    };
+    inputs.into_iter().map(feed).collect()
 }
 
 /// An optional input may be given just the value that it is to hold.
@@ -58,16 +78,24 @@ impl Symbols {
                 Fact::form_of(tensor)
             };
         }
-        let dims = (0..).zip(tensor.shape()).map(|(axis, &size)| match expected.dim(axis) {
+        Fact::new(tensor.dtype(), self.for_sizes(expected, tensor.shape()))
+    }
+
+    fn for_sizes(&mut self, expected: &Fact, sizes: &[usize]) -> Dims {
+        let dim = |(axis, &size): (i64, &usize)| match expected.dim(axis) {
             _ if size == 0 => Dim::Known(0),
             Dim::Known(_) => size.into(),
             Dim::Unknown => self.fresh(None),
             named => {
-                let fresh = self.fresh(Some(named.to_string().into()));
-                self.named.entry((named, size)).or_insert(fresh).clone()
+                let key = (named, size);
+                if !self.named.contains_key(&key) {
+                    let fresh = self.fresh(Some(key.0.to_string().into()));
+                    self.named.insert(key.clone(), fresh);
+                }
+                self.named[&key].clone()
             }
-        });
-        Fact::new(tensor.dtype(), dims)
+        };
+        (0..).zip(sizes).map(dim).collect()
     }
 
     /// The fact with a symbol for each size that has neither a value nor a name.

@@ -1,15 +1,14 @@
 //! The gradient of a model, as a model.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::{Loaded, Model};
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::grad;
 use crate::graph::{Fact, Origin};
-use crate::import::{Input, Outline, Rules, Source};
-use crate::tensor::{DType, ModelFile, Tensor};
+use crate::import::{Input, Metadata, Outline, Source};
+use crate::tensor::DType;
 
 impl Model {
     /// A model that computes the gradients of the tensor `of` with respect to the tensors `wrt`, which may be inputs,
@@ -33,16 +32,25 @@ impl Model {
     pub fn gradient(&self, of: &str, wrt: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
         let _scope = self.scope().enter();
         let mut names = Vec::new();
-        wrt.into_iter().map(Into::into).for_each(|name| names.extend((!names.contains(&name)).then_some(name)));
+        for name in wrt.into_iter().map(Into::into) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
         if names.is_empty() {
             return Err(Error::input("name at least one tensor to take the gradient with respect to"));
         }
         let check = |name: &str| self.source().declared(name).map(drop).map_err(|error| self.locate(error));
         names.iter().map(String::as_str).chain([of]).try_for_each(check)?;
         let source = Gradient { model: self.clone(), of: of.to_owned(), wrt: names, upstream: self.upstream_name() };
-        let Loaded { label, budget, .. } = &*self.0;
-        let (label, budget) = (label.clone(), budget.clone());
-        Ok(Self(Arc::new(Loaded { source: Box::new(source), label, file: None, budget, prepared: Mutex::default() })))
+        let metadata = Metadata { format: format!("a gradient of {}", self.format()), ..Metadata::default() };
+        Ok(Self(Arc::new(Loaded {
+            source: Arc::new(source),
+            signature: None,
+            metadata: Arc::new(metadata),
+            prepared: Arc::default(),
+            ..Loaded::clone(&self.0)
+        })))
     }
 
     /// The name of the input that a gradient of this model adds.
@@ -94,24 +102,8 @@ impl Gradient {
 }
 
 impl Source for Gradient {
-    fn format(&self) -> String {
-        format!("a gradient of {}", self.model.source().format())
-    }
-
-    fn rules(&self) -> &Rules {
-        self.model.source().rules()
-    }
-
-    fn operator_counts(&self) -> BTreeMap<String, usize> {
-        self.model.source().operator_counts()
-    }
-
     fn outputs(&self) -> Vec<String> {
         self.wrt.clone()
-    }
-
-    fn declares_outputs(&self) -> bool {
-        true
     }
 
     fn inputs(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
@@ -121,10 +113,6 @@ impl Source for Gradient {
             inputs.extend(fact.map(|fact| Input { name: self.upstream.clone(), fact, has_default: true }));
         }
         Ok(inputs)
-    }
-
-    fn float_constants(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<(String, Tensor)>> {
-        self.model.source().float_constants(&self.without_upstream(fed), &self.tensors_for(fetches))
     }
 
     fn declared(&self, name: &str) -> Result<Option<Fact>> {
@@ -139,7 +127,7 @@ impl Source for Gradient {
         self.model.source().outline(&self.without_upstream(fed), &self.tensors_for(fetches))
     }
 
-    fn import_watching<'b>(
+    fn import<'b>(
         &self,
         builder: &'b Builder,
         feeds: &[(&str, Value<'b>)],
@@ -149,17 +137,12 @@ impl Source for Gradient {
         let (upstream, feeds): (Vec<_>, Vec<_>) = feeds.iter().copied().partition(|(name, _)| *name == self.upstream);
         let names = self.tensors_for(fetches);
         let plain = &names[..names.len() - self.wrt.len()];
-        let values = self.model.source().import_watching(builder, &feeds, plain, &[&self.wrt[..], watched].concat())?;
+        let values = self.model.source().import(builder, &feeds, plain, &[&self.wrt[..], watched].concat())?;
         let (wrt, watched) = values[plain.len()..].split_at(self.wrt.len());
         let gradients = self.differentiate(values[plain.len() - 1], upstream.first().map(|feed| feed.1), wrt)?;
         let mut plain = values.iter();
         let fetch =
             |name| self.wrt.iter().position(|own| own == name).map_or_else(|| plain.next(), |at| gradients.get(at));
         Ok(fetches.iter().filter_map(fetch).chain(watched).copied().collect())
-    }
-
-    fn release_pages(&self) {
-        self.model.0.file.iter().for_each(ModelFile::release_pages);
-        self.model.source().release_pages();
     }
 }

@@ -1,50 +1,44 @@
 //! Choices that are made when a model is loaded.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::error::Result;
-use crate::import::tensorflow::Choices;
-use crate::import::{Attributes, Operator, OperatorError, Registration, Source};
+use crate::import::{Attributes, Operator, OperatorError, Registration, Settings};
 use crate::limits::Limits;
 
 /// How [`Model::load_with`](super::Model::load_with) reads a model. Start from the default, and chain the changes.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LoadOptions {
-    pub(super) allow_newer_opset: bool,
+    pub(super) settings: Settings,
     pub(super) limits: Limits,
     pub(super) is_in_place: bool,
-    pub(super) tensorflow: Choices,
-    operators: BTreeMap<String, Registration>,
-    output_names: BTreeMap<String, Vec<String>>,
 }
 
 impl LoadOptions {
     /// The signature of a SavedModel whose keys name the inputs and outputs. By default `serving_default`, or else the
     /// first.
     pub fn signature(mut self, name: impl Into<String>) -> Self {
-        self.tensorflow.signature = Some(name.into());
+        self.settings.tensorflow.signature = Some(name.into());
         self
     }
 
     /// The tags of the graph to take from a SavedModel. By default its only graph, or the one tagged `serve`.
     pub fn tags(mut self, tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.tensorflow.tags = Some(tags.into_iter().map(Into::into).collect());
+        self.settings.tensorflow.tags = Some(tags.into_iter().map(Into::into).collect());
         self
     }
 
     /// The checkpoint with the values of a TensorFlow graph's variables: the prefix of its files, one of them, or its
     /// folder. By default a SavedModel's own, or the one beside a `.meta` file.
     pub fn checkpoint(mut self, path: impl Into<PathBuf>) -> Self {
-        self.tensorflow.checkpoint = Some(path.into());
+        self.settings.tensorflow.checkpoint = Some(path.into());
         self
     }
 
     /// Loads an ONNX model whose operator set is newer than defrost knows, and reads its operators as the newest known
     /// ones. If one of them has changed its meaning since, the results are wrong.
     pub fn allow_newer_opset(mut self, allow: bool) -> Self {
-        self.allow_newer_opset = allow;
+        self.settings.allow_newer_opset = allow;
         self
     }
 
@@ -63,7 +57,7 @@ impl LoadOptions {
         name: impl Into<String>,
         make: impl Fn(&Attributes) -> Result<O, OperatorError> + Send + Sync + 'static,
     ) -> Self {
-        self.operators.insert(name.into(), Registration::new(make));
+        self.settings.operators.insert(name.into(), Registration::new(make));
         self
     }
 
@@ -74,7 +68,7 @@ impl LoadOptions {
         name: impl Into<String>,
         outputs: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        self.output_names.insert(name.into(), outputs.into_iter().map(Into::into).collect());
+        self.settings.operator_outputs.insert(name.into(), outputs.into_iter().map(Into::into).collect());
         self
     }
 
@@ -83,12 +77,5 @@ impl LoadOptions {
     pub(crate) fn in_place(mut self) -> Self {
         self.is_in_place = true;
         self
-    }
-
-    pub(super) fn register_operators(&self, source: &mut dyn Source) -> Result<()> {
-        let Some(rules) = source.rules_mut() else { return Ok(()) };
-        self.operators.iter().try_for_each(|(name, registration)| {
-            rules.register(name, registration.clone().with_outputs(self.output_names.get(name).cloned()))
-        })
     }
 }

@@ -1,6 +1,7 @@
 //! The library's public face: a loaded model, and sessions that run it.
 
 mod batching;
+mod binding;
 mod feeds;
 mod files;
 mod gradient;
@@ -8,13 +9,16 @@ mod load_options;
 mod options;
 mod outputs;
 mod port;
+mod prepared;
 mod session;
 #[cfg(feature = "cli")]
 mod shape_check;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use defrost_kernels::Team;
 
 pub use self::batching::Batching;
 #[cfg(feature = "cli")]
@@ -25,45 +29,34 @@ pub use self::options::Options;
 pub(crate) use self::options::cores;
 pub use self::outputs::Outputs;
 pub use self::port::Port;
+use self::prepared::{Prepared, PreparedGraphs, Request};
 pub use self::session::Session;
 use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::exec::{Plan, check_sizes};
-use crate::graph::{Fact, Graph};
-use crate::import::{self, Input, Source};
-use crate::limits::{self, Budget, Charge, Scope};
-use crate::optimize::optimize;
+use crate::graph::{Fact, Graph, SessionState};
+use crate::import::{self, Decoded, Input, Metadata, Role, Source, find_signature};
+use crate::limits::{self, Budget, Scope};
+use crate::optimize::{Target, optimize, share_constants};
 use crate::tensor::{DType, ModelFile, Tensor};
-
-/// How many prepared graphs a model keeps. One serves all sizes of the inputs that the model leaves open.
-const PREPARED_GRAPHS: usize = 4;
+use crate::weights::WeightStore;
 
 /// A decoded model. It is cheap to clone, and threads can share it.
 #[derive(Clone)]
 pub struct Model(Arc<Loaded>);
 
+/// A model's signatures share all but the first two fields. Its gradients share the last three.
+#[derive(Clone)]
 struct Loaded {
-    source: Box<dyn Source>,
+    source: Arc<dyn Source>,
+    /// The index of the SavedModel's signature whose keys the source goes by.
+    signature: Option<usize>,
+    metadata: Arc<Metadata>,
+    prepared: Arc<PreparedGraphs>,
     /// The file's path, for messages.
-    label: Option<String>,
-    file: Option<ModelFile>,
+    label: Option<Arc<str>>,
     budget: Arc<Budget>,
-    /// The most recently used comes last.
-    prepared: Mutex<Vec<Arc<Prepared>>>,
-}
-
-/// The graph between given feeds and fetches, ready to run.
-struct Prepared {
-    request: Request,
-    plan: Plan,
-    _packed_weights: Charge,
-}
-
-#[derive(PartialEq)]
-struct Request {
-    feeds: Vec<Feed>,
-    fetches: Arc<[String]>,
-    optimize: bool,
+    weights: Arc<WeightStore>,
 }
 
 impl Model {
@@ -80,9 +73,8 @@ impl Model {
         let _scope = Scope::of(&Budget::new(options.limits)).enter();
         let label = path.as_ref().display().to_string();
         let path = import::tensorflow::model_file(path.as_ref()).map_err(|error| error.at(&label))?;
-        let (file, mut source) = files::load(&path, &options).map_err(|error| error.at(&label))?;
-        options.register_operators(source.as_mut())?;
-        Ok(Self::new(source, Some(label), Some(file)))
+        let decoded = files::load(&path, &options).map_err(|error| error.at(&label))?;
+        Ok(Self::new(decoded, Some(label.into())))
     }
 
     /// Loads a model from the contents of its file.
@@ -94,9 +86,27 @@ impl Model {
     pub fn from_bytes_with(bytes: impl Into<Vec<u8>>, options: LoadOptions) -> Result<Self> {
         let _scope = Scope::of(&Budget::new(options.limits)).enter();
         let file = ModelFile::holding(bytes.into().into());
-        let mut source = files::decode(&file, &options)?;
-        options.register_operators(source.as_mut())?;
-        Ok(Self::new(source, None, Some(file)))
+        Ok(Self::new(files::decode(file, &options)?, None))
+    }
+
+    /// The format of the model's file, such as `TensorFlow SavedModel` or `ONNX, opset 17`.
+    pub fn format(&self) -> &str {
+        &self.0.metadata.format
+    }
+
+    /// The names of a SavedModel's signatures. Other models have none.
+    pub fn signatures(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.0.metadata.signatures.iter().map(|signature| signature.name.as_str())
+    }
+
+    /// The same SavedModel under the keys of another signature.
+    ///
+    /// The two share their weights, and their sessions [can share](Session::share_with) variables and tables.
+    pub fn signature(&self, name: &str) -> Result<Self> {
+        let signatures = &self.0.metadata.signatures;
+        let index = find_signature(signatures, name).map_err(|error| self.locate(error))?;
+        let source = signatures[index].source.clone();
+        Ok(Self(Arc::new(Loaded { source, signature: Some(index), ..Loaded::clone(&self.0) })))
     }
 
     /// The inputs that the model's own outputs depend on.
@@ -114,6 +124,20 @@ impl Model {
         names.into_iter().zip(facts).map(|(name, fact)| Port::new(name, fact, false)).collect()
     }
 
+    /// What a value must be like that is fed for this tensor. One for an inner tensor may have any shape.
+    pub fn port(&self, name: &str) -> Result<Port> {
+        let _scope = self.scope().enter();
+        let fact = self.expected(name).map_err(|error| self.locate(error))?;
+        Ok(Port::new(name.to_owned(), fact, false))
+    }
+
+    /// The tensors that the file's nodes compute on the way to the model's outputs, in the order in which they run.
+    pub fn inner_tensors(&self) -> Result<Vec<String>> {
+        let _scope = self.scope().enter();
+        let outline = self.source().outline(&[], &self.source().outputs()).map_err(|error| self.locate(error))?;
+        Ok(outline.nodes.into_iter().filter(|node| node.role == Role::Operator).flat_map(|node| node.outputs).collect())
+    }
+
     /// Runs the model once, from a fresh state, and gives its own outputs. Use a [`Session`] to run it often.
     pub fn run(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>) -> Result<Outputs> {
         self.session(Options::default()).run(inputs)
@@ -127,12 +151,39 @@ impl Model {
 
 impl Model {
     /// The model takes over the budget in force.
-    pub(crate) fn new(source: Box<dyn Source>, label: Option<String>, file: Option<ModelFile>) -> Self {
-        Self(Arc::new(Loaded { source, label, file, budget: Budget::in_force(), prepared: Mutex::default() }))
+    fn new(decoded: Decoded, label: Option<Arc<str>>) -> Self {
+        let Decoded { source, signature, metadata } = decoded;
+        let contents = metadata.files.iter().filter_map(|(_, file)| file.bytes().ok().cloned());
+        let weights = Arc::new(WeightStore::new(contents.collect()));
+        let metadata = Arc::new(metadata);
+        let budget = Budget::in_force();
+        Self(Arc::new(Loaded { source, signature, metadata, prepared: Arc::default(), label, budget, weights }))
+    }
+
+    /// A model of a graph that was built in Rust, which takes over the budget in force.
+    pub(crate) fn built(source: impl Source + 'static) -> Self {
+        let metadata = Metadata { format: "a graph built in Rust".to_owned(), ..Metadata::default() };
+        Self::new(Decoded { source: Arc::new(source), signature: None, metadata }, None)
     }
 
     pub(crate) fn source(&self) -> &dyn Source {
         self.0.source.as_ref()
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn metadata(&self) -> &Metadata {
+        &self.0.metadata
+    }
+
+    /// The name of the signature whose keys are in force.
+    #[cfg(feature = "cli")]
+    pub(crate) fn signature_name(&self) -> Option<&str> {
+        self.signatures().nth(self.0.signature?)
+    }
+
+    /// Whether the two come from one call of `load`, as its signatures and its gradients do.
+    pub(crate) fn is_related_to(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.weights, &other.0.weights)
     }
 
     /// Enter it for any work on the model, so that its limits hold.
@@ -167,46 +218,50 @@ impl Model {
         Ok(self.source().declared(name)?.unwrap_or_else(inner))
     }
 
+    /// The graph as imported for a new session.
     fn import(&self, feeds: &[Feed], fetches: &[String]) -> Result<Graph> {
+        self.import_with(&Builder::new(), feeds, fetches)
+    }
+
+    fn import_with(&self, builder: &Builder, feeds: &[Feed], fetches: &[String]) -> Result<Graph> {
         let _span = tracing::info_span!("import").entered();
-        let builder = Builder::new();
         let feeds: Vec<_> = feeds.iter().map(|feed| (feed.name.as_str(), builder.input(feed.fact.clone()))).collect();
-        builder.finish(&self.source().import(&builder, &feeds, fetches)?)
+        builder.finish(&self.source().import(builder, &feeds, fetches, &[])?)
     }
 
-    fn prepare(&self, request: Request, team: &defrost_kernels::Team) -> Result<Arc<Prepared>> {
-        // The lock is held throughout, so that threads that start together pack the weights once.
-        let mut cache = self.0.prepared.lock().unwrap_or_else(PoisonError::into_inner);
-        let prepared = match cache.iter().position(|prepared| prepared.request == request) {
-            Some(index) => cache.remove(index),
-            None => {
-                let is_optimized = request.optimize;
-                self.build(request, |graph| if is_optimized { optimize(graph, team) } else { Ok(graph) })?
+    fn prepare(&self, request: &Request, session: &Arc<SessionState>, team: &Team) -> Result<Arc<Prepared>> {
+        let edit = |mut graph, target: Target| {
+            if request.optimize {
+                return optimize(graph, target);
             }
+            share_constants(&mut graph, target)?;
+            Ok(graph)
         };
-        if cache.len() == PREPARED_GRAPHS {
-            cache.remove(0);
-        }
-        cache.push(prepared.clone());
-        Ok(prepared)
+        self.0.prepared.get_or_build(request, session, &self.0.weights, || self.build(request, session, team, edit))
     }
 
-    fn build(&self, request: Request, edit: impl FnOnce(Graph) -> Result<Graph>) -> Result<Arc<Prepared>> {
-        let graph = self.import(&request.feeds, &request.fetches)?;
-        let (graph, _packed_weights) = Scope::keeping(|| edit(graph));
-        let graph = graph?;
+    /// Imports the graph, and plans what `edit` makes of it.
+    fn build(
+        &self,
+        request: &Request,
+        session: &Arc<SessionState>,
+        team: &Team,
+        edit: impl FnOnce(Graph, Target) -> Result<Graph>,
+    ) -> Result<Prepared> {
+        let builder = Builder::for_session(session.clone());
+        let graph = self.import_with(&builder, &request.feeds, &request.fetches)?;
+        let graph = edit(graph, Target { team, weights: &self.0.weights })?;
         // Rewrites give up quietly when they are told to stop, and such a graph must not be kept.
         limits::check()?;
         check_sizes(&graph)?;
         tracing::trace!("the graph to run:\n{graph}");
-        self.0.file.iter().for_each(ModelFile::release_pages);
-        self.source().release_pages();
-        Ok(Arc::new(Prepared { request, plan: Plan::new(&graph), _packed_weights }))
+        self.0.weights.release_pages();
+        Ok(Prepared { plan: Plan::new(&graph), assumptions: builder.take_assumptions() })
     }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Model").field("format", &self.source().format()).field("path", &self.0.label).finish()
+        f.debug_struct("Model").field("format", &self.format()).field("path", &self.0.label).finish()
     }
 }

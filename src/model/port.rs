@@ -38,6 +38,12 @@ impl Port {
         TensorType::of(&self.fact)
     }
 
+    /// For a sequence, an optional or a map, the types of what lies in it, from the outside in. Otherwise none.
+    pub fn item_dtypes(&self) -> Vec<DType> {
+        let inner = |fact: &Fact| fact.dtype.is_container().then(|| fact.item());
+        std::iter::successors(inner(&self.fact), inner).map(|fact| fact.dtype).collect()
+    }
+
     /// Whether it is an input that need not be fed.
     pub fn has_default(&self) -> bool {
         self.has_default

@@ -4,159 +4,210 @@ use std::fmt;
 use std::sync::Arc;
 
 use defrost_kernels::Team;
-use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::feeds::{self, Feed, Symbols};
-use super::{Model, Options, Outputs, Prepared, Request, cores};
+use super::binding::{Binding, Expectations, Inputs, revision_of};
+use super::feeds::{self, Feed};
+use super::prepared::{Prepared, Request};
+use super::{Model, Options, Outputs, cores};
 use crate::error::{Error, Result};
 use crate::exec::{Frame, Observer};
-use crate::graph::{Context, Fact, Graph, RunState};
-use crate::import::names::given_twice;
-use crate::limits::Watch;
-use crate::ops::Stream;
-use crate::tensor::{DType, Shape, Tensor};
+use crate::graph::{Context, RunState, SessionState};
+use crate::ops::Streams;
+use crate::tensor::Tensor;
 
-/// Runs a model, and keeps its memory, its threads and its variables from run to run.
+/// Runs a model, and keeps its memory, its threads and its state from run to run.
 ///
-/// The first run prepares the graph; sessions of one model share that work. Give each thread a session of its own.
+/// The state is one set of variables, tables and random streams, whichever tensors a run feeds or asks for. The first
+/// run prepares the graph, and sessions of one model share that work. Give each thread a session of its own: a
+/// [new one](Model::session), or one that [shares](Self::share) this one's state.
 pub struct Session {
     model: Model,
+    options: Options,
+    /// The tensors that [`Self::run`] computes.
     fetches: Arc<[String]>,
-    optimize: bool,
     team: Team,
-    watch: Watch,
     state: RunState,
     frame: Frame,
+    expectations: Expectations,
     latest: Option<Binding>,
-}
-
-/// The inputs of the latest run, and the graph that was prepared for them.
-struct Binding {
-    inputs: Vec<Bound>,
-    prepared: Arc<Prepared>,
-}
-
-struct Bound {
-    name: String,
-    expected: Fact,
-    dtype: DType,
-    shape: Shape,
 }
 
 impl Session {
     /// Runs the model on named tensors or ndarray arrays. Any tensor of the model can be fed, not only its inputs.
+    ///
+    /// The run takes over the memory of a tensor that nothing else shares, and may compute in it.
     pub fn run(&mut self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>) -> Result<Outputs> {
+        self.fetch(inputs, [""; 0])
+    }
+
+    /// Like [`Self::run`], but computes these tensors. With none, it computes the session's [outputs](Options::outputs).
+    pub fn fetch(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,
+        outputs: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Outputs> {
         let (names, tensors): (SmallVec<[_; 4]>, SmallVec<[Tensor; 4]>) =
             inputs.into_iter().map(|(name, value)| (name, value.into())).unzip();
-        self.run_observed(&names.iter().map(AsRef::as_ref).collect::<SmallVec<[&str; 4]>>(), &tensors, None)
+        let outputs: SmallVec<[_; 4]> = outputs.into_iter().collect();
+        let fetches = self.fetches_named(&outputs.iter().map(AsRef::as_ref).collect::<SmallVec<[&str; 4]>>());
+        self.run_inputs(names.iter().map(AsRef::as_ref).zip(tensors).collect(), fetches, None)
+    }
+
+    /// Does now what the first run would: prepares the graph from the model's inputs to the session's outputs, packs
+    /// the weights, and initialises the variables and tables.
+    ///
+    /// A run with other inputs or outputs, or with an empty input, gets a graph of its own from the same weights.
+    pub fn prepare(&mut self) -> Result<()> {
+        let _scope = self.model.scope().watched(&self.options.watch).enter();
+        let outcome = self.prepare_declared();
+        self.state.end_run();
+        outcome.map_err(|error| self.model.locate(error))
+    }
+
+    /// A session for another thread, with the same options and the same state. Its memory and its threads are its own.
+    ///
+    /// Runs that change the state take turns, so that no update is lost. All other runs go side by side.
+    pub fn share(&self) -> Self {
+        Self::with_state(self.model.clone(), self.options.clone(), self.state.session.clone())
+    }
+
+    /// Like [`Self::share`], with other options. The model is this session's, or a [signature](Model::signature) or a
+    /// [gradient](Model::gradient) of it. The seed in the options is not used.
+    pub fn share_with(&self, model: &Model, options: Options) -> Result<Self> {
+        if !model.is_related_to(&self.model) {
+            return Err(Error::input("only the signatures and the gradients of one loaded model can share a state"));
+        }
+        Ok(Self::with_state(model.clone(), options, self.state.session.clone()))
     }
 
     /// Starts the random operators anew, as in a session with this [seed](Options::seed). Variables keep their values.
     pub fn reseed(&mut self, seed: u64) {
-        Stream::restart_all(&mut self.state, seed);
+        Streams::restart(&self.state.session, seed);
     }
 }
 
 impl Session {
     pub(super) fn new(model: Model, options: Options) -> Self {
-        let Options { outputs, threads, optimize, seed, watch } = options;
-        let fetches = if outputs.is_empty() { model.source().outputs() } else { outputs }.into();
-        let team = Team::new(threads.unwrap_or_else(cores));
+        let state = SessionState::default();
+        Streams::restart(&state, options.seed);
+        Self::with_state(model, options, state.into())
+    }
+
+    fn with_state(model: Model, options: Options, state: Arc<SessionState>) -> Self {
+        let fetches = if options.outputs.is_empty() { model.source().outputs() } else { options.outputs.clone() };
         Self {
-            model,
-            fetches,
-            optimize,
-            team,
-            watch,
-            state: RunState::seeded(seed),
+            fetches: fetches.into(),
+            team: Team::new(options.threads.unwrap_or_else(cores)),
+            state: RunState::of(state),
             frame: Frame::default(),
+            expectations: Expectations::default(),
             latest: None,
+            model,
+            options,
         }
     }
 
-    pub(crate) fn run_observed(
-        &mut self,
-        names: &[&str],
-        tensors: &[Tensor],
-        observer: Option<Observer>,
-    ) -> Result<Outputs> {
-        let _scope = self.model.scope().watched(&self.watch).enter();
-        let binding = match self.latest.take() {
-            Some(latest) if latest.is_for(names, tensors) => latest,
-            earlier => self.bind(names, tensors, earlier).map_err(|error| self.model.locate(error))?,
-        };
-        self.execute(binding, tensors, observer)
+    /// Runs the model, and tells the observer of each operator.
+    #[cfg(feature = "cli")]
+    pub(crate) fn run_observed(&mut self, inputs: &[(String, Tensor)], observer: Observer) -> Result<Outputs> {
+        let inputs = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor.clone())).collect();
+        self.run_inputs(inputs, self.fetches.clone(), Some(observer))
     }
 
     /// Runs what `edit` makes of the imported graph, in place of the optimiser, and gives that graph's results.
+    #[cfg(feature = "compare")]
     pub(crate) fn run_edited(
         mut self,
-        names: &[&str],
-        tensors: &[Tensor],
-        edit: impl FnOnce(Graph, &Team) -> Result<Graph>,
+        inputs: &[(String, Tensor)],
+        edit: impl FnOnce(crate::graph::Graph, crate::optimize::Target) -> Result<crate::graph::Graph>,
         observer: Option<Observer>,
     ) -> Result<Vec<Tensor>> {
-        let _scope = self.model.scope().watched(&self.watch).enter();
-        let bind = || {
-            let (inputs, request) = self.request(names, tensors, None)?;
-            Ok(Binding { inputs, prepared: self.model.build(request, |graph| edit(graph, &self.team))? })
+        let _scope = self.model.scope().watched(&self.options.watch).enter();
+        let mut inputs: Inputs = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor.clone())).collect();
+        let run = || {
+            let (feeds, positions) = self.expectations.feeds(&self.model, &inputs)?;
+            let request = self.request(feeds, self.fetches.clone())?;
+            let prepared = self.model.build(&request, &self.state.session, &self.team, edit)?;
+            let binding = Binding::new(&inputs, positions, request.fetches, prepared.into(), 0);
+            self.execute(binding, &mut inputs, observer)
         };
-        let binding = bind().map_err(|error| self.model.locate(error))?;
-        Ok(self.execute(binding, tensors, observer)?.tensors)
+        run().map_err(|error| self.model.locate(error))
     }
 
-    fn execute(&mut self, binding: Binding, tensors: &[Tensor], observer: Option<Observer>) -> Result<Outputs> {
-        let mut cx = Context::new(&self.team, &mut self.state);
-        let tensors =
-            self.latest.insert(binding).prepared.plan.run(&mut cx, &mut self.frame, tensors.iter().cloned(), observer);
-        self.state.arena.end_run();
-        let mut tensors = tensors.map_err(|error| {
+    /// A small model runs in microseconds, so a list that the session has already is not made again.
+    fn fetches_named(&self, names: &[&str]) -> Arc<[String]> {
+        match &self.latest {
+            _ if names.is_empty() => self.fetches.clone(),
+            Some(latest) if *latest.fetches == *names => latest.fetches.clone(),
+            _ => names.iter().map(ToString::to_string).collect(),
+        }
+    }
+
+    fn run_inputs(
+        &mut self,
+        mut inputs: Inputs,
+        fetches: Arc<[String]>,
+        observer: Option<Observer>,
+    ) -> Result<Outputs> {
+        let _scope = self.model.scope().watched(&self.options.watch).enter();
+        let outcome = self.bind(&inputs, &fetches).and_then(|binding| self.execute(binding, &mut inputs, observer));
+        self.state.end_run();
+        let mut tensors = outcome.map_err(|error| {
             self.state.arena.clear();
             self.model.locate(error)
         })?;
-        tensors.iter_mut().for_each(Tensor::disown);
-        Ok(Outputs { names: self.fetches.clone(), tensors })
+        for tensor in &mut tensors {
+            tensor.disown();
+        }
+        Ok(Outputs::new(fetches, tensors))
     }
 
-    fn bind(&self, names: &[&str], tensors: &[Tensor], earlier: Option<Binding>) -> Result<Binding> {
-        let (inputs, request) = self.request(names, tensors, earlier)?;
-        Ok(Binding { inputs, prepared: self.model.prepare(request, &self.team)? })
+    /// Finds the graph for these inputs and outputs. If that changes the state, this waits for its turn.
+    fn bind(&mut self, inputs: &Inputs, fetches: &Arc<[String]>) -> Result<Binding> {
+        let mut binding = match self.latest.take() {
+            Some(latest) if latest.fetches == *fetches && latest.takes(inputs) => latest,
+            _ => self.bind_anew(inputs, fetches)?,
+        };
+        loop {
+            if binding.prepared.plan.changes_state {
+                self.state.take_turn()?;
+            }
+            if binding.is_current(&self.state.session) {
+                return Ok(binding);
+            }
+            binding = self.bind_anew(inputs, fetches)?;
+        }
     }
 
-    fn request(&self, names: &[&str], tensors: &[Tensor], earlier: Option<Binding>) -> Result<(Vec<Bound>, Request)> {
-        if self.fetches.is_empty() {
+    fn bind_anew(&mut self, inputs: &Inputs, fetches: &Arc<[String]>) -> Result<Binding> {
+        let revision = revision_of(&self.state.session);
+        let (feeds, positions) = self.expectations.feeds(&self.model, inputs)?;
+        let prepared = self.prepare_for(feeds, fetches.clone())?;
+        Ok(Binding::new(inputs, positions, fetches.clone(), prepared, revision))
+    }
+
+    fn execute(&mut self, binding: Binding, inputs: &mut Inputs, observer: Option<Observer>) -> Result<Vec<Tensor>> {
+        let binding = self.latest.insert(binding);
+        let mut cx = Context::new(&self.team, &mut self.state);
+        binding.prepared.plan.run(&mut cx, &mut self.frame, binding.arrange(inputs), observer)
+    }
+
+    fn prepare_declared(&mut self) -> Result<()> {
+        let inputs = self.model.source().inputs(&[], &self.fetches)?;
+        let prepared = self.prepare_for(feeds::of_declared(inputs), self.fetches.clone())?;
+        prepared.plan.initialise(&mut Context::new(&self.team, &mut self.state))
+    }
+
+    fn prepare_for(&self, feeds: Vec<Feed>, fetches: Arc<[String]>) -> Result<Arc<Prepared>> {
+        self.model.prepare(&self.request(feeds, fetches)?, &self.state.session, &self.team)
+    }
+
+    fn request(&self, feeds: Vec<Feed>, fetches: Arc<[String]>) -> Result<Request> {
+        if fetches.is_empty() {
             return Err(Error::input("the model has no outputs").with_hint("name the tensors to compute"));
         }
-        let earlier = earlier.into_iter().flat_map(|binding| binding.inputs);
-        let mut earlier: HashMap<String, Fact> = earlier.map(|bound| (bound.name, bound.expected)).collect();
-        let mut seen = HashSet::default();
-        let (mut inputs, mut feeds, mut symbols) = (Vec::<Bound>::new(), Vec::new(), Symbols::default());
-        for (&name, tensor) in names.iter().zip(tensors) {
-            if !seen.insert(name) {
-                return Err(given_twice(name));
-            }
-            let expected = earlier.remove(name).map_or_else(|| self.model.expected(name), Ok)?;
-            feeds::check(name, &expected, tensor)?;
-            feeds.push(Feed {
-                name: name.to_owned(),
-                fact: symbols.generalize(&feeds::wanted(&expected, tensor), tensor),
-            });
-            inputs.push(Bound { name: name.to_owned(), expected, dtype: tensor.dtype(), shape: tensor.shape().into() });
-        }
-        Ok((inputs, Request { feeds, fetches: self.fetches.clone(), optimize: self.optimize }))
-    }
-}
-
-impl Binding {
-    fn is_for(&self, names: &[&str], tensors: &[Tensor]) -> bool {
-        let is_same = |(bound, (name, tensor)): (&Bound, (&&str, &Tensor))| {
-            bound.name == *name
-                && bound.dtype == tensor.dtype()
-                && bound.shape[..] == *tensor.shape()
-                && !bound.dtype.is_container()
-        };
-        self.inputs.len() == names.len() && self.inputs.iter().zip(names.iter().zip(tensors)).all(is_same)
+        Ok(Request { signature: self.model.0.signature, feeds, fetches, optimize: self.options.optimize })
     }
 }
 
@@ -169,19 +220,47 @@ impl fmt::Debug for Session {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ops::fused::Packed;
     use crate::testing::random;
+
+    fn digits() -> Model {
+        Model::load(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/digits/tensorflow/model.pb")).unwrap()
+    }
+
+    fn images(count: usize) -> [(&'static str, Tensor); 1] {
+        [("image", random([count, 8, 8, 1], 0))]
+    }
 
     #[test]
     fn a_repeated_run_takes_new_memory_only_for_its_output() {
-        let model = Model::load(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/digits/tensorflow/model.pb")).unwrap();
-        let input = model.inputs().unwrap().remove(0);
-        let shape: Vec<usize> = input.shape().sizes().unwrap().iter().map(|size| size.known().unwrap_or(5)).collect();
-        let mut session = model.session(Options::default().outputs(["digit"]));
+        let mut session = digits().session(Options::default().outputs(["digit"]));
         let mut blocks_after_a_run = || {
-            session.run([(input.name(), random(&shape, 0))]).unwrap();
+            session.run(images(5)).unwrap();
             session.state.arena.allocations
         };
         let counts = [(); 5].map(|()| blocks_after_a_run());
         assert!(counts[4] - counts[3] <= 1, "{counts:?}");
+    }
+
+    #[test]
+    fn all_graphs_of_a_model_share_their_packed_weights() {
+        let model = digits();
+        let mut session = model.session(Options::default());
+        session.prepare().unwrap();
+        let packed = model.0.weights.count::<Packed>();
+        assert!(packed > 0);
+        session.fetch(images(2), ["digit"]).unwrap();
+        session.fetch(images(0), ["digit", "probabilities"]).unwrap();
+        model.run(images(1)).unwrap();
+        assert_eq!(model.0.weights.count::<Packed>(), packed);
+    }
+
+    #[test]
+    fn a_first_run_uses_the_graph_that_was_prepared_ahead() {
+        let mut session = digits().session(Options::default());
+        let inputs = session.model.source().inputs(&[], &session.fetches).unwrap();
+        let ahead = session.prepare_for(feeds::of_declared(inputs), session.fetches.clone()).unwrap();
+        session.run(images(3)).unwrap();
+        assert!(Arc::ptr_eq(&ahead, &session.latest.unwrap().prepared));
     }
 }

@@ -12,8 +12,9 @@ use crate::error::{Result, ensure};
 use crate::exec::{Frame, Plan};
 use crate::graph::{
     Action, Block, Content, Context, Dim, Fact, Facts, Graph, Handling, Node, Op, Origin, RunState, Symbol, Tensors,
-    Wire, Wires,
+    Wire, Wires, equal_by_identity,
 };
+use crate::ops::Streams;
 use crate::tensor::{DType, Tensor};
 
 /// How much inference is told of the inputs' shapes.
@@ -34,12 +35,13 @@ impl Model {
             (Told::Ranks, "with open sizes"),
             (Told::Nothing, "with open ranks"),
         ] {
-            let (graph, mut state) =
-                (self.feeds(inputs, told).and_then(|feeds| self.import(&feeds, fetches)), RunState::seeded(seed));
+            let graph = self.feeds(inputs, told).and_then(|feeds| self.import(&feeds, fetches));
+            let mut state = RunState::default();
+            Streams::restart(&state.session, seed);
             let tensors = inputs.iter().map(|(_, tensor)| tensor.clone()).collect();
             match graph.and_then(|graph| check(graph, tensors, &mut state)).map_err(|error| error.at(place)) {
                 // A model may need what it declares: TensorFlow tells a grouped convolution by its input's channels.
-                Err(error) if told != Told::Declared && !state.store::<Sizes>().are_contradicted => {
+                Err(error) if told != Told::Declared && !state.cache::<Sizes>().are_contradicted => {
                     tracing::warn!("{}", self.locate(error));
                 }
                 checked => checked?,
@@ -169,13 +171,15 @@ fn is_unset(item: &Tensor) -> bool {
     item.dtype() == DType::Optional
 }
 
+equal_by_identity!(Verify);
+
 impl Op for Verify {
     fn infer(&self, _: &[Fact]) -> Result<Facts> {
         Ok(Facts::new())
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let sizes = cx.state.store::<Sizes>();
+        let sizes = cx.state.cache::<Sizes>();
         self.new.iter().for_each(|symbol| _ = sizes.values.remove(symbol));
         for (fact, tensor) in self.facts.iter().zip(inputs) {
             sizes.are_contradicted = !sizes.fit(fact, tensor);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::{Result, ensure};
-use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, exactly};
+use crate::graph::{Context, Effect, Fact, Facts, Handling, Op, Tensors, exactly};
 use crate::tensor::{DType, Tensor};
 
 /// Fails with this message unless every element of its input is true. It has no outputs.
@@ -22,8 +22,8 @@ impl Op for Require {
         Ok(Tensors::new())
     }
 
-    fn has_effects(&self) -> bool {
-        true
+    fn effect(&self) -> Effect {
+        Effect::Check
     }
 }
 
@@ -49,8 +49,8 @@ impl Op for Assert {
         Handling::Exact
     }
 
-    fn has_effects(&self) -> bool {
-        true
+    fn effect(&self) -> Effect {
+        Effect::Check
     }
 }
 

@@ -72,6 +72,10 @@ impl Op for Binary {
     fn checks_only_shapes(&self) -> bool {
         true
     }
+
+    fn is_element_wise(&self) -> bool {
+        true
+    }
 }
 
 /// Applies `f` to the elements of two small integer tensors of which one holds formulas.

@@ -31,6 +31,10 @@ impl Op for Cast {
     fn checks_only_shapes(&self) -> bool {
         true
     }
+
+    fn is_element_wise(&self) -> bool {
+        true
+    }
 }
 
 /// Reads the same bytes as another type. A narrower type adds a last axis, and a wider one takes it away.

@@ -44,6 +44,10 @@ impl Op for Compare {
     fn checks_only_shapes(&self) -> bool {
         true
     }
+
+    fn is_element_wise(&self) -> bool {
+        true
+    }
 }
 
 impl Compare {
@@ -91,6 +95,10 @@ impl Op for Select {
     }
 
     fn checks_only_shapes(&self) -> bool {
+        true
+    }
+
+    fn is_element_wise(&self) -> bool {
         true
     }
 }

@@ -215,6 +215,6 @@ impl Field {
             let strings = parts.iter().map(|part| part.strings()).collect::<Result<Vec<_>>>()?;
             return Tensor::from_shared_strings(shape, strings.concat());
         }
-        Tensor::from_vec(self.dtype, shape, parts.iter().map(|part| part.bytes()).collect::<Vec<_>>().concat())
+        Tensor::from_byte_vec(self.dtype, shape, parts.iter().map(|part| part.bytes()).collect::<Vec<_>>().concat())
     }
 }

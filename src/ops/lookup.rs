@@ -6,7 +6,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::error::{Result, ensure};
-use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, exactly, one};
+use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, equal_by_identity, exactly, one};
 use crate::limits::Charged;
 use crate::tensor::{DType, Tensor, wrong_type};
 
@@ -21,7 +21,7 @@ pub(super) fn cells(tensor: &Tensor) -> Result<Vec<Bytes>> {
 pub(super) fn from_cells(dtype: DType, shape: &[usize], cells: Vec<Bytes>) -> Result<Tensor> {
     match dtype {
         DType::String => Tensor::from_shared_strings(shape, cells),
-        _ => Tensor::from_vec(dtype, shape, cells.concat()),
+        _ => Tensor::from_byte_vec(dtype, shape, cells.concat()),
     }
 }
 
@@ -63,6 +63,8 @@ fn canonical(tensor: &Tensor) -> Result<Tensor> {
     let settle = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
     Ok(Tensor::vector(&tensor.floats()?.into_iter().map(settle).collect::<Vec<_>>()))
 }
+
+equal_by_identity!(Position);
 
 impl Op for Position {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

@@ -29,6 +29,10 @@ impl Op for NonZero {
         }
         one(out)
     }
+
+    fn has_bounded_outputs(&self) -> bool {
+        true
+    }
 }
 
 /// Inputs: a tensor and a count. Gives the `int64` indices of that many extremes along the last axis, the most extreme

@@ -63,6 +63,10 @@ impl Op for Reshape {
     fn handling(&self) -> Handling {
         Handling::Movement(|input| input == 0)
     }
+
+    fn is_view(&self) -> bool {
+        true
+    }
 }
 
 impl Reshape {
@@ -122,6 +126,10 @@ impl Op for Squeeze {
     fn checks_only_shapes(&self) -> bool {
         true
     }
+
+    fn is_view(&self) -> bool {
+        true
+    }
 }
 
 /// Inserts axes of size 1, at these places in the result.
@@ -149,6 +157,10 @@ impl Op for Unsqueeze {
     }
 
     fn checks_only_shapes(&self) -> bool {
+        true
+    }
+
+    fn is_view(&self) -> bool {
         true
     }
 }

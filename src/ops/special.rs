@@ -71,6 +71,10 @@ impl Op for Special {
         };
         map(cx, inputs, 2 * LIBRARY_COST, &kernel)
     }
+
+    fn is_element_wise(&self) -> bool {
+        true
+    }
 }
 
 impl Special {

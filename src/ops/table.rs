@@ -1,6 +1,8 @@
-//! Lookup tables, which live in the run state. The first input of each operator is a handle: the table's name.
+//! Lookup tables, which live in a session's state. The first input of each operator is a handle: the table's name.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use smallvec::{SmallVec, smallvec};
@@ -8,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 use super::lookup::{cells, from_cells};
 use super::text::parse_numbers;
 use crate::error::{Error, Result, bail, ensure};
-use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, exactly, one};
+use crate::graph::{Context, Effect, Fact, Facts, Handling, Op, SessionState, Tensors, exactly, one};
 use crate::limits::Charge;
 use crate::tensor::{DType, Tensor, checked_len};
 
@@ -61,16 +63,50 @@ pub(crate) enum Field {
     Column(usize),
 }
 
+/// A session's tables.
 #[derive(Default)]
-struct Tables(HashMap<Bytes, Table>);
+pub(crate) struct Tables(HashMap<Bytes, Slot>);
 
-struct Table {
+enum Slot {
+    /// As the model's initialisers left it. Sessions share it, and read it side by side.
+    Initial(Arc<Table>),
+    /// The session's own, which is read and changed under the session's lock.
+    Changed(Table),
+}
+
+pub(crate) struct Table {
     form: TableForm,
     is_ready: bool,
     /// The keys by which a dense table marks empty buckets and deleted entries. Other tables have none.
     markers: Vec<Bytes>,
     entries: HashMap<Bytes, SmallVec<[Bytes; 1]>>,
     charge: Charge,
+}
+
+impl Tables {
+    /// Takes all tables out, for sessions to share.
+    pub(crate) fn take_all(&mut self) -> Vec<(Bytes, Arc<Table>)> {
+        let shared = |slot| match slot {
+            Slot::Initial(table) => table,
+            Slot::Changed(table) => Arc::new(table),
+        };
+        self.0.drain().map(|(name, slot)| (name, shared(slot))).collect()
+    }
+
+    /// Adds the table, unless there is one of its name.
+    pub(crate) fn initialise(&mut self, name: &Bytes, table: &Arc<Table>) {
+        self.0.entry(name.clone()).or_insert_with(|| Slot::Initial(table.clone()));
+    }
+
+    fn for_change(&mut self, name: &Bytes) -> Result<&mut Table> {
+        let slot = self.0.get_mut(name).ok_or_else(never_filled)?;
+        loop {
+            match slot {
+                Slot::Initial(table) => *slot = Slot::Changed(table.copy()),
+                Slot::Changed(table) => return Ok(table),
+            }
+        }
+    }
 }
 
 impl Op for TableOp {
@@ -92,13 +128,19 @@ impl Op for TableOp {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (tables, name) = (&mut cx.state.store::<Tables>().0, &inputs[0].strings()?[0]);
-        if let Self::Declare { form, fresh } = self
-            && (*fresh || !tables.contains_key(name))
-        {
-            tables.insert(name.clone(), Table::new(form, &inputs[1..])?);
-        }
-        let outputs = tables.get_mut(name).ok_or_else(never_filled).and_then(|table| self.apply(table, &inputs[1..]));
+        let name = &inputs[0].strings()?[0];
+        let operands = &inputs[1..];
+        let session = &cx.state.session;
+        let outputs = match self {
+            Self::Declare { form, fresh } => session.with(|tables| declare(tables, name, form, *fresh, operands)),
+            Self::Find => read(session, name, |table| one(table.ready()?.find(&operands[0], &operands[1])?)),
+            Self::Size => read(session, name, |table| one(Tensor::scalar(table.entries.len() as i64))),
+            Self::Export(keys, values) => read(session, name, |table| table.ready()?.export(*keys, *values)),
+            Self::Import => change(session, name, |table| table.import(&operands[0], &operands[1])),
+            Self::ImportText(layout) => import_text(session, name, layout, &operands[0]),
+            Self::Insert => change(session, name, |table| table.mutable()?.insert(&operands[0], &operands[1])),
+            Self::Remove => change(session, name, |table| table.mutable()?.remove(&operands[0])),
+        };
         outputs.map_err(|error| error.at(format_args!("the table {:?}", String::from_utf8_lossy(name))))
     }
 
@@ -106,8 +148,13 @@ impl Op for TableOp {
         Handling::Exact
     }
 
-    fn has_effects(&self) -> bool {
-        true
+    fn effect(&self) -> Effect {
+        match self {
+            Self::Declare { fresh: false, .. } | Self::Find | Self::Size | Self::Export(..) => Effect::ReadsState,
+            Self::Declare { .. } | Self::Import | Self::ImportText(_) | Self::Insert | Self::Remove => {
+                Effect::ChangesState
+            }
+        }
     }
 }
 
@@ -117,31 +164,41 @@ fn never_filled() -> Error {
     )
 }
 
-impl TableOp {
-    fn apply(&self, table: &mut Table, operands: &[Tensor]) -> Result<Tensors> {
-        match self {
-            Self::Declare { form, .. } => {
-                ensure!(*form == table.form, "another table of that name has other types");
-            }
-            Self::Import => table.import(&operands[0], &operands[1])?,
-            Self::ImportText(layout) => {
-                let [contents] = operands[0].strings()? else { bail!("the file's contents must be one string") };
-                let (keys, values) = layout.read(contents, &table.form)?;
-                table.import(&keys, &values)?;
-            }
-            Self::Insert | Self::Remove if !table.form.is_mutable => bail!("it is not mutable"),
-            Self::Insert => table.insert(&operands[0], &operands[1])?,
-            Self::Remove => table.keys(&operands[0])?.iter().for_each(|key| drop(table.entries.remove(key))),
-            Self::Size => return one(Tensor::scalar(table.entries.len() as i64)),
-            Self::Find | Self::Export(..) if !table.is_ready => return Err(never_filled()),
-            Self::Find => return one(table.find(&operands[0], &operands[1])?),
-            Self::Export(keys, values) => {
-                ensure!((*keys, *values) == (table.form.keys, table.form.values), "it has other types");
-                return table.export();
-            }
+fn declare(tables: &mut Tables, name: &Bytes, form: &TableForm, fresh: bool, markers: &[Tensor]) -> Result<Tensors> {
+    let earlier = match tables.0.get(name).filter(|_| !fresh) {
+        Some(Slot::Initial(table)) => &table.form,
+        Some(Slot::Changed(table)) => &table.form,
+        None => {
+            tables.0.insert(name.clone(), Slot::Changed(Table::new(form, markers)?));
+            form
         }
-        Ok(Tensors::new())
+    };
+    ensure!(earlier == form, "another table of that name has other types");
+    Ok(Tensors::new())
+}
+
+fn read<T>(session: &SessionState, name: &Bytes, work: impl Fn(&Table) -> Result<T>) -> Result<T> {
+    let outcome = session.with(|tables: &mut Tables| match tables.0.get(name) {
+        Some(Slot::Initial(table)) => ControlFlow::Continue(table.clone()),
+        Some(Slot::Changed(table)) => ControlFlow::Break(work(table)),
+        None => ControlFlow::Break(Err(never_filled())),
+    });
+    match outcome {
+        ControlFlow::Continue(shared) => work(&shared),
+        ControlFlow::Break(result) => result,
     }
+}
+
+fn change(session: &SessionState, name: &Bytes, work: impl FnOnce(&mut Table) -> Result<()>) -> Result<Tensors> {
+    session.with(|tables: &mut Tables| work(tables.for_change(name)?))?;
+    Ok(Tensors::new())
+}
+
+fn import_text(session: &SessionState, name: &Bytes, layout: &TextLayout, file: &Tensor) -> Result<Tensors> {
+    let [contents] = file.strings()? else { bail!("the file's contents must be one string") };
+    let form = read(session, name, |table| Ok(table.form.clone()))?;
+    let (keys, values) = layout.read(contents, &form)?;
+    change(session, name, |table| table.import(&keys, &values))
 }
 
 impl Table {
@@ -157,6 +214,39 @@ impl Table {
             entries: HashMap::new(),
             charge: Charge::default(),
         })
+    }
+
+    fn copy(&self) -> Self {
+        let mut copy = Self {
+            form: self.form.clone(),
+            is_ready: self.is_ready,
+            markers: self.markers.clone(),
+            entries: self.entries.clone(),
+            charge: Charge::default(),
+        };
+        copy.recount();
+        copy
+    }
+
+    fn recount(&mut self) {
+        let value_len = self.entries.values().next().map_or(0, SmallVec::len);
+        self.charge.resize(self.entries.capacity() * (2 + value_len) * size_of::<Bytes>());
+    }
+
+    fn ready(&self) -> Result<&Self> {
+        if self.is_ready { Ok(self) } else { Err(never_filled()) }
+    }
+
+    fn mutable(&mut self) -> Result<&mut Self> {
+        ensure!(self.form.is_mutable, "it is not mutable");
+        Ok(self)
+    }
+
+    fn remove(&mut self, keys: &Tensor) -> Result<()> {
+        for key in self.keys(keys)? {
+            self.entries.remove(&key);
+        }
+        Ok(())
     }
 
     fn is_dense(&self) -> bool {
@@ -216,7 +306,7 @@ impl Table {
             let agrees = self.form.is_mutable || earlier.is_none_or(|earlier| earlier[..] == *value);
             ensure!(agrees, "key {index} repeats an earlier one with another value");
         }
-        self.charge.resize(self.entries.capacity() * (2 + len) * size_of::<Bytes>());
+        self.recount();
         Ok(())
     }
 
@@ -233,7 +323,8 @@ impl Table {
     }
 
     /// TensorFlow leaves the order open. Ours is that of the keys' bytes, so that runs repeat.
-    fn export(&self) -> Result<Tensors> {
+    fn export(&self, keys: DType, values: DType) -> Result<Tensors> {
+        ensure!((keys, values) == (self.form.keys, self.form.values), "it has other types");
         let mut entries: Vec<_> = self.entries.iter().collect();
         entries.sort_unstable();
         let keys = entries.iter().map(|(key, _)| Bytes::clone(key)).collect();

@@ -84,6 +84,10 @@ impl Op for Unary {
     fn checks_only_shapes(&self) -> bool {
         true
     }
+
+    fn is_element_wise(&self) -> bool {
+        true
+    }
 }
 
 fn activated(cx: &mut Context, activation: Activation, mut x: Tensor) -> Result<Tensor> {

@@ -45,6 +45,10 @@ impl Op for Unique {
             groups.iter().map(|group| (group[0] as i64, group.len() as i64)).unzip();
         Ok([Tensor::vector(&firsts), inverse, Tensor::vector(&sizes)].into_iter().collect())
     }
+
+    fn has_bounded_outputs(&self) -> bool {
+        true
+    }
 }
 
 /// Inputs: a matrix whose rows ascend, and a matrix of values for each row. Gives the `int64` place where each value

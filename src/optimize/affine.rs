@@ -2,10 +2,10 @@
 //!
 //! Folding changes the order of the arithmetic. It is done only where that can't show in the result.
 
-use std::sync::Arc;
-
 use super::term::Term;
+use crate::limits;
 use crate::ops::Binary;
+use crate::tensor::Tensor;
 
 const MOST_CHANNELS: usize = 1 << 20;
 /// A scale goes into the weights. Within this factor of 1, it leaves them far from overflow and underflow.
@@ -13,8 +13,8 @@ const LARGEST_SCALE: f32 = (1 << 24) as f32;
 /// A large bias may be there to cancel a large sum. Merged with a later constant, it would leave its rounding error.
 const LARGEST_MERGED_BIAS: f32 = 256.0;
 
-/// One value for each channel. `None` stands for a scale of 1, or a bias of 0.
-pub(super) type PerChannel = Option<Arc<[f32]>>;
+/// A `float32` for each channel. `None` stands for a scale of 1, or a bias of 0.
+pub(super) type PerChannel = Option<Tensor>;
 
 /// A sum, difference, product or quotient with a constant that has one finite value for each channel.
 pub(super) struct Affine {
@@ -44,6 +44,8 @@ impl Affine {
     ///
     /// The bias goes through the operation itself, so that an `x` of zero gives the very same result as before.
     pub(super) fn after(&self, scale: &PerChannel, bias: &PerChannel) -> Option<(PerChannel, PerChannel)> {
+        // Each layer keeps its vectors, and a small file can have many wide layers.
+        limits::check().ok()?;
         let new_scale = if self.is_shift() { scale.clone() } else { Some(self.apply(scale, 1.0)) };
         let new_bias = (self.is_shift() || bias.is_some()).then(|| self.apply(bias, 0.0));
         let scale_fits = new_scale.is_none() || (1.0 / LARGEST_SCALE..=LARGEST_SCALE).contains(&largest(&new_scale));
@@ -51,9 +53,9 @@ impl Affine {
         (scale_fits && bias_fits).then_some((new_scale, new_bias))
     }
 
-    fn apply(&self, values: &PerChannel, absent: f32) -> Arc<[f32]> {
+    fn apply(&self, values: &PerChannel, absent: f32) -> Tensor {
         let result = |(channel, &constant): (usize, &f32)| {
-            let value = values.as_ref().map_or(absent, |values| values[channel]);
+            let value = values.as_ref().map_or(absent, |values| values.values()[channel]);
             match self.op {
                 Binary::Add => value + constant,
                 Binary::Sub => value - constant,
@@ -61,12 +63,12 @@ impl Affine {
                 _ => value / constant,
             }
         };
-        self.constants.iter().enumerate().map(result).collect()
+        Tensor::vector(&self.constants.iter().enumerate().map(result).collect::<Vec<f32>>())
     }
 }
 
 /// The largest magnitude. NaN counts as infinite.
 fn largest(values: &PerChannel) -> f32 {
     let magnitude = |value: &f32| if value.is_nan() { f32::INFINITY } else { value.abs() };
-    values.iter().flat_map(|values| values.iter()).map(magnitude).fold(0.0, f32::max)
+    values.iter().flat_map(Tensor::values).map(magnitude).fold(0.0, f32::max)
 }

@@ -4,29 +4,31 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::editor::Rule;
-use super::layers::is_pointwise;
 use super::term::Term;
 use crate::builder::Value;
 use crate::graph::{Action, Fact, Graph, Node, Wire};
-use crate::ops::fused::{DepthwiseBlock, Layer, Linear, Pointwise};
-use crate::ops::{Conv, Reduce, Reducer, Unsqueeze};
+use crate::ops::fused::{DepthwiseBlock, Geometry, PackedLayer, Pointwise};
+use crate::ops::{Reduce, Reducer, Unsqueeze};
 
 pub(super) const RULES: &[Rule] = &[Rule::One(start_block), Rule::One(project)];
 
-fn planar(term: Term<'_>) -> Option<(&Layer, &Conv)> {
-    let layer = term.op::<Layer>()?;
-    let Linear::Conv(conv) = &layer.linear else { return None };
-    (conv.window.axes() == 2).then_some((layer, conv))
+/// Matches a convolution of floats with two spatial axes.
+fn planar(term: Term<'_>) -> Option<&PackedLayer> {
+    let layer = term.op::<PackedLayer>().filter(|layer| layer.filter().is_some())?;
+    matches!(&layer.geometry, Geometry::Conv(conv) if conv.window.axes() == 2).then_some(layer)
+}
+
+/// A larger convolution is better off with its own algorithms, unless it has as few inputs as a network's first.
+fn is_light(layer: &PackedLayer) -> bool {
+    let has_one_group = matches!(&layer.geometry, Geometry::Conv(conv) if conv.groups == 1);
+    layer.is_pointwise() || (has_one_group && layer.weight_shape[2] <= 4)
 }
 
 fn start_block(term: Term) -> Option<Value> {
-    let (depthwise, _) = planar(term).filter(|(layer, _)| layer.is_depthwise() && !layer.has_residual)?;
-    // A larger convolution is better off with its own algorithms, unless it has as few inputs as a network's first.
-    let is_light =
-        |(layer, conv): &(&Layer, &Conv)| is_pointwise(conv, layer) || (conv.groups == 1 && layer.weight_shape[2] <= 4);
+    let depthwise = planar(term).filter(|layer| !layer.epilogue.has_residual)?;
+    depthwise.filter().filter(|filter| filter.is_depthwise())?;
     let x = term.input(0);
-    let expand =
-        x.sole().and_then(planar).filter(is_light).map(|(layer, _)| layer.clone()).filter(|layer| !layer.has_residual);
+    let expand = x.sole().and_then(planar).filter(|layer| is_light(layer) && !layer.epilogue.has_residual).cloned();
     let input = if expand.is_some() { x.input(0) } else { x };
     Some(input.value().apply(DepthwiseBlock {
         expand,
@@ -37,7 +39,7 @@ fn start_block(term: Term) -> Option<Value> {
 }
 
 fn project(term: Term) -> Option<Value> {
-    let (layer, _) = planar(term).filter(|(layer, conv)| is_pointwise(conv, layer))?;
+    let layer = planar(term).filter(|layer| layer.is_pointwise())?;
     let x = term.input(0).sole()?;
     let block = x.op::<DepthwiseBlock>().filter(|block| block.project.is_none())?;
     let inputs = [&[x.input(0).value()], &term.input_values()[1..]].concat();

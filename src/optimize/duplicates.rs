@@ -1,13 +1,10 @@
-//! Finds nodes that repeat an earlier one of their block.
+//! Finds common subexpressions: nodes that repeat an earlier one of their block.
 
 use std::hash::BuildHasher;
 
 use foldhash::{HashMap, HashMapExt};
 
-use crate::graph::{Action, Node, Op, Wire};
-use crate::ops::{
-    Binary, Cast, Compare, Concat, Gather, Pool, Reduce, Reshape, ShapeOf, Slice, Squeeze, Transpose, Unary, Unsqueeze,
-};
+use crate::graph::{Action, Node, Wire};
 use crate::tensor::{DType, Shape};
 
 /// Larger constants are not compared.
@@ -40,10 +37,10 @@ impl Duplicates {
                 }
                 Some(*earlier).filter(|&earlier| earlier != output)
             }
-            Action::Op(_) if computes_the_same(node, node) => {
+            Action::Op(op) if !op.has_effects() => {
                 let hash = self.latest.hasher().hash_one(&node.inputs);
                 let entries = std::iter::successors(self.latest.get(&hash).copied(), |&entry| self.seen[entry].1);
-                let is_twin = |other: &Node| other.inputs == node.inputs && computes_the_same(node, other);
+                let is_twin = |other: &Node| other.inputs == node.inputs && other.any_op() == Some(op.as_ref());
                 let mut earlier = entries.take(CANDIDATES).map(|entry| self.seen[entry].0);
                 let twin = earlier.find(|&wire| producer(wire).is_some_and(is_twin));
                 if twin.is_none() {
@@ -54,28 +51,4 @@ impl Duplicates {
             _ => None,
         }
     }
-}
-
-/// Compares the operators that exporters repeat, and that patterns need to find only once.
-fn computes_the_same(a: &Node, b: &Node) -> bool {
-    fn same<T: Op + PartialEq>(a: &Node, b: &Node) -> bool {
-        a.op::<T>().is_some_and(|op| b.op() == Some(op))
-    }
-    let comparisons = [
-        same::<Binary>,
-        same::<Unary>,
-        same::<Cast>,
-        same::<Compare>,
-        same::<Concat>,
-        same::<Gather>,
-        same::<Pool>,
-        same::<Reduce>,
-        same::<Reshape>,
-        same::<ShapeOf>,
-        same::<Slice>,
-        same::<Squeeze>,
-        same::<Transpose>,
-        same::<Unsqueeze>,
-    ];
-    comparisons.iter().any(|same| same(a, b))
 }

@@ -3,14 +3,19 @@
 //! Nodes are visited in order. A rule looks back from the node at hand and may build a replacement, whose nodes are
 //! visited in turn, so rewrites cascade and the sweep stays linear.
 
-use defrost_kernels::Team;
+use std::cell::RefCell;
 
+use foldhash::HashMap;
+
+use super::Target;
 use super::duplicates::Duplicates;
 use super::lineage::Lineage;
 use super::prune::prune;
 use super::term::Term;
 use crate::builder::{Builder, Value};
+use crate::error::{Error, Result};
 use crate::graph::{Action, Block, Graph, Node, Origin, Wire};
+use crate::weights::Constant;
 
 /// A sweep stops rewriting after this many rewrites a node, should rules ever undo each other.
 const REWRITES_PER_NODE: usize = 16;
@@ -26,8 +31,12 @@ pub(super) enum Rule {
 
 pub(super) struct Editor<'a> {
     pub(super) builder: Builder,
-    pub(super) team: &'a Team,
-    rules: &'a [Rule],
+    pub(super) target: Target<'a>,
+    /// The given tensors that rules have taken as weights, so that each is hashed once.
+    pub(super) weights: RefCell<HashMap<Wire, Constant>>,
+    /// Why a rule that must not be skipped has failed.
+    pub(super) failure: RefCell<Option<Error>>,
+    rules: Vec<Rule>,
     /// The nodes that have been visited, in all blocks; `None` once nothing needs one.
     nodes: Vec<Option<Node>>,
     wires: Vec<WireState>,
@@ -45,14 +54,17 @@ struct WireState {
     replacement: Option<Wire>,
 }
 
-/// Takes a pruned graph, and gives one.
-pub(super) fn rewrite(mut graph: Graph, team: &Team, rules: &[Rule], lineage: &mut Lineage) -> Graph {
-    let (body, wires) = (std::mem::take(&mut graph.body), vec![WireState::default(); graph.facts.len()]);
+/// Takes a pruned graph, and gives one. At each node, the first rule that matches is applied.
+pub(super) fn rewrite(mut graph: Graph, target: Target, families: &[&[Rule]], lineage: &mut Lineage) -> Result<Graph> {
+    let body = std::mem::take(&mut graph.body);
+    let wires = vec![WireState::default(); graph.facts.len()];
     let fuel = REWRITES_PER_NODE * wires.len();
     let mut editor = Editor {
         builder: Builder::resume(graph),
-        team,
-        rules,
+        target,
+        weights: RefCell::default(),
+        failure: RefCell::default(),
+        rules: families.concat(),
         nodes: Vec::with_capacity(body.nodes.len()),
         wires,
         fuel,
@@ -62,11 +74,14 @@ pub(super) fn rewrite(mut graph: Graph, team: &Team, rules: &[Rule], lineage: &m
     editor.count_uses(&body);
     let body = editor.block(body);
     debug_assert!(editor.fuel > 0, "rules undo each other");
+    if let Some(error) = editor.failure.take() {
+        return Err(error);
+    }
     let mut graph = editor.builder.into_graph(body);
     if editor.has_dropped {
         prune(&mut graph);
     }
-    graph
+    Ok(graph)
 }
 
 impl Editor<'_> {
@@ -124,7 +139,8 @@ impl Editor<'_> {
     fn apply_rules(&mut self, index: usize) -> Option<Vec<Wire>> {
         let node = self.nodes[index].as_ref()?;
         let is_used = node.outputs.iter().any(|&wire| self.uses(wire) > 0);
-        if self.fuel == 0 || !is_used || !matches!(&node.action, Action::Op(op) if !op.has_effects()) {
+        let is_pure = matches!(&node.action, Action::Op(op) if !op.has_effects());
+        if self.fuel == 0 || !is_used || !is_pure || self.failure.borrow().is_some() {
             return None;
         }
         let term = Term::new(self, node.outputs[0]);
@@ -175,7 +191,10 @@ impl Editor<'_> {
             if node.multiply_adds(|wire| self.builder.value(wire).fact()).is_some() {
                 products.extend(node.origin.multipliers().iter().rev().cloned());
             }
-            node.outputs.iter().for_each(|&wire| self.builder.forget_value(wire));
+            for &wire in &node.outputs {
+                self.builder.forget_value(wire);
+                self.weights.get_mut().remove(&wire);
+            }
             for wire in node.inputs {
                 let state = &mut self.wires[wire.0];
                 state.uses -= 1;

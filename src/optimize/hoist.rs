@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::constants::{Constants, emit};
 use super::editor::Rule;
 use super::term::Term;
 use crate::builder::{Builder, Value};
@@ -15,10 +16,12 @@ pub(super) const RULES: &[Rule] = &[Rule::One(part_product)];
 /// Some cells join a step's input and their state, to multiply both at once. Apart, the first product can leave.
 fn part_product(term: Term) -> Option<Value> {
     let product = *term.op::<MatMul>().filter(|&&product| product == MatMul::default())?;
-    let (joined, weights) = (term.input(0).f32()?, term.input(1).constant().filter(|weights| weights.rank() == 2)?);
+    let joined = term.input(0).f32()?;
     joined.op::<Concat>().filter(|concat| [1, -1].contains(&concat.axis) && joined.rank() == Some(2))?;
     let [input, state] = joined.inputs().collect::<Vec<_>>().try_into().ok()?;
-    let (List::Get { .. }, &[depth, columns]) = (input.op()?, weights.shape()) else { return None };
+    let List::Get { .. } = input.op()? else { return None };
+    let weights = term.input(1).constant()?;
+    let &[depth, columns] = weights.shape() else { return None };
     let own = input.fact().dim(1).size().filter(|_| input.fact().dim(0) == state.fact().dim(0))?;
     let part = |x, start: usize, rows: usize| {
         let weights = term.builder().constant(weights.window(start * columns, &[rows, columns]).ok()?);
@@ -30,6 +33,7 @@ fn part_product(term: Term) -> Option<Value> {
 pub(super) fn hoist(mut graph: Graph) -> Graph {
     let body = std::mem::take(&mut graph.body);
     let builder = Builder::resume(graph);
+    let constants = Constants::of(&body);
     // The tensor whose slices each list holds.
     let mut sources = HashMap::new();
     let mut nodes = Vec::with_capacity(body.nodes.len());
@@ -38,7 +42,7 @@ pub(super) fn hoist(mut graph: Graph) -> Graph {
             sources.insert(node.outputs[0], node.inputs[0]);
         }
         if let Action::Loop(repeat) = &mut node.action {
-            hoist_from(&builder, &sources, &mut repeat.body);
+            hoist_from(&builder, &constants, &sources, &mut repeat.body);
             nodes.extend(builder.take_nodes());
         }
         nodes.push(node);
@@ -46,7 +50,7 @@ pub(super) fn hoist(mut graph: Graph) -> Graph {
     builder.into_graph(Block { nodes, results: body.results })
 }
 
-fn hoist_from(builder: &Builder, sources: &HashMap<Wire, Wire>, body: &mut Block) {
+fn hoist_from(builder: &Builder, constants: &Constants, sources: &HashMap<Wire, Wire>, body: &mut Block) {
     // The tensor and the index that each step's input comes from.
     let mut steps = HashMap::new();
     for node in &mut body.nodes {
@@ -56,20 +60,25 @@ fn hoist_from(builder: &Builder, sources: &HashMap<Wire, Wire>, body: &mut Block
             steps.insert(node.outputs[0], (source, node.inputs[1], wraps));
         }
         if let Some(&step) = node.inputs.first().and_then(|input| steps.get(input)) {
-            builder.tentatively(|| look_up_product(builder, node, step));
+            builder.tentatively(|| look_up_product(builder, constants, node, step));
         }
     }
 }
 
 /// Builds the products of all steps, and makes the node pick its own.
-fn look_up_product(builder: &Builder, node: &mut Node, (source, index, wraps): (Wire, Wire, bool)) -> Option<()> {
+fn look_up_product(
+    builder: &Builder,
+    constants: &Constants,
+    node: &mut Node,
+    (source, index, wraps): (Wire, Wire, bool),
+) -> Option<()> {
     let product = *node.op::<MatMul>().filter(|product| !product.transpose_a)?;
-    let (x, weights) = (builder.value(source), builder.value(node.inputs[1]).fact().value()?.clone());
+    let (x, weights) = (builder.value(source), constants.get(builder.value(node.inputs[1]))?);
     // A loop may run no step at all, so only what can't fail may be done ahead of it.
-    let depth = *weights.shape().get(usize::from(product.transpose_b)).filter(|_| weights.rank() == 2)?;
+    let depth = *weights.shape().get(usize::from(product.transpose_b)).filter(|_| weights.shape().len() == 2)?;
     (x.dtype() == DType::F32 && x.fact().rank()? >= 3 && x.fact().dim(-1).size()? == depth).then_some(())?;
     builder.set_origin(node.origin.clone());
-    let list = builder.apply(product, &[x, builder.constant(weights)]).apply(List::Unstack { axis: 0 });
+    let list = builder.apply(product, &[x, emit(builder, weights)]).apply(List::Unstack { axis: 0 });
     node.action = Action::Op(Arc::new(List::Get { item: list.fact().item(), wraps }));
     node.inputs = [list.wire(), index, builder.int(-1).wire()][..].into();
     Some(())

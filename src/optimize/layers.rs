@@ -3,31 +3,47 @@
 use defrost_kernels::Activation;
 
 use super::affine::Affine;
+use super::constants::emit;
 use super::editor::Rule;
 use super::term::Term;
-use super::weights::{can_sum_exactly, is_finite};
+use super::weights::{are_finite, can_sum_exactly};
 use crate::builder::Value;
-use crate::limits;
-use crate::ops::fused::{Layer, LayerNorm, Linear};
-use crate::ops::{Binary, Conv, ConvTranspose, MatMul, Normalize, Pad, Padding, Pool, Pooling, Unary, Window};
+use crate::ops::fused::{Arithmetic, Epilogue, Geometry, Layer, LayerNorm};
+use crate::ops::{
+    Binary, Conv, ConvTranspose, MatMul, Normalize, Pad, Padding, Pool, Pooling, Transpose, Unary, Window,
+};
+use crate::tensor::Tensor;
 
 pub(super) const RULES: &[Rule] = &[
     Rule::One(padding),
+    Rule::One(transposed_weights),
     Rule::One(halve_huge_weights),
-    Rule::One(layer),
+    Rule::One(float_layer),
     Rule::One(affine),
     Rule::One(activation),
     Rule::One(residual),
     Rule::One(before_view),
 ];
 
+pub(super) const PACK_RULES: &[Rule] = &[Rule::One(pack)];
+
 /// Weights are in memory twice while they are packed, so larger matrices are taken in parts.
 const LARGEST_MATRIX: usize = if cfg!(test) { 1 << 16 } else { 1 << 25 };
+
+/// Packing reads a matrix in either order, so its transpose need never be computed.
+fn transposed_weights(term: Term) -> Option<Value> {
+    let product = *term.op::<MatMul>()?;
+    let weights = term.input(1).weights()?;
+    let (op, inputs) = weights.recipe()?;
+    op.downcast::<Transpose>().filter(|transpose| transpose.0 == [1, 0])?;
+    let operands = [term.input(0).value(), emit(term.builder(), inputs[0].clone())];
+    Some(term.builder().apply(MatMul { transpose_b: !product.transpose_b, ..product }, &operands))
+}
 
 /// Cuts between rows, which makes each half a view of the file.
 fn halve_huge_weights(term: Term) -> Option<Value> {
     let product = *term.op::<MatMul>().filter(|product| !product.transpose_a)?;
-    let weights = term.input(1).f32()?.constant().filter(|weights| weights.len() > LARGEST_MATRIX)?;
+    let weights = term.input(1).f32()?.known().filter(|weights| weights.len() > LARGEST_MATRIX)?;
     let (builder, x, &[rows @ (2..), columns]) = (term.builder(), term.input(0).value(), weights.shape()) else {
         return None;
     };
@@ -51,7 +67,7 @@ fn padding(term: Term) -> Option<Value> {
     inputs[0] = x.value();
     if let Some(conv) = term.op::<Conv>() {
         // Some ways to convolve skip the padding, which differs for a weight that is not finite.
-        term.input(1).constant().filter(is_finite)?;
+        term.input(1).weights().filter(|weights| are_finite(weights, term.target()))?;
         return Some(builder.apply(Conv { window: widened(&conv.window, &amounts)?, ..*conv }, &inputs));
     }
     // A zero can't be the maximum of a window that also has a value of at least zero.
@@ -81,40 +97,49 @@ fn widened(window: &Window, amounts: &[i64]) -> Option<Window> {
 
 fn is_not_negative(term: Term) -> bool {
     let activation = match (term.op::<Layer>(), term.op::<Unary>()) {
-        (Some(layer), _) => layer.activation,
+        (Some(layer), _) => layer.epilogue.activation,
         (_, Some(&Unary::Activate(activation))) => activation,
         _ => return false,
     };
     matches!(activation, Activation::Relu) || matches!(activation, Activation::Clamp { min: 0.0.., max: 0.0.. })
 }
 
-fn layer(term: Term) -> Option<Value> {
-    let linear = match (term.op::<MatMul>(), term.op::<Conv>(), term.op::<ConvTranspose>()) {
-        (Some(&MatMul { transpose_a: false, transpose_b }), ..) => Linear::Dense { transposed: transpose_b },
-        (_, Some(conv), _) => Linear::Conv(conv.clone()),
-        // On an empty image the layer would still multiply its weights by zeros.
-        (.., Some(conv)) if is_finite(&term.input(1).constant()?) => Linear::Transposed(conv.clone()),
-        _ => return None,
+fn float_layer(term: Term) -> Option<Value> {
+    let geometry = if let Some(&MatMul { transpose_a: false, transpose_b }) = term.op() {
+        Geometry::Dense { transposed: transpose_b }
+    } else if let Some(conv) = term.op::<Conv>() {
+        Geometry::Conv(conv.clone())
+    } else {
+        Geometry::Transposed(term.op::<ConvTranspose>()?.clone())
     };
-    let ranks = if matches!(linear, Linear::Dense { .. }) { 2..=2 } else { 3..=4 };
-    let weights =
-        term.input(1).f32()?.constant().filter(|weights| ranks.contains(&weights.rank()) && !weights.is_empty())?;
-    let may_reorder = !can_sum_exactly(&linear, &weights);
-    let mut layer = Layer { may_reorder, ..Layer::new(linear, weights) };
+    let ranks = if matches!(geometry, Geometry::Dense { .. }) { 2..=2 } else { 3..=4 };
+    let weights = term.input(1).f32()?.weights()?;
+    if !ranks.contains(&weights.shape().len()) || weights.len() == 0 {
+        return None;
+    }
+    // On an empty image, a transposed layer would still multiply its weights by zeros.
+    if matches!(geometry, Geometry::Transposed(_)) && !are_finite(&weights, term.target()) {
+        return None;
+    }
+    let may_reorder = !can_sum_exactly(&geometry, &weights, term.target())?;
+    let mut layer = Layer::new(geometry, Arithmetic::Float { may_reorder }, weights);
     let mut inputs = term.input_values();
     inputs.remove(1);
-    if let Linear::Conv(conv) = &layer.linear
-        && let Some([x, gate]) = gate(term.input(0)).filter(|_| is_pointwise(conv, &layer))
+    if let Geometry::Conv(conv) = &layer.geometry
+        && layer.is_pointwise()
+        && let Some([x, gate]) = gate(term.input(0))
     {
-        (layer.linear, inputs) = (Linear::GatedConv(conv.clone()), vec![x.value(), gate.value()]);
+        layer.geometry = Geometry::GatedConv(conv.clone());
+        inputs = vec![x.value(), gate.value()];
     }
     Some(term.builder().apply(layer, &inputs))
 }
 
-/// Whether a convolution is 1×1, of one group, and neither skips nor adds pixels.
-pub(super) fn is_pointwise(conv: &Conv, layer: &Layer) -> bool {
-    let taps = &layer.weight_shape[..conv.window.axes()];
-    conv.window.is_unpadded() && conv.groups == 1 && taps.iter().chain(&conv.window.strides).all(|&size| size == 1)
+fn pack(term: Term) -> Option<Value> {
+    let target = term.target();
+    let packed = term.op::<Layer>()?.packed(target.team, target.weights);
+    let packed = term.or_fail(packed.map_err(|error| error.at_node(term.builder().origin())))?;
+    Some(term.builder().apply(packed, &term.input_values()))
 }
 
 /// Matches images times one value for each channel, as in squeeze-and-excite.
@@ -123,43 +148,38 @@ fn gate(term: Term) -> Option<[Term; 2]> {
     term.sole()?.either(Binary::Mul).find(|[x, gate]| x.rank() == Some(4) && is_gate(gate))
 }
 
-/// The layer that made a wire, if more can be appended to it.
-fn open_layer(term: Term) -> Option<Layer> {
-    term.sole()?.op::<Layer>().filter(|layer| layer.activation == Activation::Identity).cloned()
+/// The layer that made a wire of floats, if more can be appended to its epilogue.
+pub(super) fn open_layer(term: Term) -> Option<Layer> {
+    term.sole()?.f32()?.op::<Layer>().filter(|layer| layer.epilogue.activation == Activation::Identity).cloned()
 }
 
 fn affine(term: Term) -> Option<Value> {
     let (x, affine) = Affine::of(term)?;
-    if let Some(mut layer) = open_layer(x) {
-        let has_own_channels = x.fact().dim(-1).size() == Some(layer.channels());
-        let keeps_order = affine.is_shift() && layer.bias.is_none() && !layer.has_residual;
-        let can_merge = layer.may_reorder && (affine.is_shift() || !layer.has_residual);
-        if !has_own_channels || !(keeps_order || can_merge) {
-            return None;
-        }
-        limits::keep(layer.channels() * size_of::<f32>()).ok()?;
-        (layer.scale, layer.bias) = affine.after(&layer.scale, &layer.bias)?;
-        return Some(term.builder().apply(layer, &x.input_values()));
+    let Some(mut layer) = open_layer(x) else {
+        let norm = layer_norm(x.sole()?)?;
+        let (scale, bias) = affine.after(&Some(norm.scale), &Some(norm.bias))?;
+        return Some(x.input(0).value().apply(LayerNorm { scale: scale?, bias: bias?, ..norm }));
+    };
+    if x.fact().dim(-1).size() != Some(layer.channels()) {
+        return None;
     }
-    let norm = layer_norm(x.sole()?)?;
-    limits::keep(2 * size_of_val(&*norm.scale)).ok()?;
-    let (scale, bias) = affine.after(&Some(norm.scale), &Some(norm.bias))?;
-    Some(x.input(0).value().apply(LayerNorm { scale: scale?, bias: bias?, ..norm }))
+    let Epilogue { scale, bias, has_residual, .. } = &mut layer.epilogue;
+    let is_next_step = affine.is_shift() && bias.is_none() && !*has_residual;
+    let can_merge =
+        layer.arithmetic == Arithmetic::Float { may_reorder: true } && (affine.is_shift() || !*has_residual);
+    if !is_next_step && !can_merge {
+        return None;
+    }
+    (*scale, *bias) = affine.after(scale, bias)?;
+    Some(term.builder().apply(layer, &x.input_values()))
 }
 
 fn layer_norm(term: Term) -> Option<LayerNorm> {
     let Some(&Normalize { ref axes, epsilon, subtract_mean }) = term.op() else { return term.op().cloned() };
-    let len = term
-        .fact()
-        .dim(-1)
-        .size()
-        .filter(|&len| len > 0 && (*axes == [-1] || *axes == [term.rank().unwrap_or(0) as i64 - 1]))?;
-    Some(LayerNorm {
-        subtract_mean,
-        epsilon: epsilon as f32,
-        scale: vec![1.0; len].into(),
-        bias: vec![0.0; len].into(),
-    })
+    let is_along_rows = *axes == [-1] || *axes == [term.rank()? as i64 - 1];
+    let len = term.fact().dim(-1).size().filter(|&len| len > 0 && is_along_rows)?;
+    let filled = |value: f32| Tensor::vector(&vec![value; len]);
+    Some(LayerNorm { subtract_mean, epsilon: epsilon as f32, scale: filled(1.0), bias: filled(0.0) })
 }
 
 fn activation(term: Term) -> Option<Value> {
@@ -170,17 +190,20 @@ fn activation(term: Term) -> Option<Value> {
     if has_few_channels && !is_cheap {
         return None;
     }
-    Some(term.builder().apply(Layer { activation, ..open_layer(x)? }, &x.input_values()))
+    let mut layer = open_layer(x)?;
+    layer.epilogue.activation = activation;
+    Some(term.builder().apply(layer, &x.input_values()))
 }
 
 fn residual(term: Term) -> Option<Value> {
     // The later layer takes the earlier one's result, which keeps the order in which they run.
     let sides = term.either(Binary::Add).filter_map(|[x, other]| {
-        let layer = open_layer(x).filter(|layer| !layer.has_residual)?;
+        let layer = open_layer(x).filter(|layer| !layer.epilogue.has_residual)?;
         x.may_be_shaped_like(other).then_some((x, other, layer))
     });
-    let (x, other, layer) = sides.max_by_key(|(x, ..)| x.value().wire())?;
-    Some(term.builder().apply(Layer { has_residual: true, ..layer }, &[x.input_values(), vec![other.value()]].concat()))
+    let (x, other, mut layer) = sides.max_by_key(|(x, ..)| x.value().wire())?;
+    layer.epilogue.has_residual = true;
+    Some(term.builder().apply(layer, &[x.input_values(), vec![other.value()]].concat()))
 }
 
 /// Exporters put reshapes between a product and its bias or activation. Those that keep the channels move out of the way.

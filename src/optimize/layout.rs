@@ -3,12 +3,12 @@
 use std::cmp::Ordering;
 
 use super::editor::Rule;
-use super::term::{Term, broadcasts};
+use super::term::Term;
 use crate::builder::Value;
 use crate::graph::{Dim, mark_axes, resolve_axis};
 use crate::ops::{
-    ArgExtreme, Concat, Conv, ConvTranspose, Dequantize, MatMul, Normalize, Pad, Quantize, QuantizeDynamically, Reduce,
-    Resize, ShapeOf, Slice, Softmax, Split, Transpose,
+    ArgExtreme, Concat, Conv, ConvTranspose, MatMul, Normalize, Pad, QuantizeDynamically, Reduce, Resize, ShapeOf,
+    Slice, Softmax, Split, Transpose,
 };
 
 pub(super) const RULES: &[Rule] = &[
@@ -38,8 +38,9 @@ fn into_product(term: Term) -> Option<Value> {
         let rank = order.len();
         rank >= 2 && order.iter().copied().eq((0..rank - 2).chain([rank - 1, rank - 2]))
     };
-    let side = (0..2).filter(|_| term.input(1).constant().is_none()).find(swaps_last_two)?;
-    *(if side == 0 { &mut product.transpose_a } else { &mut product.transpose_b }) ^= true;
+    let side = (0..2).filter(|_| !term.input(1).is_constant()).find(swaps_last_two)?;
+    product.transpose_a ^= side == 0;
+    product.transpose_b ^= side == 1;
     inputs[side] = term.input(side).input(0).value();
     Some(term.builder().apply(product, &inputs))
 }
@@ -83,7 +84,7 @@ impl ChannelsFirst {
     /// With three axes the transposition is its own inverse, so operands could hand it back and forth for ever. It goes
     /// on only away from a convolution.
     fn could_bounce<'e>(self, moved: Term<'e>, operands: impl Iterator<Item = Term<'e>>) -> bool {
-        let mut rivals = operands.filter(|operand| Self::of(*operand).is_none() && operand.constant().is_none());
+        let mut rivals = operands.filter(|operand| Self::of(*operand).is_none() && !operand.is_constant());
         self.0 == 3 && rivals.any(|rival| follows_convolution(rival, 4) || !follows_convolution(moved.input(0), 4))
     }
 
@@ -92,19 +93,15 @@ impl ChannelsFirst {
     }
 }
 
-fn is_element_wise(term: Term) -> bool {
-    term.node().is_some_and(broadcasts) || term.op::<Quantize>().is_some() || term.op::<Dequantize>().is_some()
-}
-
 /// Whether a value surely has its channels last.
 fn follows_convolution(term: Term, depth: usize) -> bool {
     term.op::<Conv>().is_some()
         || term.op::<ConvTranspose>().is_some()
-        || (depth > 0 && is_element_wise(term) && term.inputs().any(|input| follows_convolution(input, depth - 1)))
+        || (depth > 0 && term.is_element_wise() && term.inputs().any(|input| follows_convolution(input, depth - 1)))
 }
 
 fn past_element_wise(term: Term) -> Option<Value> {
-    let result = is_element_wise(term).then(|| term.dims()).flatten()?;
+    let result = term.is_element_wise().then(|| term.dims()).flatten()?;
     // An operand that is only broadcast would turn a small transposition into a large one.
     let is_broadcast = |dims: &[Dim]| dims.iter().zip(&result).any(|(own, full)| own.is(1) && !full.is(1));
     let leads = |input: &Term| input.dims().is_some_and(|dims| dims.len() == result.len() && !is_broadcast(&dims));

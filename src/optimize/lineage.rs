@@ -31,6 +31,7 @@ impl Lineage {
         }
     }
 
+    #[cfg(feature = "compare")]
     /// Finds wires of the original graph in the optimised one. A value inside a fused operator is not there.
     pub(crate) fn find(self, optimized: &Graph, wires: &[Wire]) -> Vec<Option<Tap>> {
         let made = optimized.body.nodes.iter().flat_map(|node| &node.outputs);

@@ -54,7 +54,7 @@ fn element(number: Term) -> Option<Dim> {
 
 /// Whether a vector holds the numbers from 0 up to `count`.
 fn counts_to(indices: Term, count: &Dim) -> bool {
-    if let Some(known) = indices.constant().filter(|known| known.rank() == 1 && count.size() == Some(known.len())) {
+    if let Some(known) = indices.known().filter(|known| known.rank() == 1 && count.size() == Some(known.len())) {
         return known.ints().is_ok_and(|known| known.iter().copied().eq(0..known.len() as i64));
     }
     let range = uncast(indices);

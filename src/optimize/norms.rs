@@ -4,7 +4,7 @@ use defrost_kernels::Activation;
 
 use super::editor::Rule;
 use super::term::Term;
-use super::weights::is_finite;
+use super::weights::are_finite;
 use crate::builder::Value;
 use crate::graph::mark_axes;
 use crate::ops::{Binary, Normalize, Reduce, Reducer, Softmax, Unary};
@@ -50,7 +50,9 @@ fn scale_and_shift(term: Term) -> Option<Value> {
             let [_, mean] = deviation.binary(Binary::Sub).filter(|_| of == x && normalize.subtract_mean)?;
             offset.either(Binary::Mul).find(|&sides| sides == [mean, factor])?;
             // An infinite scale makes the two products cancel to NaN.
-            gamma.is_none_or(|gamma| gamma.constant().is_some_and(|gamma| is_finite(&gamma))).then_some(())?;
+            gamma
+                .is_none_or(|gamma| gamma.weights().is_some_and(|gamma| are_finite(&gamma, term.target())))
+                .then_some(())?;
             let normal = x.value().apply(normalize);
             Some(gamma.map_or(normal, |gamma| normal * gamma.value()) + beta.value())
         })

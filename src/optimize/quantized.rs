@@ -2,103 +2,84 @@
 //!
 //! Nothing is reassociated here: where a result is quantised again, a change of rounding would become a whole step.
 
-use defrost_kernels::{Activation, IntegerMatrix, PackedIntegers};
-
 use super::editor::Rule;
+use super::layers::open_layer;
 use super::term::Term;
 use crate::builder::Value;
-use crate::graph::Graph;
-use crate::limits;
-use crate::ops::fused::IntegerLayer;
+use crate::ops::fused::{Arithmetic, Epilogue, Geometry, Layer, Sums};
 use crate::ops::{Binary, Cast, Dequantize, Gather, IntegerMatMul};
-use crate::tensor::DType;
+use crate::tensor::{DType, Tensor};
 
-pub(super) const RULES: &[Rule] = &[
-    Rule::One(layer),
-    Rule::One(floats),
-    Rule::One(scale),
-    Rule::One(bias),
-    Rule::One(residual),
-    Rule::One(activation),
-];
+pub(super) const RULES: &[Rule] = &[Rule::One(integer_layer), Rule::One(to_floats), Rule::One(scale)];
 
 /// These must see a table before it is folded into floats.
 pub(super) const TABLE_RULES: &[Rule] = &[Rule::One(gather_first)];
 
-/// The number of a layer's inputs when it gives sums, and when it gives floats with no residual.
-const SUMS: usize = 2;
-const FLOATS: usize = 3;
-
-pub(super) fn may_have_tables(graph: &Graph) -> bool {
-    graph.body.nodes.iter().any(|node| node.op::<Dequantize>().is_some())
-}
-
 /// A quantised table stays small, and only the rows that are looked up become floats.
 fn gather_first(term: Term) -> Option<Value> {
-    let table = term.op::<Gather>().map(|_| term.input(0))?;
-    table.op::<Dequantize>().and_then(|_| table.input(0).constant())?;
-    table.redo_on(term.redo_on(table.input(0).value())?)
+    term.op::<Gather>()?;
+    let table = term.input(0).weights()?;
+    let (op, [codes, scale, zero_point]) = table.recipe()? else { return None };
+    op.downcast::<Dequantize>()?;
+    let [codes, scale, zero_point] =
+        [codes, scale, zero_point].map(|part| super::constants::emit(term.builder(), part.clone()));
+    Some(term.builder().apply(Dequantize, &[term.redo_on(codes)?, scale, zero_point]))
 }
 
-fn layer(term: Term) -> Option<Value> {
-    term.op::<IntegerMatMul>().filter(|_| term.input(2).rank() == Some(0) && term.input(0).rank().is_some())?;
-    let (weights, zero_points) = (term.input(1).constant()?, term.input(3).constant()?);
-    let (shape, signed) = (weights.shape().try_into().ok()?, weights.dtype() == DType::I8);
-    let matrix = IntegerMatrix { bytes: weights.bytes(), shape, signed, zero_points: zero_points.bytes() };
-    limits::keep(weights.len()).ok()?;
-    let layer = (!weights.is_empty()).then(|| IntegerLayer::new(PackedIntegers::new(term.team(), matrix)))?;
-    Some(term.builder().apply(layer, &[term.input(0).value(), term.input(2).value()]))
+fn integer_layer(term: Term) -> Option<Value> {
+    term.op::<IntegerMatMul>()?;
+    let [x, weights, zero_point, zero_points] = [0, 1, 2, 3].map(|index| term.input(index));
+    let weights = weights.weights().filter(|weights| weights.shape().len() == 2 && weights.len() > 0)?;
+    if zero_point.rank() != Some(0) || x.rank().is_none() {
+        return None;
+    }
+    let arithmetic = Arithmetic::Integer { zero_points: zero_points.constant()?, sums: Sums::Kept };
+    let layer = Layer::new(Geometry::Dense { transposed: false }, arithmetic, weights);
+    Some(term.builder().apply(layer, &[x.value(), zero_point.value()]))
 }
 
-/// The layer that made a wire, if it has this many inputs and more can be appended to it.
-fn open_layer(term: Term, inputs: usize) -> Option<IntegerLayer> {
-    let layer = term.sole()?.op::<IntegerLayer>()?;
-    (term.inputs().count() == inputs && layer.activation == Activation::Identity).then(|| layer.clone())
+/// Matches the sums of an integer layer that nothing else reads.
+fn layer_of_sums(term: Term) -> Option<Layer> {
+    let layer = term.sole()?.op::<Layer>()?;
+    matches!(layer.arithmetic, Arithmetic::Integer { sums: Sums::Kept, .. }).then(|| layer.clone())
 }
 
-fn floats(term: Term) -> Option<Value> {
-    let sums = term.f32()?.op::<Cast>().map(|_| term.input(0))?.sole()?;
-    let with_offsets = sums.either(Binary::Add).find_map(|[x, offsets]| {
-        let layer = open_layer(x, SUMS)?;
-        Some((x, IntegerLayer { offsets: Some(offsets.per_channel::<i32>(x, layer.channels())?.into()), ..layer }))
+/// Takes in the cast of the sums to floats, and an integer bias before it.
+fn to_floats(term: Term) -> Option<Value> {
+    term.f32()?.op::<Cast>()?;
+    let input = term.input(0).sole()?;
+    let with_offsets = input.either(Binary::Add).find_map(|[x, offsets]| {
+        let offsets = offsets.per_channel::<i32>(x, layer_of_sums(x)?.channels())?;
+        Some((x, Some(Tensor::vector(&offsets))))
     });
-    let (x, layer) = with_offsets.or_else(|| Some((sums, open_layer(sums, SUMS)?)))?;
-    Some(term.builder().apply(layer, &[x.input_values(), vec![term.builder().scalar(DType::F32, 1.0)]].concat()))
+    let (x, offsets) = with_offsets.unwrap_or((input, None));
+    let mut layer = layer_of_sums(x)?;
+    if let Arithmetic::Integer { sums, .. } = &mut layer.arithmetic {
+        *sums = Sums::Scaled { offsets };
+    }
+    let mut inputs = x.input_values();
+    inputs.push(term.builder().scalar(DType::F32, 1.0));
+    Some(term.builder().apply(layer, &inputs))
 }
 
 /// The factor is a constant, one number from the run, or the product of the two.
 fn scale(term: Term) -> Option<Value> {
     term.either(Binary::Mul).find_map(|[x, factor]| {
-        let is_unscaled = |layer: &IntegerLayer| x.input(2).number() == Some(1.0) && layer.scales.is_none();
-        let layer = open_layer(x, FLOATS).filter(|layer| is_unscaled(layer) && layer.bias.is_none())?;
-        let is_single = |number: &Term| number.fact().len().is(1) && number.rank() <= x.rank();
-        let mut parts = factor.either(Binary::Mul).chain([[x.input(2), factor]]).filter(|[whole, _]| is_single(whole));
-        let split =
-            parts.find_map(|[whole, each]| Some((whole, Some(each.per_channel::<f32>(x, layer.channels())?.into()))));
-        let (whole, scales) = split.or_else(|| is_single(&factor).then_some((factor, None)))?;
-        Some(term.builder().apply(IntegerLayer { scales, ..layer }, &[x.input(0), x.input(1), whole].map(Term::value)))
+        let mut layer = open_layer(x).filter(|layer| !layer.is_float() && layer.epilogue == Epilogue::default())?;
+        let one = Some(x.input(2)).filter(|whole| whole.number() == Some(1.0))?;
+        let is_single = |number: Term| number.fact().len().is(1) && number.rank() <= x.rank();
+        let mut splits = factor.either(Binary::Mul).chain([[one, factor]]).filter(|&[whole, _]| is_single(whole));
+        let split = splits.find_map(|[whole, each]| Some((whole, each.per_channel::<f32>(x, layer.channels())?)));
+        let whole = match split {
+            Some((whole, each)) => {
+                layer.epilogue.scale = Some(Tensor::vector(&each));
+                whole
+            }
+            None if is_single(factor) => factor,
+            None => return None,
+        };
+        Some(term.builder().apply(layer, &[x.input(0), x.input(1), whole].map(Term::value)))
     })
-}
-
-fn bias(term: Term) -> Option<Value> {
-    term.either(Binary::Add).find_map(|[x, bias]| {
-        let layer = open_layer(x, FLOATS).filter(|layer| layer.bias.is_none())?;
-        let bias = Some(bias.per_channel::<f32>(x, layer.channels())?.into());
-        Some(term.builder().apply(IntegerLayer { bias, ..layer }, &x.input_values()))
-    })
-}
-
-fn residual(term: Term) -> Option<Value> {
-    term.either(Binary::Add).find_map(|[x, other]| {
-        let layer = open_layer(x, FLOATS).filter(|_| x.may_be_shaped_like(other))?;
-        Some(term.builder().apply(layer, &[x.input_values(), vec![other.value()]].concat()))
-    })
-}
-
-fn activation(term: Term) -> Option<Value> {
-    let (x, activation) = term.activation()?;
-    let layer = open_layer(x, FLOATS).or_else(|| open_layer(x, FLOATS + 1))?;
-    Some(term.builder().apply(IntegerLayer { activation, ..layer }, &x.input_values()))
 }
 
 #[cfg(test)]
@@ -108,6 +89,7 @@ mod tests {
     use crate::builder::Quantization;
     use crate::ops::{Padding, Window};
     use crate::testing::tensor;
+    use defrost_kernels::Activation;
 
     fn byte_weights<'b>(x: Value<'b>, shape: &[usize]) -> Value<'b> {
         (weights(x, shape) * 127.0).cast(DType::I8)

@@ -39,9 +39,14 @@ fn neutral(term: Term) -> Option<Value> {
     }
     if term.op::<Select>().is_some() {
         let condition = term.input(0).constant()?;
-        let taken =
-            [2, 1].into_iter().zip([0, 1]).find(|(_, truth)| condition.bytes().iter().all(|byte| byte == truth));
-        let taken = term.input(taken?.0);
+        let is_all = |truth: bool| condition.bytes().iter().all(|&byte| byte == u8::from(truth));
+        let taken = if is_all(true) {
+            term.input(1)
+        } else if is_all(false) {
+            term.input(2)
+        } else {
+            return None;
+        };
         return (taken.dims()? == term.dims()?).then(|| taken.value());
     }
     // Adding 0 is left alone: it turns -0 into 0.
@@ -63,7 +68,7 @@ fn power(term: Term) -> Option<Value> {
 
 /// Spells a computed shape as a constant, in which 0 keeps a size and -1 is the rest.
 fn constant_shape(term: Term) -> Option<Value> {
-    term.op::<Reshape>().filter(|_| term.input(1).constant().is_none())?;
+    term.op::<Reshape>().filter(|_| !term.input(1).is_constant())?;
     reshape_like(term.input(0), term)
 }
 

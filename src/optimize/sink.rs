@@ -5,16 +5,24 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::weights::is_finite;
+use super::Target;
+use super::constants::{Constants, emit};
+use super::weights::are_finite;
 use crate::builder::Builder;
 use crate::graph::{Action, Block, Graph, Loop, Node, Wire};
 use crate::ops::MatMul;
 use crate::ops::gradient::Ledger;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::DType;
+use crate::weights::Constant;
 
-pub(super) fn sink(mut graph: Graph) -> Graph {
+pub(super) fn sink(mut graph: Graph, target: Target) -> Graph {
     let body = std::mem::take(&mut graph.body);
     let (builder, uses) = (Builder::resume(graph), count_uses(&body));
+    let constants = Constants::of(&body);
+    // A slice that the loop leaves out stays zero only if the weights are finite.
+    let finite_matrix = |wire| {
+        constants.get(builder.value(wire)).filter(|weights| weights.shape().len() == 2 && are_finite(weights, target))
+    };
     let is_stack = |node: &Node| node.op() == Some(&Ledger::Stack(DType::F32));
     let only_stacked: HashSet<Wire> = body
         .nodes
@@ -31,12 +39,9 @@ pub(super) fn sink(mut graph: Graph) -> Graph {
         if let Action::Loop(repeat) = &mut node.action {
             for (at, (first, last)) in node.inputs.iter().zip(&node.outputs).enumerate() {
                 let is_collected = only_stacked.contains(last) && empty.contains(first);
-                owed.extend(
-                    is_collected
-                        .then(|| leave_out_product(&builder, repeat, at))
-                        .flatten()
-                        .map(|product| (*last, product)),
-                );
+                if is_collected && let Some(product) = leave_out_product(repeat, at, finite_matrix) {
+                    owed.insert(*last, product);
+                }
             }
         } else if let Some((product, weights)) = node.inputs.first().and_then(|list| owed.remove(list)) {
             multiply_stack(&builder, &mut node, product, weights);
@@ -56,7 +61,11 @@ fn count_uses(block: &Block) -> HashMap<Wire, usize> {
 }
 
 /// If all that the loop does with a part of its state is to deposit products in it, deposits their left operands.
-fn leave_out_product(builder: &Builder, repeat: &mut Loop, at: usize) -> Option<(MatMul, Tensor)> {
+fn leave_out_product(
+    repeat: &mut Loop,
+    at: usize,
+    weights_of: impl Fn(Wire) -> Option<Constant>,
+) -> Option<(MatMul, Constant)> {
     let (ledger, result, uses) = (repeat.state[at], repeat.body.results[at], count_uses(&repeat.body));
     let is_private =
         uses.get(&ledger) == Some(&1) && uses[&result] == 1 && !count_uses(&repeat.test).contains_key(&ledger);
@@ -67,23 +76,17 @@ fn leave_out_product(builder: &Builder, repeat: &mut Loop, at: usize) -> Option<
     };
     let source = &nodes[producer(item).filter(|_| into == ledger)?];
     let product = *source.op::<MatMul>().filter(|product| !product.transpose_a)?;
-    // A slice that the loop leaves out stays zero only if the weights are finite.
-    let weights = builder
-        .value(source.inputs[1])
-        .fact()
-        .value()
-        .filter(|weights| weights.rank() == 2 && is_finite(weights))?
-        .clone();
+    let weights = weights_of(source.inputs[1])?;
     repeat.body.nodes[deposit].inputs[2] = source.inputs[0];
     Some((product, weights))
 }
 
 /// Makes a node that stacks products into the product of the stacked operands.
-fn multiply_stack(builder: &Builder, node: &mut Node, product: MatMul, weights: Tensor) {
+fn multiply_stack(builder: &Builder, node: &mut Node, product: MatMul, weights: Constant) {
     builder.set_origin(node.origin.clone());
     let depth = weights.shape()[usize::from(product.transpose_b)] as i64;
     let shape = builder.value(node.inputs[1]).slice(0, 0, -1).concat_with(depth);
     let operands = builder.apply(Ledger::Stack(DType::F32), &[builder.value(node.inputs[0]), shape]);
     node.action = Action::Op(Arc::new(product));
-    node.inputs = [operands.wire(), builder.constant(weights).wire()].into();
+    node.inputs = [operands.wire(), emit(builder, weights).wire()].into();
 }

@@ -4,10 +4,9 @@
 //! the layers before it; where it can't, it goes back into the convolutions.
 
 use super::editor::Rule;
-use super::layers::is_pointwise;
 use super::term::Term;
 use crate::builder::Value;
-use crate::ops::fused::{Layer, Linear};
+use crate::ops::fused::{Geometry, Layer};
 use crate::ops::{Conv, Padding, Pool, Pooling, Window};
 
 pub(super) const EARLY_RULES: &[Rule] = &[Rule::One(part_from_convolution)];
@@ -31,7 +30,7 @@ fn is_dense(window: &Window) -> bool {
 
 fn part_from_convolution(term: Term) -> Option<Value> {
     let Conv { window, groups: 1 } = term.f32()?.op()? else { return None };
-    let (weights, axes) = (term.input(1).constant()?, window.axes());
+    let (weights, axes) = (term.input(1).weights()?, window.axes());
     let only_skips = !is_dense(window) && window.is_unpadded() && weights.shape()[..axes].iter().all(|&taps| taps == 1);
     only_skips.then(|| {
         let conv = Conv { window: Window::dense(axes, Padding::none(axes)), groups: 1 };
@@ -41,24 +40,24 @@ fn part_from_convolution(term: Term) -> Option<Value> {
 
 fn into_earlier_layer(term: Term) -> Option<Value> {
     let (whole, strides) = thinned(term)?;
-    let layer @ Layer { linear: Linear::Conv(conv), .. } = whole.sole()?.op()? else { return None };
+    let layer @ Layer { geometry: Geometry::Conv(conv), .. } = whole.sole()?.op()? else { return None };
     let mut inputs = whole.input_values();
-    let own = layer.infer_linear(&[inputs[0].fact()]).ok()?;
+    let own = layer.infer_product(&[inputs[0].fact()]).ok()?;
     let is_full_size = |residual: &Value| residual.fact().dims == whole.dims() && own.dims == whole.dims();
     (is_dense(&conv.window) && inputs[1..].iter().all(is_full_size)).then_some(())?;
     // A 1×1 convolution lets the skipping pass.
-    let passes = is_pointwise(conv, layer);
+    let passes = layer.is_pointwise();
     inputs[usize::from(!passes)..].iter_mut().for_each(|input| *input = thin(*input, strides));
     Some(term.builder().apply(if passes { layer.clone() } else { strided(layer, conv, strides) }, &inputs))
 }
 
 fn into_later_layer(term: Term) -> Option<Value> {
-    let layer @ Layer { linear: Linear::Conv(conv), .. } = term.op()? else { return None };
-    let (whole, strides) = thinned(term.input(0)).filter(|_| is_pointwise(conv, layer))?;
+    let layer @ Layer { geometry: Geometry::Conv(conv), .. } = term.op()? else { return None };
+    let (whole, strides) = thinned(term.input(0)).filter(|_| layer.is_pointwise())?;
     Some(term.builder().apply(strided(layer, conv, strides), &[&[whole.value()], &term.input_values()[1..]].concat()))
 }
 
 fn strided(layer: &Layer, conv: &Conv, strides: &[usize]) -> Layer {
     let window = conv.window.thinned(&layer.weight_shape, strides);
-    Layer { linear: Linear::Conv(Conv { window, ..*conv }), ..layer.clone() }
+    Layer { geometry: Geometry::Conv(Conv { window, ..*conv }), ..layer.clone() }
 }

@@ -1,13 +1,16 @@
 //! A wire as rewrite rules see it, with the means to match what made it.
 
 use bytemuck::Pod;
-use defrost_kernels::{Activation, Team};
+use defrost_kernels::Activation;
 
+use super::Target;
 use super::editor::Editor;
 use crate::builder::{Builder, Value};
+use crate::error::Result;
 use crate::graph::{Action, Dims, Fact, Node, Op, Wire};
-use crate::ops::{Binary, Cast, Compare, Reshape, Select, Squeeze, Unary, Unsqueeze};
+use crate::ops::{Binary, Unary};
 use crate::tensor::{DType, Tensor};
+use crate::weights::Constant;
 
 #[derive(Clone, Copy)]
 pub(super) struct Term<'e> {
@@ -30,8 +33,13 @@ impl<'e> Term<'e> {
         &self.editor.builder
     }
 
-    pub(super) fn team(self) -> &'e Team {
-        self.editor.team
+    pub(super) fn target(self) -> Target<'e> {
+        self.editor.target
+    }
+
+    /// For a rule that must not be skipped: an error ends the optimisation.
+    pub(super) fn or_fail<T>(self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.editor.failure.replace(Some(error))).ok()
     }
 
     /// The wire for use in a replacement.
@@ -87,21 +95,47 @@ impl<'e> Term<'e> {
         (self.value().dtype() == DType::F32).then_some(self)
     }
 
-    pub(super) fn constant(self) -> Option<Tensor> {
+    pub(super) fn is_constant(self) -> bool {
+        self.op::<Constant>().is_some() || self.value().read(|fact| fact.value().is_some())
+    }
+
+    /// The values of a constant that needs no computing, as no small one does.
+    pub(super) fn known(self) -> Option<Tensor> {
         self.value().read(|fact| fact.value().cloned())
+    }
+
+    /// A constant whose values may never be needed.
+    pub(super) fn weights(self) -> Option<Constant> {
+        if let Some(constant) = self.op::<Constant>() {
+            return Some(constant.clone());
+        }
+        let tensor = self.known()?;
+        Some(self.editor.weights.borrow_mut().entry(self.wire).or_insert_with(|| tensor.into()).clone())
+    }
+
+    /// The values of any constant. Those of a large one are computed now, so ask for them last.
+    pub(super) fn constant(self) -> Option<Tensor> {
+        self.known().or_else(|| self.op::<Constant>()?.value(self.target().team).ok())
     }
 
     /// The value of a real constant with one element.
     pub(super) fn number(self) -> Option<f64> {
-        self.constant().filter(|tensor| tensor.len() == 1 && tensor.dtype().is_real())?.float().ok()
+        self.known().filter(|tensor| tensor.len() == 1 && tensor.dtype().is_real())?.float().ok()
     }
 
     /// A constant that has one value for all channels of `x` or for each, and adds no axes to it, as one for each.
     pub(super) fn per_channel<T: Pod>(self, x: Self, channels: usize) -> Option<Vec<T>> {
-        let constant = self.constant()?;
-        let fits = constant.len() == 1 || (constant.len() == channels && constant.shape().last() == Some(&channels));
-        (fits && constant.rank() <= x.rank()?)
-            .then(|| constant.values().iter().copied().cycle().take(channels).collect())
+        let fact = self.is_constant().then(|| self.fact())?;
+        let len = fact.known_len()?;
+        let fits = len == 1 || (len == channels && fact.dim(-1).size() == Some(channels));
+        if !fits || fact.rank()? > x.rank()? {
+            return None;
+        }
+        Some(self.constant()?.values().iter().copied().cycle().take(channels).collect())
+    }
+
+    pub(super) fn is_element_wise(self) -> bool {
+        self.node().and_then(Node::any_op).is_some_and(Op::is_element_wise)
     }
 
     /// Whether the two have one rank, and neither is known to broadcast to the other.
@@ -149,8 +183,7 @@ impl<'e> Term<'e> {
 
     /// The input of an operator that only gives it another shape.
     pub(super) fn viewed(self) -> Option<Self> {
-        (self.op::<Reshape>().is_some() || self.op::<Squeeze>().is_some() || self.op::<Unsqueeze>().is_some())
-            .then(|| self.input(0))
+        self.node()?.any_op()?.is_view().then(|| self.input(0))
     }
 
     /// The node that made this wire, on other inputs.
@@ -163,15 +196,6 @@ impl<'e> Term<'e> {
     pub(super) fn redo_on(self, first: Value<'e>) -> Option<Value<'e>> {
         self.redo(&[&[first], &self.input_values()[1..]].concat())
     }
-}
-
-/// Whether a node is a primitive that broadcasts all its inputs, and works on them element by element.
-pub(super) fn broadcasts(node: &Node) -> bool {
-    node.op::<Binary>().is_some()
-        || node.op::<Unary>().is_some()
-        || node.op::<Cast>().is_some()
-        || node.op::<Compare>().is_some()
-        || node.op::<Select>().is_some()
 }
 
 /// Whether a constant of a model is the number that a formula has, give or take two roundings.

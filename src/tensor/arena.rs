@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use defrost_kernels::avoid_page_faults;
 
-use super::storage::{Block, Storage};
+use super::block::{Block, Placement};
+use super::storage::Storage;
 use super::{DType, Tensor, checked_len};
 use crate::error::Result;
+use crate::limits::Charge;
 
 /// A block serves tensors down to this fraction of its size, so that a small value never pins a large block.
 const LOOSEST_FIT: usize = 4;
@@ -21,6 +23,8 @@ pub(crate) struct Arena {
     /// In order of size; among equals, the one most recently used (and so likeliest in cache) comes first.
     free: Vec<Free>,
     run: u64,
+    /// Whether the buffers that are asked for now may go to the caller, who can then make vectors of them without a copy.
+    pub(crate) is_for_caller: bool,
     /// How many blocks have come from the system.
     #[cfg(test)]
     pub(crate) allocations: usize,
@@ -38,18 +42,21 @@ impl Arena {
         let Some(width) = dtype.width() else { return Tensor::zeros(dtype, shape) };
         let len = checked_len(dtype, shape)?;
         let bytes = len * width;
-        let best = self.free.partition_point(|free| free.size < bytes);
-        let block = match self.free.get(best) {
-            Some(free) if free.size <= bytes.max(64) * LOOSEST_FIT => self.free.remove(best).block,
-            _ => self.allocate(bytes, best)?,
+        let placement = if self.is_for_caller { Placement::vector_of(dtype) } else { Placement::CacheLine };
+        let smaller = self.free.partition_point(|free| free.size < bytes);
+        let mut fitting = self.free[smaller..].iter().take_while(|free| free.size <= bytes.max(64) * LOOSEST_FIT);
+        let block = match fitting.position(|free| free.block.placement() == placement) {
+            Some(best) => self.free.remove(smaller + best).block,
+            None => self.allocate(bytes, placement, smaller)?,
         };
-        Ok(Tensor { dtype, shape: shape.into(), len, offset: 0, storage: Storage::Owned(block) })
+        Ok(Tensor { dtype, shape: shape.into(), len, start: 0, storage: Storage::Owned(block) })
     }
 
-    fn allocate(&mut self, bytes: usize, smaller_blocks: usize) -> Result<Arc<Block>> {
+    fn allocate(&mut self, bytes: usize, placement: Placement, smaller_blocks: usize) -> Result<Arc<Block>> {
         // A tensor that grows step by step would leave a trail of blocks that are each a little too small.
         if let Some(outgrown) = smaller_blocks.checked_sub(1)
             && self.free[outgrown].size > bytes / 2
+            && self.free[outgrown].block.placement() == placement
         {
             self.free.remove(outgrown);
         }
@@ -57,9 +64,9 @@ impl Arena {
         {
             self.allocations += 1;
         }
-        let mut block = Block::try_zeroed(bytes).or_else(|_| {
+        let mut block = Block::try_zeroed(bytes, placement).or_else(|_| {
             self.clear();
-            Block::try_zeroed(bytes)
+            Block::try_zeroed(bytes, placement)
         })?;
         avoid_page_faults(block.bytes_mut());
         Ok(Arc::new(block))
@@ -67,14 +74,19 @@ impl Arena {
 
     /// Keeps the tensor's memory for reuse, unless another tensor still shares it.
     pub(crate) fn give_back(&mut self, tensor: Tensor) {
-        if let Storage::Owned(block) = tensor.storage
-            && Arc::strong_count(&block) == 1
-            && self.free.len() < FREE_BLOCKS
-        {
-            let size = block.bytes().len();
-            let place = self.free.partition_point(|free| free.size < size);
-            self.free.insert(place, Free { size, last_run: self.run, block });
+        let Storage::Owned(mut block) = tensor.storage else { return };
+        if Arc::strong_count(&block) > 1 || self.free.len() == FREE_BLOCKS {
+            return;
         }
+        let size = block.bytes().len();
+        // The memory of a fed tensor is the model's from now on.
+        if !block.charge.covers(size)
+            && let Some(block) = Arc::get_mut(&mut block)
+        {
+            block.charge = Charge::taken(size);
+        }
+        let place = self.free.partition_point(|free| free.size < size);
+        self.free.insert(place, Free { size, last_run: self.run, block });
     }
 
     /// Frees all blocks that are not in use.

@@ -3,15 +3,16 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use memmap2::Mmap;
 
 use super::Tensor;
+use crate::sync::Lock;
 
 /// All mappings, so that a tensor can tell whether its bytes are a file's: only such pages can be dropped unharmed.
-static MAPPINGS: Mutex<Vec<Weak<Mmap>>> = Mutex::new(Vec::new());
+static MAPPINGS: Lock<Vec<Weak<Mmap>>> = Lock::new(Vec::new());
 
 struct Mapping(Arc<Mmap>);
 
@@ -26,14 +27,15 @@ pub(super) fn map(file: &File) -> io::Result<Bytes> {
     // SAFETY: the mapping is read-only and is used as plain bytes. A loaded model maps only its own copies, which have
     // no name and so no other writer. `inspect` maps the originals, for the moment that it takes to describe them.
     let mapping = Arc::new(unsafe { Mmap::map(file) }?);
-    let mut mappings = MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
-    mappings.retain(|other| other.strong_count() > 0);
-    mappings.push(Arc::downgrade(&mapping));
+    MAPPINGS.with(|mappings| {
+        mappings.retain(|other| other.strong_count() > 0);
+        mappings.push(Arc::downgrade(&mapping));
+    });
     Ok(Bytes::from_owner(Mapping(mapping)))
 }
 
 /// If these bytes lie in a mapped file, takes their pages out of the process's memory. They stay readable.
-pub(super) fn release_pages(part: &[u8]) {
+pub(crate) fn release_pages(part: &[u8]) {
     #[cfg(unix)]
     if let Some(mapping) = mapping_of(part) {
         let offset = part.as_ptr().addr() - mapping.as_ptr().addr();
@@ -50,8 +52,7 @@ fn mapping_of(part: &[u8]) -> Option<Arc<Mmap>> {
         let whole = mapping.as_ptr_range();
         !part.is_empty() && whole.start <= own.start && own.end <= whole.end
     };
-    let mappings = MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner);
-    mappings.iter().filter_map(Weak::upgrade).find(holds_part)
+    MAPPINGS.with(|mappings| mappings.iter().filter_map(Weak::upgrade).find(holds_part))
 }
 
 /// Whether an empty file may grow to this length, and leave as much space again for others.

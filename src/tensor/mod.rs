@@ -2,6 +2,8 @@
 
 mod arena;
 mod array;
+mod block;
+mod container;
 mod convert;
 mod dtype;
 mod element;
@@ -18,14 +20,16 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 pub(crate) use self::arena::Arena;
+use self::block::{Block, Placement};
 pub(crate) use self::convert::convert;
 pub use self::dtype::DType;
 pub use self::element::Element;
 pub(crate) use self::element::{Number, Real, dispatch, wrong_type};
+pub(crate) use self::mapped::release_pages;
 pub(crate) use self::model_file::ModelFile;
 #[cfg(feature = "cli")]
 pub(crate) use self::model_file::unique_name;
-use self::storage::{Block, Borrowed, Items, Storage};
+use self::storage::{Borrowed, Storage};
 use crate::error::{Error, Result, ensure};
 use crate::limits::{self, Charge, Charged, Limits, Size};
 
@@ -39,9 +43,8 @@ pub struct Tensor {
     dtype: DType,
     shape: Shape,
     len: usize,
-    /// Where the elements start in the storage: in bytes, or for strings in elements. A container has no use for
-    /// that, and keeps here a bound on how deep others lie in it.
-    offset: usize,
+    /// How many elements of the storage come before the first.
+    start: usize,
     storage: Storage,
 }
 
@@ -50,7 +53,7 @@ pub(crate) fn checked_len(dtype: DType, shape: &[usize]) -> Result<usize> {
     let Limits { rank, tensor_bytes, .. } = limits::current();
     if shape.len() > rank {
         let message = format_args!("a tensor has {} axes, and the limit is {rank}", shape.len());
-        return Err(limits::over("--max-rank", message));
+        return Err(limits::over("Limits::rank", message));
     }
     // Sizes beside a 0 are bounded too, so that no product of a tensor's sizes can overflow.
     let extent = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size.max(1)));
@@ -59,7 +62,7 @@ pub(crate) fn checked_len(dtype: DType, shape: &[usize]) -> Result<usize> {
     match extent.and_then(|extent| extent.checked_mul(dtype.width().unwrap_or(size_of::<Bytes>()))) {
         Some(bytes) if bytes <= most => Ok(shape.iter().product()),
         _ => Err(limits::over(
-            "--max-tensor",
+            "Limits::tensor_bytes",
             format_args!("a tensor of {dtype} {shape:?} is over the limit of {}", Size(tensor_bytes)),
         )),
     }
@@ -81,9 +84,11 @@ impl Tensor {
         Self::from_shared_strings(shape, values.into_iter().map(|value| Bytes::from(value.into())).collect())
     }
 
-    /// A sequence of tensors.
-    pub fn sequence(items: Vec<Tensor>) -> Self {
-        Self::container(DType::Sequence, items)
+    /// A tensor over packed little-endian values, which are not copied. It keeps `bytes` for as long as it needs them.
+    ///
+    /// This serves the types that Rust lacks too. Those of fewer than 8 bits take a byte each.
+    pub fn over_bytes(dtype: DType, shape: &[usize], bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
+        Self::from_bytes(dtype, shape, Bytes::from_owner(bytes))
     }
 
     /// The type of the elements.
@@ -110,11 +115,11 @@ impl Tensor {
         Ok(self.strings()?.iter().map(|string| &string[..]))
     }
 
-    /// What a sequence holds; for an optional, its value or nothing; for a map, its keys and its values.
-    pub fn items(&self) -> Result<&[Tensor]> {
-        match &self.storage {
-            Storage::Items(items) => Ok(&items.tensors),
-            _ => Err(self.mismatch(DType::Sequence)),
+    /// The packed little-endian elements, as [`Self::over_bytes`] takes them. Fails for strings and containers.
+    pub fn as_bytes(&self) -> Result<&[u8]> {
+        match self.dtype.width() {
+            Some(_) => Ok(self.bytes()),
+            None => Err(wrong_type(self.dtype)),
         }
     }
 }
@@ -126,21 +131,21 @@ impl Tensor {
 
     pub(crate) fn vector<T: Element>(values: &[T]) -> Self {
         let storage = Storage::Owned(Arc::new(Block::copy_of(bytemuck::cast_slice(values))));
-        Self { dtype: T::DTYPE, shape: [values.len()][..].into(), len: values.len(), offset: 0, storage }
+        Self { dtype: T::DTYPE, shape: [values.len()][..].into(), len: values.len(), start: 0, storage }
     }
 
     /// Zeros, `false` or empty strings.
     pub(crate) fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
         let len = checked_len(dtype, shape)?;
         let storage = match dtype.width() {
-            Some(width) => Storage::Owned(Arc::new(Block::try_zeroed(len * width)?)),
+            Some(width) => Storage::Owned(Arc::new(Block::try_zeroed(len * width, Placement::CacheLine)?)),
             None if dtype == DType::String => {
                 limits::afford(len * size_of::<Bytes>())?;
                 Storage::Strings(Charged::new(vec![Bytes::new(); len]).into())
             }
             None => return Err(wrong_type(dtype)),
         };
-        Ok(Self { dtype, shape: shape.into(), len, offset: 0, storage })
+        Ok(Self { dtype, shape: shape.into(), len, start: 0, storage })
     }
 
     /// A tensor over packed little-endian values, which are not copied.
@@ -152,11 +157,11 @@ impl Tensor {
             bytes = Charged::new(bytes.iter().map(|&byte| u8::from(byte != 0)).collect()).into();
         }
         let storage = Storage::Borrowed(Arc::new(Borrowed::new(bytes)));
-        Ok(Self { dtype, shape: shape.into(), len, offset: 0, storage })
+        Ok(Self { dtype, shape: shape.into(), len, start: 0, storage })
     }
 
     /// Like [`Self::from_bytes`], for values that a run has made, and that count towards its memory.
-    pub(crate) fn from_vec(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
+    pub(crate) fn from_byte_vec(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
         Self::from_bytes(dtype, shape, Charged::new(bytes).into())
     }
 
@@ -164,38 +169,7 @@ impl Tensor {
         let len = checked_len(DType::String, shape)?;
         check_count(shape, len, values.len())?;
         let storage = Storage::Strings(Charged::new(values).into());
-        Ok(Self { dtype: DType::String, shape: shape.into(), len, offset: 0, storage })
-    }
-
-    /// A sequence, an optional or a map.
-    pub(crate) fn container(dtype: DType, items: Vec<Tensor>) -> Self {
-        let offset = items.iter().map(Self::nesting).max().unwrap_or(0);
-        let storage = Storage::Items(Items { tensors: Charged::new(items), item_shape: None }.into());
-        Self { dtype, shape: Shape::new(), len: 1, offset, storage }
-    }
-
-    /// The shape that a list's items are meant to have, with -1 for each open size.
-    pub(crate) fn item_shape(&self) -> Option<&[i64]> {
-        if let Storage::Items(items) = &self.storage { items.item_shape.as_deref() } else { None }
-    }
-
-    pub(crate) fn with_item_shape(mut self, sizes: Option<Box<[i64]>>) -> Self {
-        if let Storage::Items(items) = &mut self.storage {
-            Arc::make_mut(items).item_shape = sizes;
-        }
-        self
-    }
-
-    /// A bound on how many containers lie inside each other, this one included.
-    pub(crate) fn nesting(&self) -> usize {
-        if self.dtype.is_container() { self.offset + 1 } else { 0 }
-    }
-
-    /// Notes that a container is given items of this [`Self::nesting`].
-    pub(crate) fn deepen(&mut self, nesting: usize) {
-        if self.dtype.is_container() {
-            self.offset = self.offset.max(nesting);
-        }
+        Ok(Self { dtype: DType::String, shape: shape.into(), len, start: 0, storage })
     }
 
     pub(crate) fn rank(&self) -> usize {
@@ -221,17 +195,23 @@ impl Tensor {
         let len = checked_len(self.dtype, shape)?;
         ensure!(start + len <= self.len, "{shape:?} from element {start} on does not lie within {self:?}");
         ensure!(shape.is_empty() || !self.dtype.is_container(), "a {} has no axes", self.dtype);
-        let offset = self.offset + start * self.dtype.width().unwrap_or(1);
-        Ok(Self { dtype: self.dtype, shape: shape.into(), len, offset, storage: self.storage.clone() })
+        Ok(Self {
+            dtype: self.dtype,
+            shape: shape.into(),
+            len,
+            start: self.start + start,
+            storage: self.storage.clone(),
+        })
     }
 
     /// The same bytes as another packed type and shape.
     pub(crate) fn reinterpreted(&self, dtype: DType, shape: &[usize]) -> Result<Self> {
         ensure!(self.dtype.width().is_some(), "{} has no bit pattern", self.dtype);
-        if dtype.width() == self.dtype.width() && dtype != DType::Bool {
+        let is_aligned_alike = dtype.real_part().width() == self.dtype.real_part().width();
+        if dtype.width() == self.dtype.width() && is_aligned_alike && dtype != DType::Bool {
             return Self { dtype, ..self.clone() }.reshaped(shape);
         }
-        Self::from_vec(dtype, shape, self.bytes().to_vec())
+        Self::from_byte_vec(dtype, shape, self.bytes().to_vec())
     }
 
     /// The packed elements, at any alignment. Empty for strings and containers.
@@ -255,7 +235,7 @@ impl Tensor {
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         if !self.is_writable() && self.dtype.width().is_some() {
             self.storage = Storage::Owned(Arc::new(Block::copy_of(self.bytes())));
-            self.offset = 0;
+            self.start = 0;
         }
         let range = self.byte_range();
         match &mut self.storage {
@@ -287,20 +267,15 @@ impl Tensor {
 
     pub(crate) fn strings(&self) -> Result<&[Bytes]> {
         match &self.storage {
-            Storage::Strings(strings) => Ok(&strings[self.offset..][..self.len]),
+            Storage::Strings(strings) => Ok(&strings[self.start..][..self.len]),
             _ => Err(self.mismatch(DType::String)),
         }
     }
 
-    /// Changes a container's items: in place, unless the container is shared.
-    pub(crate) fn edit_items(&mut self, edit: impl FnOnce(&mut Vec<Tensor>) -> Result<()>) -> Result<()> {
-        match &mut self.storage {
-            Storage::Items(items) => {
-                let items = &mut Arc::make_mut(items).tensors;
-                edit(items).map(|()| items.recount())
-            }
-            _ => Err(Error::invalid(format_args!("expected a sequence, but found {}", self.dtype))),
-        }
+    /// Whether the two are the same elements of the same memory.
+    pub(crate) fn is_same_memory(&self, other: &Self) -> bool {
+        let has_same_form = self.dtype == other.dtype && self.shape == other.shape;
+        has_same_form && self.dtype.width().is_some() && std::ptr::eq(self.bytes(), other.bytes())
     }
 
     /// Stops counting the memory towards a model's limit, unless something else shares it.
@@ -328,7 +303,8 @@ impl Tensor {
     }
 
     fn byte_range(&self) -> std::ops::Range<usize> {
-        self.offset..self.offset + self.len * self.dtype.width().unwrap_or(0)
+        let width = self.dtype.width().unwrap_or(0);
+        self.start * width..(self.start + self.len) * width
     }
 }
 

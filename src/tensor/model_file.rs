@@ -92,13 +92,6 @@ impl ModelFile {
         Ok(())
     }
 
-    /// Takes the file's pages out of the process's memory, once the weights have been packed.
-    pub(crate) fn release_pages(&self) {
-        if let Some(Ok(contents)) = self.0.contents.get() {
-            mapped::release_pages(&contents.bytes);
-        }
-    }
-
     fn open(&self, take: fn(&File, u64) -> Result<Bytes>) -> Result<Contents> {
         let path = self.path().expect("a file without a path has its contents from the start");
         // Opening a pipe would wait for its writer.
@@ -178,7 +171,7 @@ fn a_change_to_the_original_is_seen_but_not_shared() {
         file.bytes().unwrap();
         file.check_unchanged().unwrap();
         fs::write(&path, [1]).unwrap();
-        file.release_pages();
+        mapped::release_pages(file.bytes().unwrap());
         assert!(file.bytes().unwrap()[..] == vec![7; len]);
         assert!(file.check_unchanged().unwrap_err().to_string().contains("changed while"));
     }

@@ -50,7 +50,7 @@ impl<'a> Filter<'a> {
 
 /// How a filter moves. Pairs are `[vertical, horizontal]`, and nothing may be zero. The default is all ones, and the
 /// direct method.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConvOptions {
     /// The step from one window to the next.
     pub strides: [usize; 2],

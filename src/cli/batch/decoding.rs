@@ -8,12 +8,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::items::{Content, Item};
 use crate::cli::inputs::Feeds;
+use crate::cli::io::Formats;
+use crate::cli::io::given::{Given, Reader};
+use crate::cli::io::table::released::{self, Numbering};
+use crate::cli::io::table::{self, Head, Row, Rows};
 use crate::error::Error;
 use crate::graph::Fact;
-use crate::io::Formats;
-use crate::io::given::{Given, Reader};
-use crate::io::table::released::{self, Numbering};
-use crate::io::table::{self, Head, Row, Rows};
 use crate::model::Model;
 
 pub(super) struct Decoder<'a> {

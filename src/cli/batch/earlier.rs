@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::digest::Digest;
 use super::items::file_of;
 use super::results::{Format, ITEM};
-use crate::io::table::write::without_apostrophe;
+use crate::cli::io::table::write::without_apostrophe;
 
 pub(super) const FOREIGN: &str = "it does not hold the results of `defrost batch`";
 /// How much of a half-written record is kept. It is enough for the item's name.

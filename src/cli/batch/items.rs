@@ -11,10 +11,10 @@ use anyhow::{Context, Result, ensure};
 use super::decoding::{Decoder, Sheet};
 use super::saved::Saved;
 use super::spelling;
+use crate::cli::io::table::released::Numbering;
+use crate::cli::io::table::{self, Row};
+use crate::cli::io::{self, picture};
 use crate::cli::terminal::note;
-use crate::io::table::released::Numbering;
-use crate::io::table::{self, Row};
-use crate::io::{self, picture};
 
 /// The endings of the other files that are taken from a folder.
 const ENDINGS: [&str; 4] = ["wav", "npy", "npz", "safetensors"];

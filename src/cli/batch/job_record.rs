@@ -114,7 +114,9 @@ impl JobRecord {
             Some(file) => file,
             None => {
                 if !self.is_found {
-                    crate::io::replace::replace(&self.path, |file| Ok(serde_json::to_writer(file, &self.settings)?))?;
+                    crate::cli::io::replace::replace(&self.path, |file| {
+                        Ok(serde_json::to_writer(file, &self.settings)?)
+                    })?;
                 }
                 self.file.insert(File::options().append(true).open(&self.path)?)
             }

@@ -35,8 +35,8 @@ use super::classes::{self, Classes};
 use super::inputs::{self, Feeds};
 use super::job::Job;
 use super::terminal::{note, report};
+use crate::cli::io::top::Top;
 use crate::error::{Error, ErrorKind};
-use crate::io::top::Top;
 use crate::limits::Scope;
 use crate::model::Model;
 

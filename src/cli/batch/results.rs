@@ -10,10 +10,10 @@ use indicatif::ProgressBar;
 use super::items::{Item, JSON_LINES};
 use super::saved::Saved;
 use crate::cli::classes::borrowed;
+use crate::cli::io::table::write::{Lines, Record, without_apostrophe};
+use crate::cli::io::{Formats, ending, json};
 use crate::cli::terminal::{escaped, note, write_out};
 use crate::error::Error;
-use crate::io::table::write::{Lines, Record, without_apostrophe};
-use crate::io::{Formats, ending, json};
 use crate::tensor::Tensor;
 
 /// The first column or key, which holds the item's name.

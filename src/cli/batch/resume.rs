@@ -12,10 +12,10 @@ use super::items::{Content, Item, Items, file_of};
 use super::job_record::START_ANEW;
 use super::results::{Format, ITEM};
 use super::saved::Saved;
+use crate::cli::io::table::released::Numbering;
+use crate::cli::io::table::write::without_apostrophe;
 use crate::cli::terminal::note;
 use crate::error::Error;
-use crate::io::table::released::Numbering;
-use crate::io::table::write::without_apostrophe;
 
 /// How many rows of a table are scored again, if only that can show how they were numbered.
 const RESCORED: usize = 32;

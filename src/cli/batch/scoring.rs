@@ -12,10 +12,10 @@ use rayon::prelude::*;
 
 use super::items::Item;
 use crate::cli::inputs::Feeds;
+use crate::cli::io::axes::{joined, row, row_count};
 use crate::cli::terminal::note;
 use crate::error::{Error, ErrorKind};
 use crate::graph::{Dim, Fact, Shape, Size};
-use crate::io::axes::{joined, row, row_count};
 use crate::model::{Batching, Model, Options, Outputs, Session, cores};
 use crate::tensor::Tensor;
 

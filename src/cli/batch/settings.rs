@@ -10,8 +10,8 @@ use super::Batch;
 use super::digest::Digest;
 use super::job_record::Settings;
 use crate::cli::inputs::Feeds;
+use crate::cli::io::top::Top;
 use crate::graph::Fact;
-use crate::io::top::Top;
 use crate::model::Model;
 
 /// The job as it has been worked out from the arguments.
@@ -39,8 +39,7 @@ pub(super) fn settings(batch: &Batch, job: &Resolved) -> Result<Settings> {
     files.sort_unstable();
     files.dedup();
     set("model", digest(Digest::of_text(&format!("{files:?}"))));
-    let signature = job.model.source().signatures().iter().find(|signature| signature.is_chosen);
-    set("--signature", json!(signature.map(|signature| &signature.name)));
+    set("--signature", json!(job.model.signature_name()));
     let tags = batch.job.loading.options().into_iter().find(|(flag, _)| *flag == "--tags");
     set("--tags", json!(tags.and_then(|(_, tags)| tags).filter(|tags| tags != "serve")));
     set("--output", json!(job.fetches));

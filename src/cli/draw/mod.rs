@@ -13,8 +13,8 @@ use maud::{Markup, html};
 
 use self::scopes::{Group, Scopes};
 use super::page::{document, plain, write};
+use crate::cli::io::ending;
 use crate::import::{Outline, Role};
-use crate::io::ending;
 use crate::model::Model;
 
 /// More inputs or outputs than this are collapsed like other nodes.
@@ -63,7 +63,7 @@ pub(super) fn draw(model: &Model, model_path: &Path, fetches: &[String], path: &
         "svg" => diagram.picture(),
         "html" | "htm" => {
             let header = html! {
-                header { h1 { (plain(&title)) } p.facts { (model.source().format()) ", " (outline.nodes.len()) " nodes" } }
+                header { h1 { (plain(&title)) } p.facts { (model.format()) ", " (outline.nodes.len()) " nodes" } }
             };
             document(&title, html! { (header) (diagram.explorer()) })
         }

@@ -21,7 +21,7 @@ use super::overwrite;
 use super::terminal::{say, say_json, say_list};
 use crate::error::{Error, ErrorKind};
 use crate::graph::{Dim, Graph};
-use crate::import::{Endpoint, Input, Signature};
+use crate::import::{Input, Signature};
 use crate::model::Model;
 
 /// With these, the report fits a screen.
@@ -82,10 +82,13 @@ struct SignatureKeys {
 }
 
 impl SignatureKeys {
-    fn new(signature: &Signature) -> Self {
-        let keys = |endpoints: &[Endpoint]| endpoints.iter().map(|endpoint| endpoint.key.clone()).collect();
-        let (inputs, outputs) = (keys(&signature.inputs), keys(&signature.outputs));
-        Self { name: signature.name.clone(), inputs, outputs, chosen: signature.is_chosen }
+    fn new(signature: &Signature, model: &Model) -> Self {
+        Self {
+            name: signature.name.clone(),
+            inputs: signature.inputs.clone(),
+            outputs: signature.outputs.clone(),
+            chosen: model.signature_name() == Some(&signature.name),
+        }
     }
 
     fn describe(&self) -> String {
@@ -102,22 +105,23 @@ impl Inspect {
         if let Some(path) = &self.draw {
             overwrite::check("--draw", path, &self.loading.paths(&model))?;
         }
-        let (source, fetches) = (model.source(), self.fetching.names(&model));
+        let metadata = model.metadata();
+        let fetches = self.fetching.names(&model);
         self.draw.iter().try_for_each(|path| draw(&model, &self.model, &fetches, path))?;
         let inputs = shapes::inputs(&model, &self.shapes, &fetches)?;
         let imported = model.import_for(&inputs, &fetches);
         let (graph, problem) = (imported.as_ref().ok(), imported.as_ref().err().cloned());
         let (multiply_adds, command) = graph.map(|graph| self.example(&model, &inputs, &fetches, graph)).unzip();
         let nodes = self.nodes.then(|| Node::all(&model, &inputs, &fetches)).transpose()?;
-        let operators = source.operator_counts();
+        let operators = metadata.operator_counts.clone();
         let report = Report {
-            format: source.format(),
-            signatures: source.signatures().iter().map(SignatureKeys::new).collect(),
+            format: metadata.format.clone(),
+            signatures: metadata.signatures.iter().map(|signature| SignatureKeys::new(signature, &model)).collect(),
             inputs: inputs.iter().map(|input| Port::new(&input.name, &input.fact, input.has_default)).collect(),
             outputs: Port::of_results(&fetches, graph),
             outputs_are_guessed: self.fetching.is_guessed(&model),
             nodes: operators.values().sum(),
-            unsupported: operators.clone().into_iter().filter(|(name, _)| !source.rules().has(name)).collect(),
+            unsupported: operators.clone().into_iter().filter(|(name, _)| !metadata.rules.has(name)).collect(),
             operators,
             problem: problem.as_ref().map(Error::to_string),
             parameters: graph.map(Parameters::of),

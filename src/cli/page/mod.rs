@@ -6,7 +6,7 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::terminal::{escaped, note};
-use crate::io::replace::replace;
+use crate::cli::io::replace::replace;
 
 pub(super) const GRAPH_STYLE: &str = include_str!("graph.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";

@@ -27,7 +27,7 @@ pub(super) fn write_report(path: &Path, model: &Model, findings: &Findings, side
     }
     let report = Report { findings, diagram: Diagram::new(model, &findings.outline, Some(&marks)) };
     let body = html! {
-        header { h1 { (plain(sides[0])) } p.facts { (model.source().format()) ", against " (plain(sides[1])) } }
+        header { h1 { (plain(sides[0])) } p.facts { (model.format()) ", against " (plain(sides[1])) } }
         (report.verdict())
         (report.plot())
         (report.diagram.explorer())

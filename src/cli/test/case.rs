@@ -5,11 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Test;
+use crate::cli::io::{self, case, npy, npz, proto};
 use crate::compare::{Reference, Tolerance};
 use crate::graph::Fact;
-use crate::io::convert::conform;
-use crate::io::{self, case, npy, npz, proto};
-use crate::model::{Model, Outputs};
+use crate::interchange::convert::conform;
+use crate::interchange::numpy::stored_dtype;
+use crate::model::{Model, Options, Outputs};
 use crate::tensor::{DType, Tensor};
 
 /// Fails with the reason why the case does.
@@ -31,7 +32,19 @@ pub(super) fn check(test: &Test, folder: &Path) -> Result<()> {
 
 /// Only what NumPy had to widen is converted: a case's types must be the model's.
 fn is_widened(stored: DType, wanted: DType) -> bool {
-    stored == npy::stored_dtype(wanted)
+    stored == stored_dtype(wanted)
+}
+
+/// The `Const` nodes of floats that a TensorFlow graph's fetches depend on, and that could be fed instead.
+fn float_constants(model: &Model, inputs: &[(String, Tensor)], fetches: &[String]) -> Result<Vec<(String, Tensor)>> {
+    let fed: Vec<&str> = inputs.iter().map(|(name, _)| name.as_str()).collect();
+    let nodes = model.source().outline(&fed, fetches)?.nodes.into_iter();
+    let names: Vec<String> = nodes.filter(|node| node.operator == "Const").flat_map(|node| node.outputs).collect();
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let constants = model.session(Options::default().optimize(false)).fetch(Vec::<(&str, Tensor)>::new(), names)?;
+    Ok(constants.into_iter().filter(|(_, value)| value.dtype().is_float()).collect())
 }
 
 struct Runner<'a> {
@@ -65,7 +78,7 @@ impl Runner<'_> {
     fn check_data_set(&self, folder: &Path) -> Result<()> {
         let (input_files, output_files) =
             (case::numbered_files(folder, "input"), case::numbered_files(folder, "output"));
-        let (ports, mut fetches) = (self.model.source().positional_inputs(), self.model.source().outputs());
+        let (ports, mut fetches) = (self.model.metadata().positional_inputs.clone(), self.model.source().outputs());
         ensure!(input_files.len() <= ports.len(), "it has more input files than the model has inputs");
         ensure!(output_files.len() <= fetches.len(), "it has more output files than the model has outputs");
         fetches.truncate(output_files.len());
@@ -88,8 +101,7 @@ impl Runner<'_> {
     fn run(&self, model: &Model, mut inputs: Vec<(String, Tensor)>, fetches: Vec<String>) -> Result<Outputs> {
         ensure!(!fetches.is_empty(), "it expects no tensor");
         if self.test.constants_as_inputs {
-            let fed: Vec<&str> = inputs.iter().map(|(name, _)| name.as_str()).collect();
-            let constants = model.source().float_constants(&fed, &fetches)?;
+            let constants = float_constants(model, &inputs, &fetches)?;
             constants.iter().for_each(|(name, _)| tracing::debug!("feeding the constant `{name}`"));
             inputs.extend(constants);
         }

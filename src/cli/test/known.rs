@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::io;
+use crate::cli::io;
 
 #[derive(Default)]
 pub(super) struct KnownFailures(Vec<PathBuf>);

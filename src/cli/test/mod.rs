@@ -19,8 +19,8 @@ use self::known::KnownFailures;
 use super::Verdict;
 use super::arguments::{Loading, Running};
 use super::terminal::{say, say_json};
+use crate::cli::io;
 use crate::error::Error;
-use crate::io;
 use crate::model::cores;
 
 /// As much as a main thread has.

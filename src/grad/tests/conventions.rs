@@ -7,9 +7,9 @@ use crate::error::Result;
 use crate::grad::gradients;
 use crate::graph::{Action, Fact};
 use crate::ops::gradient::Ledger;
-use crate::ops::{Dequantize, MatMul, fused::Layer};
-use crate::optimize::optimize;
+use crate::ops::{Dequantize, MatMul, fused::PackedLayer};
 use crate::tensor::{DType, Tensor};
+use crate::testing::optimize;
 use crate::testing::{Case, assert_close, onnx, random, run, tensor, tensorflow};
 
 fn floats<const N: usize>(values: [f32; N]) -> Tensor {
@@ -116,7 +116,7 @@ fn a_backward_loop_keeps_only_the_product_of_the_recurrence_and_tapes_no_weights
     let nodes = &backward.action.blocks().last().unwrap().nodes;
     let count = |test: fn(&crate::graph::Node) -> bool| nodes.iter().filter(|node| test(node)).count();
     assert_eq!(
-        [count(|node| node.op::<Layer>().is_some()), count(|node| node.op::<MatMul>().is_some())],
+        [count(|node| node.op::<PackedLayer>().is_some()), count(|node| node.op::<MatMul>().is_some())],
         [1, 0],
         "{graph}"
     );

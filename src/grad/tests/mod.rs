@@ -13,8 +13,8 @@ use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::graph::{Block, Fact, Graph};
 use crate::ops::{Bitcast, Reducer, Unary};
-use crate::optimize::optimize;
 use crate::tensor::{DType, Tensor};
+use crate::testing::optimize;
 use crate::testing::{random, run, tensor};
 
 type Function = Arc<dyn for<'b> Fn(&[Value<'b>]) -> Result<Value<'b>> + Send + Sync>;

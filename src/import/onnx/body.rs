@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::proto::{GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto};
 use crate::error::{Result, ensure};
 use crate::graph::Origin;
-use crate::import::order::{cycle_error, needed_in_order};
+use crate::import::walk::{cycle_error, needed_in_order};
 
 pub(super) struct Body {
     pub(super) inputs: Vec<ValueInfoProto>,

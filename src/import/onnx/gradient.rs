@@ -35,14 +35,12 @@ impl Place {
         builder.count_nodes(1 + needs.steps.len())?;
         builder.apart(&mut || {
             let values: Values = inputs.iter().flatten().map(|input| input.watched()).collect();
-            let mut scope: Scope =
-                xs.iter().chain(&zs).map(String::as_str).zip(values.iter().copied().map(Some)).collect();
-            place.import(builder, body, &needs, &mut scope, &[])?;
-            let of = scope
-                .get(y.as_str())
-                .copied()
-                .flatten()
-                .ok_or_else(|| Error::invalid(format_args!("there is no tensor `{y}`")))?;
+            let mut scope = Scope::watching([]);
+            for (name, &value) in xs.iter().chain(&zs).zip(&values) {
+                scope.define(name, value);
+            }
+            place.import(builder, body, &needs, &mut scope)?;
+            let of = scope.get(&y).ok_or_else(|| Error::invalid(format_args!("there is no tensor `{y}`")))?;
             // An output without a name is not wanted, and its input may be one that has no gradient.
             let wanted = || values.iter().zip(&step.node.output).map(|(&x, name)| (x, !name.is_empty()));
             let wrt: Values = wanted().filter_map(|(x, is_wanted)| is_wanted.then_some(x)).collect();

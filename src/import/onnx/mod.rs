@@ -16,9 +16,10 @@ mod types;
 mod walk;
 
 pub(crate) use self::data::decode_value;
-pub(crate) use self::model::OnnxModel;
+pub(crate) use self::model::{decode, recognises};
 pub(crate) use self::rules::RULES;
-pub(super) use self::types::dtype;
+#[cfg(test)]
+pub(crate) use self::types::type_of_code;
 pub(super) use self::walk::Subgraph;
 
 mod proto {

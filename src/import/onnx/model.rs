@@ -1,11 +1,12 @@
 //! An ONNX model: its inputs and outputs, and the import of what lies between given tensors.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
+use prost::encoding::WireType;
 
 use super::body::{Body, Definition, Needs, Step, domain};
 use super::external::ExternalFiles;
@@ -20,14 +21,16 @@ use crate::error::{Error, Result, ensure};
 use crate::graph::Fact;
 use crate::import::file::damaged;
 use crate::import::names::{check_fed, no_such_tensor};
-use crate::import::{Input, Outline, Rules, Source};
-use crate::tensor::{DType, ModelFile};
+use crate::import::tensorflow::Choices;
+use crate::import::wire::has_field;
+use crate::import::{Decoded, Input, Metadata, Outline, Settings, Source};
+use crate::tensor::DType;
 
 /// The last operator set of each standard domain whose changes the rules follow.
 const NEWEST_OPSETS: [(&str, i64); 4] =
     [("", 29), ("ai.onnx.ml", 5), ("ai.onnx.preview", 1), ("ai.onnx.preview.training", 1)];
 
-pub(crate) struct OnnxModel {
+struct OnnxModel {
     graph: Body,
     /// The position of each of the graph's inputs.
     inputs: HashMap<String, usize>,
@@ -35,21 +38,53 @@ pub(crate) struct OnnxModel {
     library: Arc<Library>,
 }
 
+/// Whether a file that is none of TensorFlow's has an ONNX model's IR version or its graph.
+pub(crate) fn recognises(bytes: &[u8]) -> bool {
+    has_field(bytes, 1, WireType::Varint) || has_field(bytes, 7, WireType::LengthDelimited)
+}
+
+/// External data is looked for beside `path`.
+pub(crate) fn decode(bytes: Bytes, path: Option<&Path>, settings: &Settings) -> Result<Decoded> {
+    let model = OnnxModel::new(bytes, path, settings)?;
+    if settings.tensorflow != Choices::default() {
+        return Err(Error::input("it is an ONNX model, which has no signatures, tags or checkpoint"));
+    }
+    Ok(Decoded { metadata: model.metadata(), signature: None, source: Arc::new(model) })
+}
+
 impl OnnxModel {
-    /// External data is looked for beside `path`.
-    pub(crate) fn decode(bytes: Bytes, path: Option<&Path>, allow_newer_opset: bool) -> Result<Self> {
+    fn new(bytes: Bytes, path: Option<&Path>, settings: &Settings) -> Result<Self> {
         let model = ModelProto::decode(bytes.clone()).map_err(|error| damaged("an ONNX model", &bytes, error))?;
         let files = ExternalFiles::of(&model, path)?;
         let graph = model.graph.ok_or_else(|| Error::invalid("it starts like an ONNX model, but has no graph"))?;
         ensure!(model.ir_version < 3 || !model.opset_import.is_empty(), "it names no operator set: is it truncated?");
         let versions = versions(&model.opset_import);
-        let library = Library { functions: Functions::new(model.functions, &versions)?, files, rules: RULES.clone() };
+        let library =
+            Library { functions: Functions::new(model.functions, &versions)?, files, rules: settings.rules(&RULES)? };
         let inputs = graph.input.iter().enumerate().rev().map(|(at, input)| (input.name.clone(), at)).collect();
         let model = Self { graph: Body::new(graph)?, inputs, versions: versions.into(), library: library.into() };
-        if !allow_newer_opset {
+        if !settings.allow_newer_opset {
             model.bodies().try_for_each(|(body, versions)| check_opsets(body, versions))?;
         }
         Ok(model)
+    }
+
+    fn metadata(&self) -> Metadata {
+        let mut operator_counts = BTreeMap::new();
+        let steps = self.bodies().flat_map(|(body, _)| body.all_steps());
+        for step in steps.filter(|step| self.library.functions.called_by(step).is_none()) {
+            *operator_counts.entry(step.operator()).or_default() += 1;
+        }
+        let inputs = self.graph.inputs.iter().map(|input| &input.name);
+        let required = inputs.filter(|name| matches!(self.graph.definitions[*name], Definition::Input));
+        Metadata {
+            format: format!("ONNX, opset {}", self.versions.get("").unwrap_or(&1)),
+            positional_inputs: required.cloned().collect(),
+            operator_counts,
+            rules: self.library.rules.clone(),
+            files: self.library.files.all().into_iter().map(|(path, file)| (path, file.clone())).collect(),
+            ..Metadata::default()
+        }
     }
 
     fn bodies(&self) -> impl Iterator<Item = (&Body, &Versions)> {
@@ -89,11 +124,20 @@ impl OnnxModel {
     }
 
     /// An optional input may be fed its value alone, and is empty if it isn't fed.
-    fn wrap_optionals<'n, 'b>(&'n self, builder: &'b Builder, scope: &mut Scope<'n, 'b>) {
+    fn define_optionals<'n, 'b>(
+        &'n self,
+        builder: &'b Builder,
+        feeds: &[(&str, Value<'b>)],
+        scope: &mut Scope<'n, 'b>,
+    ) {
         for input in &self.graph.inputs {
-            let (declared, fed) = (fact(input.r#type.as_ref()), scope.get(input.name.as_str()).copied().flatten());
-            if declared.dtype == DType::Optional && fed.is_none_or(|fed| fed.dtype() != DType::Optional) {
-                scope.insert(&input.name, Some(builder.optional(fed, Fact::any(declared.item().dtype))));
+            let declared = fact(input.r#type.as_ref());
+            if declared.dtype != DType::Optional {
+                continue;
+            }
+            let fed = feeds.iter().find(|(name, _)| *name == input.name).map(|&(_, value)| value);
+            if fed.is_none_or(|fed| fed.dtype() != DType::Optional) {
+                scope.define(&input.name, builder.optional(fed, Fact::any(declared.item().dtype)));
             }
         }
     }
@@ -107,49 +151,19 @@ fn check_opsets(body: &Body, versions: &Versions) -> Result<()> {
         {
             let name = if name.is_empty() { "ai.onnx" } else { name };
             return Err(Error::unsupported(format_args!("it uses opset {version} of {name}, and the newest known is {newest}"))
-                .with_hint("its operators may have changed; to read them as the newest known ones, pass --allow-newer-opset (LoadOptions::allow_newer_opset)"));
+                .with_hint("its operators may have changed; to read them as the newest known ones, use LoadOptions::allow_newer_opset"));
         }
     }
     Ok(())
 }
 
 impl Source for OnnxModel {
-    fn format(&self) -> String {
-        format!("ONNX, opset {}", self.versions.get("").unwrap_or(&1))
-    }
-
-    fn rules(&self) -> &Rules {
-        &self.library.rules
-    }
-
-    fn rules_mut(&mut self) -> Option<&mut Rules> {
-        Some(&mut Arc::get_mut(&mut self.library)?.rules)
-    }
-
-    fn operator_counts(&self) -> BTreeMap<String, usize> {
-        let mut counts = BTreeMap::new();
-        let steps = self.bodies().flat_map(|(body, _)| body.all_steps());
-        for step in steps.filter(|step| self.library.functions.called_by(step).is_none()) {
-            *counts.entry(step.operator()).or_default() += 1;
-        }
-        counts
-    }
-
     fn outputs(&self) -> Vec<String> {
         self.graph.outputs.iter().map(|output| output.name.clone()).collect()
     }
 
-    fn declares_outputs(&self) -> bool {
-        true
-    }
-
     fn inputs(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
         Ok(self.inputs_for(&self.needs(fed, fetches)?))
-    }
-
-    fn positional_inputs(&self) -> Vec<String> {
-        let names = self.graph.inputs.iter().map(|input| &input.name);
-        names.filter(|name| matches!(self.graph.definitions[*name], Definition::Input)).cloned().collect()
     }
 
     fn declared(&self, name: &str) -> Result<Option<Fact>> {
@@ -162,7 +176,7 @@ impl Source for OnnxModel {
         Outline::new(nodes, fetches.to_vec())
     }
 
-    fn import_watching<'b>(
+    fn import<'b>(
         &self,
         builder: &'b Builder,
         feeds: &[(&str, Value<'b>)],
@@ -172,22 +186,14 @@ impl Source for OnnxModel {
         let fetches = &[fetches, watched].concat();
         let needs = self.needs(feeds.iter().map(|(name, _)| name), fetches)?;
         let steps = self.library.functions.reach(needs.steps.iter().map(|&index| &self.graph.steps[index]))?;
-        self.rules().check_supported(steps.iter().map(|step| (step.label(), step.operator())))?;
+        self.library.rules.check_supported(steps.iter().map(|step| (step.label(), step.operator())))?;
         check_fed(&self.inputs_for(&needs))?;
-        let mut scope: Scope = feeds.iter().map(|&(name, value)| (name, Some(value))).collect();
-        self.wrap_optionals(builder, &mut scope);
-        Place::top(self.library.clone(), self.versions.clone()).import(
-            builder,
-            &self.graph,
-            &needs,
-            &mut scope,
-            watched,
-        )?;
-        let fetch = |name: &String| scope.get(name.as_str()).copied().flatten().ok_or_else(|| no_such_tensor(name, []));
-        fetches.iter().map(fetch).collect()
-    }
-
-    fn files(&self) -> Vec<(PathBuf, &ModelFile)> {
-        self.library.files.all()
+        let mut scope = Scope::watching(watched.iter().map(String::as_str));
+        self.define_optionals(builder, feeds, &mut scope);
+        for &(name, value) in feeds {
+            scope.define(name, value);
+        }
+        Place::top(self.library.clone(), self.versions.clone()).import(builder, &self.graph, &needs, &mut scope)?;
+        fetches.iter().map(|name| scope.get(name).ok_or_else(|| no_such_tensor(name, []))).collect()
     }
 }

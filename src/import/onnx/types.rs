@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Dim, Fact};
 use crate::tensor::DType;
 
-pub(in crate::import) fn dtype(code: i32) -> Result<DType> {
+pub(super) fn dtype(code: i32) -> Result<DType> {
     Ok(match code {
         1 => DType::F32,
         2 => DType::U8,
@@ -62,4 +62,9 @@ pub(super) fn fact(proto: Option<&TypeProto>) -> Fact {
     };
     let dims = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(dim).collect());
     Fact::with_dims(dtype(tensor.elem_type).unwrap_or(DType::Unknown), dims)
+}
+
+/// The type that an attribute gives by its number, if it is a supported one.
+pub(crate) fn type_of_code(code: i64) -> Option<DType> {
+    dtype(code.try_into().ok()?).ok()
 }

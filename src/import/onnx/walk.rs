@@ -1,6 +1,6 @@
 //! Imports the nodes of a body in order: by their rules, or by inlining the functions that they call.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::external::ExternalFiles;
 use super::functions::{Function, Functions, Versions, check_depth};
 use super::gradient;
 use super::tensor::{sparse_tensor, tensor};
-use super::types::fact;
+use super::types::{fact, type_of_code};
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Fact, Origin};
@@ -37,12 +37,13 @@ pub(super) struct Place {
     pub(super) depth: usize,
 }
 
-/// The values of a body's tensors. An input that a function's caller left out has none.
-pub(super) type Scope<'n, 'b> = HashMap<&'n str, Option<Value<'b>>>;
+/// The values of a body's tensors, by their names.
+pub(super) type Scope<'n, 'b> = crate::import::walk::Scope<'b, &'n str>;
 
-fn look_up<'b>(scope: &Scope<'_, 'b>, name: &str) -> Result<Option<Value<'b>>> {
-    let found = if name.is_empty() { Some(None) } else { scope.get(name).copied() };
-    found.ok_or_else(|| Error::invalid(format_args!("there is no tensor `{name}`")))
+/// An input that a node or a function's caller has left out has no value.
+fn look_up<'n, 'b>(scope: &Scope<'n, 'b>, name: &'n str) -> Result<Option<Value<'b>>> {
+    ensure!(name.is_empty() || scope.has(name), "there is no tensor `{name}`");
+    Ok(scope.get(name).filter(|_| !name.is_empty()))
 }
 
 impl Place {
@@ -57,40 +58,34 @@ impl Place {
         body: &'n Body,
         needs: &'n Needs,
         scope: &mut Scope<'n, 'b>,
-        watched: &[String],
     ) -> Result<()> {
-        let watched: BTreeSet<&str> = watched.iter().map(String::as_str).collect();
-        let watch = |name: &str, value: Value<'b>| if watched.contains(name) { value.watched() } else { value };
-        for &name in &watched {
-            scope.get_mut(name).into_iter().flatten().for_each(|value| *value = value.watched());
-        }
         for name in &needs.leaves {
             let decoded = match body.definitions.get(name) {
-                _ if scope.contains_key(name.as_str()) => continue,
+                _ if scope.has(name) => continue,
                 Some(Definition::Initializer(proto)) => tensor(proto, &self.library.files),
                 Some(Definition::SparseInitializer(proto)) => sparse_tensor(proto, &self.library.files),
                 _ => continue,
             };
             let decoded = decoded.map_err(|error| error.at(format_args!("initializer `{name}`")))?;
-            scope.insert(name, Some(watch(name, builder.constant(decoded))));
+            scope.define(name, builder.constant(decoded));
         }
         for step in needs.steps.iter().map(|&index| &body.steps[index]) {
             let origin = Origin::new(&format!("{}{}", self.prefix, step.label()), &step.operator());
             let outputs = self.step(builder, body, step, &origin, scope).map_err(|error| error.at_node(&origin))?;
             for (name, value) in step.node.output.iter().zip(outputs).filter(|(name, _)| !name.is_empty()) {
-                scope.entry(name).or_insert_with(|| Some(watch(name, value)));
+                scope.define(name, value);
             }
         }
         Ok(())
     }
 
-    fn step<'b>(
+    fn step<'n, 'b>(
         &self,
         builder: &'b Builder,
         body: &Body,
-        step: &Step,
+        step: &'n Step,
         origin: &Origin,
-        scope: &Scope<'_, 'b>,
+        scope: &Scope<'n, 'b>,
     ) -> Result<Values<'b>> {
         let inputs: Vec<_> = step.reads().map(|name| look_up(scope, name)).collect::<Result<_>>()?;
         let (attributes, outputs) = (self.attributes(step), &step.node.output);
@@ -101,7 +96,7 @@ impl Place {
             ensure!(step.captures.is_empty(), "a graph that is handed to a function can't read outer tensors");
             let (given, taken) = (inputs.len(), function.nested.body.inputs.len());
             ensure!(given <= taken, "the function takes {taken} inputs, but is given {given}");
-            let omitted = function.nested.body.inputs.iter().map(|input| (input.name.as_str(), None)).collect();
+            let omitted = function.nested.body.inputs.iter().map(|input| (input.name.as_str(), None));
             let results =
                 self.inside(function, origin, attributes).call(builder, &function.nested, &inputs, omitted)?;
             ensure!(output_count <= results.len(), "the function has only {} outputs", results.len());
@@ -115,8 +110,15 @@ impl Place {
         let is_harmless = |name: &str| name == "consumed_inputs" || name.starts_with("__");
         // What a nested graph captures follows the node's own inputs.
         let refuses_spare_inputs = step.captures.is_empty();
-        let foreign =
-            Foreign { origin: origin.clone(), version, attributes, is_harmless, refuses_spare_inputs, output_count };
+        let foreign = Foreign {
+            origin: origin.clone(),
+            version,
+            attributes,
+            is_harmless,
+            type_of_code,
+            refuses_spare_inputs,
+            output_count,
+        };
         self.library.rules.get(origin)?.import(builder, foreign, &inputs)
     }
 
@@ -152,19 +154,23 @@ impl Place {
         }
     }
 
-    /// Imports a whole body. `scope` has what it may read besides the arguments.
+    /// Imports a whole body. `others` are the tensors that it may read besides the arguments.
     fn call<'n, 'b>(
         &self,
         builder: &'b Builder,
         nested: &'n Nested,
         arguments: &[Option<Value<'b>>],
-        mut scope: Scope<'n, 'b>,
+        others: impl Iterator<Item = (&'n str, Option<Value<'b>>)>,
     ) -> Result<Values<'b>> {
         check_depth(self.depth)?;
         builder.count_nodes(1 + nested.needs.steps.len())?;
-        scope.extend(nested.body.inputs.iter().map(|input| input.name.as_str()).zip(arguments.iter().copied()));
-        self.import(builder, &nested.body, &nested.needs, &mut scope, &[])?;
-        let result = |name: &str| {
+        let mut scope = Scope::watching([]);
+        let names = nested.body.inputs.iter().map(|input| input.name.as_str());
+        for (name, value) in names.zip(arguments.iter().copied()).chain(others) {
+            scope.define(name, value);
+        }
+        self.import(builder, &nested.body, &nested.needs, &mut scope)?;
+        let result = |name: &'n str| {
             look_up(&scope, name)?.ok_or_else(|| Error::invalid(format_args!("the output `{name}` has no value")))
         };
         nested.body.outputs.iter().map(|output| result(&output.name)).collect()
@@ -207,9 +213,9 @@ impl Subgraph {
         let fits = rest.is_some_and(|rest| rest.iter().all(|input| has_default(&input.name)));
         ensure!(fits, "the graph takes {} inputs, but is given {}", body.inputs.len(), arguments.len());
         let captured = self.captures.iter().zip(first..).filter(|(name, _)| !body.definitions.contains_key(*name));
-        let scope = captured.map(|(name, index)| (name.as_str(), node.optional(index))).collect();
+        let captured = captured.map(|(name, index)| (name.as_str(), node.optional(index)));
         let arguments: Vec<_> = arguments.iter().copied().map(Some).collect();
-        self.place.call(node.builder(), &self.nested, &arguments, scope)
+        self.place.call(node.builder(), &self.nested, &arguments, captured)
     }
 }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::builder::Value;
 use crate::error::{Error, Result, ensure};
-use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, one};
+use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, equal_by_identity, one};
 use crate::tensor::{DType, ModelFile, Tensor};
 
 const FOLDER: &str = "assets";
@@ -81,6 +81,8 @@ fn refusal() -> Error {
 }
 
 struct ReadAsset(Arc<Assets>);
+
+equal_by_identity!(ReadAsset);
 
 impl Op for ReadAsset {
     fn infer(&self, _: &[Fact]) -> Result<Facts> {

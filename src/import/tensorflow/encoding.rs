@@ -6,7 +6,7 @@ use super::text;
 use crate::import::wire::{contents, has_field};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Encoding {
+pub(super) struct Encoding {
     pub(super) container: Container,
     pub(super) is_text: bool,
 }
@@ -19,10 +19,8 @@ pub(super) enum Container {
 }
 
 impl Encoding {
-    pub(crate) const GRAPH: Self = Self { container: Container::Graph, is_text: false };
-
     /// What a file is, if it is one of TensorFlow's.
-    pub(crate) fn of(bytes: &[u8]) -> Option<Self> {
+    pub(super) fn of(bytes: &[u8]) -> Option<Self> {
         if let Some(container) = text::first_field(bytes).and_then(owner_of_field) {
             return Some(Self { container, is_text: true });
         }

@@ -1,7 +1,8 @@
 //! Decodes TensorFlow's kinds of file, and finds what belongs to each: signatures, checkpoint, assets, initialisers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
@@ -9,14 +10,15 @@ use prost::Message;
 use super::assets::Assets;
 use super::checkpoint::Checkpoint;
 use super::encoding::{Container, Encoding};
-use super::model::TensorFlowModel;
+use super::model::{Parts, TensorFlowModel};
 use super::program::Program;
 use super::proto::{AssetFileDef, GraphDef, MetaGraphDef, SavedModel};
-use super::signature::signatures;
+use super::rules::RULES;
+use super::signature::{DEFAULT, Endpoint, Keys, signatures};
 use super::text;
 use crate::error::{Error, Result};
 use crate::import::file::damaged;
-use crate::import::{Source, wrong_file};
+use crate::import::{Decoded, Metadata, Settings, Signature, Source, find_signature, wrong_file};
 
 /// What the user has chosen among a model's parts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,46 +38,85 @@ pub(crate) fn model_file(path: &Path) -> Result<PathBuf> {
     file.ok_or_else(|| wrong_file::of_folder(path))
 }
 
-impl Encoding {
-    /// `path` is the file's, if the bytes came from one.
-    pub(crate) fn decode(self, mut bytes: Bytes, path: Option<&Path>, choices: &Choices) -> Result<Box<dyn Source>> {
-        let Self { container, is_text } = self;
-        let (message, format) = match container {
-            Container::Graph => ("GraphDef", "TensorFlow graph"),
-            Container::MetaGraph => ("MetaGraphDef", "TensorFlow meta graph"),
-            Container::SavedModel => ("SavedModel", "TensorFlow SavedModel"),
-        };
-        if is_text {
-            bytes = text::to_binary(&bytes, message)?.into();
-        }
-        let meta_graphs = match container {
-            Container::Graph => GraphDef::decode(bytes.clone())
-                .map(|graph| vec![MetaGraphDef { graph_def: Some(graph), ..Default::default() }]),
-            Container::MetaGraph => MetaGraphDef::decode(bytes.clone()).map(|meta| vec![meta]),
-            Container::SavedModel => SavedModel::decode(bytes.clone()).map(|model| model.meta_graphs),
-        };
-        let mut meta = choose(meta_graphs.map_err(|error| damaged(&format!("a {format}"), &bytes, error))?, choices)?;
-        let folder = path.and_then(Path::parent).map(|folder| Path::new(".").join(folder));
-        let checkpoint = match (&choices.checkpoint, container, path) {
-            (Some(named), ..) => Some(Checkpoint::named(named)?),
-            (_, Container::SavedModel, Some(path)) => {
-                Checkpoint::at(&path.with_file_name("variables").join("variables"))?
-            }
-            (_, Container::MetaGraph, Some(path)) => Checkpoint::beside(path)?,
-            _ => None,
-        };
-        let program = Program::new(meta.graph_def.take().unwrap_or_default(), meta.object_graph_def.is_some())?;
-        Ok(Box::new(TensorFlowModel {
-            format,
-            assets: Assets::new(folder.as_deref(), assets(&meta)).into(),
-            initialisers: initialisers(&meta),
-            restore: meta.saver_def.map(|saver| saver.restore_op_name).filter(|name| !name.is_empty()),
-            signatures: signatures(meta.signature_def, choices.signature.as_deref(), &program)?,
-            program,
-            checkpoint,
-            startup: Default::default(),
-        }))
+pub(crate) fn recognises(bytes: &[u8]) -> bool {
+    Encoding::of(bytes).is_some()
+}
+
+/// `path` is the file's, if the bytes came from one.
+pub(crate) fn decode(bytes: Bytes, path: Option<&Path>, settings: &Settings) -> Result<Decoded> {
+    let encoding = Encoding::of(&bytes).ok_or_else(|| Error::invalid("it is no TensorFlow file"))?;
+    let choices = &settings.tensorflow;
+    let (format, meta_graphs) = meta_graphs(bytes, encoding)?;
+    let mut meta = choose(meta_graphs, choices)?;
+    let checkpoint = match (&choices.checkpoint, encoding.container, path) {
+        (Some(named), ..) => Some(Checkpoint::named(named)?),
+        (_, Container::SavedModel, Some(path)) => Checkpoint::at(&path.with_file_name("variables").join("variables"))?,
+        (_, Container::MetaGraph, Some(path)) => Checkpoint::beside(path)?,
+        _ => None,
+    };
+    let graph = meta.graph_def.take().unwrap_or_default();
+    let program = Program::new(graph, meta.object_graph_def.is_some(), settings.rules(&RULES)?)?;
+    let folder = path.and_then(Path::parent).map(|folder| Path::new(".").join(folder));
+    let assets = Assets::new(folder.as_deref(), assets(&meta));
+    let initialisers = initialisers(&meta);
+    let restore = meta.saver_def.map(|saver| saver.restore_op_name).filter(|name| !name.is_empty());
+    let parts = Arc::new(Parts::new(program, checkpoint, assets, restore, initialisers));
+
+    let source_for =
+        |keys: Option<Keys>| -> Arc<dyn Source> { Arc::new(TensorFlowModel { parts: parts.clone(), keys }) };
+    let names = |endpoints: &[Endpoint]| endpoints.iter().map(|endpoint| endpoint.key.clone()).collect();
+    let signature = |(name, keys): (String, Keys)| Signature {
+        name,
+        inputs: names(&keys.inputs),
+        outputs: names(&keys.outputs),
+        source: source_for(Some(keys)),
+    };
+    let signatures: Vec<Signature> = signatures(meta.signature_def, &parts.program).map(signature).collect();
+    let chosen = match &choices.signature {
+        Some(name) => Some(find_signature(&signatures, name)?),
+        None if signatures.is_empty() => None,
+        None => Some(find_signature(&signatures, DEFAULT).unwrap_or(0)),
+    };
+    let source = chosen.map_or_else(|| source_for(None), |index| signatures[index].source.clone());
+    let files = parts.checkpoint.iter().flat_map(Checkpoint::files).chain(parts.assets.opened());
+    let metadata = Metadata {
+        format: format.to_owned(),
+        has_guessed_outputs: signatures.is_empty(),
+        signatures,
+        positional_inputs: Vec::new(),
+        operator_counts: operator_counts(&parts.program),
+        rules: parts.program.rules.clone(),
+        files: files.map(|(path, file)| (path, file.clone())).collect(),
+    };
+    Ok(Decoded { source, signature: chosen, metadata })
+}
+
+/// The name of the file's format, and its graphs.
+fn meta_graphs(mut bytes: Bytes, encoding: Encoding) -> Result<(&'static str, Vec<MetaGraphDef>)> {
+    let (message, format) = match encoding.container {
+        Container::Graph => ("GraphDef", "TensorFlow graph"),
+        Container::MetaGraph => ("MetaGraphDef", "TensorFlow meta graph"),
+        Container::SavedModel => ("SavedModel", "TensorFlow SavedModel"),
+    };
+    if encoding.is_text {
+        bytes = text::to_binary(&bytes, message)?.into();
     }
+    let meta_graphs = match encoding.container {
+        Container::Graph => GraphDef::decode(bytes.clone())
+            .map(|graph| vec![MetaGraphDef { graph_def: Some(graph), ..Default::default() }]),
+        Container::MetaGraph => MetaGraphDef::decode(bytes.clone()).map(|meta| vec![meta]),
+        Container::SavedModel => SavedModel::decode(bytes.clone()).map(|model| model.meta_graphs),
+    };
+    Ok((format, meta_graphs.map_err(|error| damaged(&format!("a {format}"), &bytes, error))?))
+}
+
+fn operator_counts(program: &Program) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::<&str, usize>::new();
+    for node in program.functions.values().chain([&program.main]).flat_map(|body| &body.nodes) {
+        let operator = if program.functions.contains_key(&node.op) { "PartitionedCall" } else { &node.op };
+        *counts.entry(operator).or_default() += 1;
+    }
+    counts.into_iter().map(|(operator, count)| (operator.to_owned(), count)).collect()
 }
 
 /// The meta graph with the given tags; without any, the only one or the one for serving.
@@ -91,8 +132,11 @@ fn choose(mut all: Vec<MetaGraphDef>, choices: &Choices) -> Result<MetaGraphDef>
     chosen.map(|index| all.swap_remove(index)).ok_or_else(|| {
         let wanted = choices.tags.as_ref().map_or("`serve`".to_owned(), show);
         let held: Vec<String> = tags.iter().filter(|tags| !tags.is_empty()).map(show).collect();
-        let hint =
-            if held.is_empty() { "it has no tags".to_owned() } else { format!("--tags may be {}", held.join(" or ")) };
+        let hint = if held.is_empty() {
+            "it has no tags".to_owned()
+        } else {
+            format!("LoadOptions::tags may be {}", held.join(" or "))
+        };
         Error::input(format_args!("the model has no graph with the tags {wanted}")).with_hint(hint)
     })
 }

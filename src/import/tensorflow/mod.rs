@@ -19,8 +19,7 @@ mod walk;
 
 #[cfg(any(fuzzing, test))]
 pub(crate) use self::checkpoint::Checkpoint;
-pub(crate) use self::encoding::Encoding;
-pub(crate) use self::load::{Choices, model_file};
+pub(crate) use self::load::{Choices, decode, model_file, recognises};
 pub(crate) use self::rules::RULES;
 pub(crate) use self::tensor::decode_tensor;
 

@@ -1,67 +1,69 @@
 //! A loaded TensorFlow model: its names, its inputs, and the import of what lies between feeds and fetches.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::assets::Assets;
 use super::checkpoint::Checkpoint;
 use super::outputs::likely_outputs;
 use super::program::{Edge, Program, is_placeholder, needs_no_value};
 use super::proto::NodeDef;
+use super::signature::{Endpoint, Keys};
 use super::startup::{Startup, Store, initialises_table, resources};
 use super::walk::{
-    Address, Emitter, Flat, FlatNode, Kind, Part, Prepared, Structure, Variables, inline, is_variable, outline,
+    Address, Emitter, Flat, FlatNode, Kind, Part, Scheduled, Structure, Variables, inline, is_variable, outline,
 };
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
+use crate::exec::{InitialValues, Initialise};
 use crate::graph::{Fact, Origin};
 use crate::import::names::{check_fed, given_twice, no_such_tensor};
-use crate::import::{Endpoint, Input, Outline, Rules, Signature, Source};
+use crate::import::{Input, Outline, Source};
 use crate::limits;
-use crate::ops::Variable;
-use crate::tensor::{DType, ModelFile, Tensor};
+use crate::sync::Once;
+use crate::tensor::Tensor;
+use crate::weights::Id;
 
+/// The graph under the keys of one signature, or of none.
 pub(super) struct TensorFlowModel {
-    pub(super) format: &'static str,
+    pub(super) parts: Arc<Parts>,
+    pub(super) keys: Option<Keys>,
+}
+
+/// What all signatures of a model share.
+pub(super) struct Parts {
+    /// Differs from that of every other loaded model.
+    id: u64,
     pub(super) program: Program,
-    pub(super) signatures: Vec<Signature>,
     pub(super) checkpoint: Option<Checkpoint>,
     pub(super) assets: Arc<Assets>,
     /// The node that restores the variables.
-    pub(super) restore: Option<String>,
+    restore: Option<String>,
     /// `None` if the file does not say; all that initialise a table are then taken.
-    pub(super) initialisers: Option<Vec<String>>,
-    pub(super) startup: OnceLock<Result<Startup>>,
+    initialisers: Option<Vec<String>>,
+    startup: Once<Startup>,
+    initial_values: Arc<InitialValues>,
 }
 
-impl TensorFlowModel {
-    fn signature(&self) -> Option<&Signature> {
-        self.signatures.iter().find(|signature| signature.is_chosen)
-    }
-
-    fn signature_inputs(&self) -> &[Endpoint] {
-        self.signature().map_or(&[], |signature| &signature.inputs)
-    }
-
-    fn signature_outputs(&self) -> &[Endpoint] {
-        self.signature().map_or(&[], |signature| &signature.outputs)
-    }
-
-    /// Finds a tensor by a signature's key or by its name. An input and an output may have the same key.
-    fn address(&self, name: &str, is_fed: bool) -> Result<Address> {
-        let (inputs, outputs) = (self.signature_inputs(), self.signature_outputs());
-        let mut endpoints = if is_fed { inputs.iter().chain(outputs) } else { outputs.iter().chain(inputs) };
-        let tensor = endpoints.find(|endpoint| endpoint.key == name).map_or(name, |endpoint| &endpoint.tensor);
-        match Address::of(&self.program, tensor) {
-            Ok(Address { part: Part::Node(_), .. }) => {
-                Err(Error::input(format_args!("`{name}` is a node, not a tensor")))
-            }
-            Err(_) if !tensor.contains('/') => {
-                let keys = inputs.iter().chain(outputs).map(|endpoint| endpoint.key.as_str());
-                Err(no_such_tensor(tensor, keys.chain(self.program.main.nodes.iter().map(|node| node.name.as_str()))))
-            }
-            found => found,
+impl Parts {
+    pub(super) fn new(
+        program: Program,
+        checkpoint: Option<Checkpoint>,
+        assets: Assets,
+        restore: Option<String>,
+        initialisers: Option<Vec<String>>,
+    ) -> Self {
+        static LOADED: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: LOADED.fetch_add(1, Ordering::Relaxed),
+            program,
+            checkpoint,
+            assets: assets.into(),
+            restore,
+            initialisers,
+            startup: Once::default(),
+            initial_values: Arc::default(),
         }
     }
 
@@ -73,51 +75,10 @@ impl TensorFlowModel {
         self.assets.files.iter().map(|(tensor, _)| Address::of(&self.program, tensor)).collect()
     }
 
-    /// What the fetches need, and the inputs in it. Its feeds are those given, and then the assets.
-    fn prune(&self, fed: &[&str], fetches: &[String]) -> Result<(Flat<'_>, Vec<Input>)> {
-        let mut cuts = fed.iter().map(|name| self.address(name, true)).collect::<Result<Vec<_>>>()?;
-        let mut seen = HashSet::new();
-        if let Some(twice) = cuts.iter().position(|address| !seen.insert(address)) {
-            return Err(given_twice(fed[twice]));
-        }
-        cuts.extend(self.asset_addresses()?);
-        // A signature's input may be any tensor, such as the output of a training pipeline.
-        let (first_required, mut required, mut optional) = (cuts.len(), Vec::new(), Vec::new());
-        for endpoint in self.signature_inputs() {
-            let address = Address::of(&self.program, &endpoint.tensor)?;
-            match address.node(&self.program).filter(|node| node.op == "PlaceholderWithDefault") {
-                Some(node) => optional.push((node, endpoint)),
-                None => {
-                    cuts.push(address);
-                    required.push(endpoint);
-                }
-            }
-        }
-        let roots = fetches.iter().map(|name| self.address(name, false)).collect::<Result<Vec<_>>>()?;
-        let flat = inline(&self.program, &cuts, &roots)?;
-        let input = |(index, node): (usize, &FlatNode)| {
-            let has_default = flat.operator(index) == "PlaceholderWithDefault";
-            let endpoint = match node.kind {
-                Kind::Fed(number) => Some(required[number.checked_sub(first_required)?]),
-                _ if has_default => optional.iter().find(|(def, _)| std::ptr::eq(*def, node.def)).map(|pair| pair.1),
-                _ if is_placeholder(flat.operator(index)) && !needs_no_value(node.def) => None,
-                _ => return None,
-            };
-            Some(match endpoint {
-                Some(Endpoint { key, fact, .. }) => (0, Input { name: key.clone(), fact: fact.clone(), has_default }),
-                None => (
-                    1 + node.index,
-                    Input {
-                        name: flat.origin(index).name.to_string(),
-                        fact: self.program.declared_by(node.def),
-                        has_default,
-                    },
-                ),
-            })
-        };
-        let mut inputs: Vec<_> = flat.nodes.iter().enumerate().filter_map(input).collect();
-        inputs.sort_by(|a, b| (a.0, &a.1.name).cmp(&(b.0, &b.1.name)));
-        Ok((flat, inputs.into_iter().map(|(_, input)| input).collect()))
+    /// What those tensors are fed.
+    fn asset_names<'b>(&self, builder: &'b Builder) -> Result<Vec<Value<'b>>> {
+        let name = |(_, file): &(String, String)| Ok(builder.constant(Tensor::from_strings(&[], [file.as_str()])?));
+        self.assets.files.iter().map(name).collect()
     }
 
     fn startup(&self) -> Result<&Startup> {
@@ -133,11 +94,11 @@ impl TensorFlowModel {
             };
             Startup::new(&self.program, restore.as_ref(), &initialisers)
         };
-        self.startup.get_or_init(find).as_ref().map_err(|error| error.clone().at("initialising the model"))
+        self.startup.get_or_make(find).map_err(|error| error.at("initialising the model"))
     }
 
     /// What sets up these variables and tables, and those that it needs in turn, which are added.
-    fn setup(&self, startup: &Startup, needed: &mut BTreeSet<String>) -> Result<Option<Prepared<'_>>> {
+    fn setup(&self, startup: &Startup, needed: &mut BTreeSet<String>) -> Result<Option<Scheduled<'_>>> {
         let mut writers = startup.writers(needed);
         let deepest = limits::current().nesting;
         for _ in 0..=deepest {
@@ -148,94 +109,116 @@ impl TensorFlowModel {
             needed.extend(resources(&flat));
             let more = startup.writers(needed);
             if more.len() == writers.len() {
-                return Prepared::new(flat).map(Some);
+                return Scheduled::new(flat).map(Some);
             }
             writers = more;
         }
-        Err(limits::over("--max-nesting", format_args!("initialisers need each other over {deepest} deep")))
+        Err(limits::over("Limits::nesting", format_args!("initialisers need each other over {deepest} deep")))
     }
 }
 
-/// Makes a run state do something in its first run only. `key` says what.
-fn once(builder: &Builder, key: &str, act: impl Fn() -> Result<()>) -> Result<()> {
-    let name: Arc<str> = format!("{}{key}", Variable::INITIALISED).into();
-    builder.set_origin(Origin::new("initialisers", "NoOp"));
-    let arm = |is_done: bool| {
-        if !is_done {
-            act()?;
-            let mark = Variable::Write { name: name.clone(), fact: Fact::scalar(DType::Bool) };
-            builder.emit(mark, &[builder.constant(Tensor::scalar(true))])?;
+impl TensorFlowModel {
+    fn signature_inputs(&self) -> &[Endpoint] {
+        self.keys.as_ref().map_or(&[], |keys| &keys.inputs)
+    }
+
+    fn signature_outputs(&self) -> &[Endpoint] {
+        self.keys.as_ref().map_or(&[], |keys| &keys.outputs)
+    }
+
+    /// Finds a tensor by a signature's key or by its name. An input and an output may have the same key.
+    fn address(&self, name: &str, is_fed: bool) -> Result<Address> {
+        let (inputs, outputs) = (self.signature_inputs(), self.signature_outputs());
+        let mut endpoints = if is_fed { inputs.iter().chain(outputs) } else { outputs.iter().chain(inputs) };
+        let tensor = endpoints.find(|endpoint| endpoint.key == name).map_or(name, |endpoint| &endpoint.tensor);
+        match Address::of(&self.parts.program, tensor) {
+            Ok(Address { part: Part::Node(_), .. }) => {
+                Err(Error::input(format_args!("`{name}` is a node, not a tensor")))
+            }
+            Err(_) if !tensor.contains('/') => {
+                let keys = inputs.iter().chain(outputs).map(|endpoint| endpoint.key.as_str());
+                Err(no_such_tensor(
+                    tensor,
+                    keys.chain(self.parts.program.main.nodes.iter().map(|node| node.name.as_str())),
+                ))
+            }
+            found => found,
         }
-        Ok(Vec::new())
-    };
-    builder.branch(builder.apply(Variable::IsSet(name.clone()), &[]), arm).map(drop)
+    }
+
+    /// What the fetches need, and the inputs in it. Its feeds are those given, and then the assets.
+    fn prune(&self, fed: &[&str], fetches: &[String]) -> Result<(Flat<'_>, Vec<Input>)> {
+        let mut cuts = fed.iter().map(|name| self.address(name, true)).collect::<Result<Vec<_>>>()?;
+        let mut seen = HashSet::new();
+        if let Some(twice) = cuts.iter().position(|address| !seen.insert(address)) {
+            return Err(given_twice(fed[twice]));
+        }
+        cuts.extend(self.parts.asset_addresses()?);
+        // A signature's input may be any tensor, such as the output of a training pipeline.
+        let (first_required, mut required, mut optional) = (cuts.len(), Vec::new(), Vec::new());
+        for endpoint in self.signature_inputs() {
+            let address = Address::of(&self.parts.program, &endpoint.tensor)?;
+            match address.node(&self.parts.program).filter(|node| node.op == "PlaceholderWithDefault") {
+                Some(node) => optional.push((node, endpoint)),
+                None => {
+                    cuts.push(address);
+                    required.push(endpoint);
+                }
+            }
+        }
+        let roots = fetches.iter().map(|name| self.address(name, false)).collect::<Result<Vec<_>>>()?;
+        let flat = inline(&self.parts.program, &cuts, &roots)?;
+        let input = |(index, node): (usize, &FlatNode)| {
+            let has_default = flat.operator(index) == "PlaceholderWithDefault";
+            let endpoint = match node.kind {
+                Kind::Fed(number) => Some(required[number.checked_sub(first_required)?]),
+                _ if has_default => optional.iter().find(|(def, _)| std::ptr::eq(*def, node.def)).map(|pair| pair.1),
+                _ if is_placeholder(flat.operator(index)) && !needs_no_value(node.def) => None,
+                _ => return None,
+            };
+            Some(match endpoint {
+                Some(Endpoint { key, fact, .. }) => (0, Input { name: key.clone(), fact: fact.clone(), has_default }),
+                None => (
+                    1 + node.index,
+                    Input {
+                        name: flat.origin(index).name.to_string(),
+                        fact: self.parts.program.declared_by(node.def),
+                        has_default,
+                    },
+                ),
+            })
+        };
+        let mut inputs: Vec<_> = flat.nodes.iter().enumerate().filter_map(input).collect();
+        inputs.sort_by(|a, b| (a.0, &a.1.name).cmp(&(b.0, &b.1.name)));
+        Ok((flat, inputs.into_iter().map(|(_, input)| input).collect()))
+    }
 }
 
 impl Source for TensorFlowModel {
-    fn format(&self) -> String {
-        self.format.to_owned()
-    }
-
-    fn rules(&self) -> &Rules {
-        &self.program.rules
-    }
-
-    fn rules_mut(&mut self) -> Option<&mut Rules> {
-        Some(&mut self.program.rules)
-    }
-
-    fn operator_counts(&self) -> BTreeMap<String, usize> {
-        let (mut counts, functions) = (BTreeMap::new(), &self.program.functions);
-        for node in functions.values().chain([&self.program.main]).flat_map(|body| &body.nodes) {
-            let operator = if functions.contains_key(&node.op) { "PartitionedCall" } else { &node.op };
-            *counts.entry(operator.to_owned()).or_default() += 1;
-        }
-        counts
-    }
-
-    fn signatures(&self) -> &[Signature] {
-        &self.signatures
-    }
-
     fn outputs(&self) -> Vec<String> {
-        match self.signature() {
-            Some(signature) => signature.outputs.iter().map(|output| output.key.clone()).collect(),
-            None => likely_outputs(&self.program.main),
+        match &self.keys {
+            Some(keys) => keys.outputs.iter().map(|output| output.key.clone()).collect(),
+            None => likely_outputs(&self.parts.program.main),
         }
-    }
-
-    fn declares_outputs(&self) -> bool {
-        self.signature().is_some()
     }
 
     fn inputs(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
         Ok(self.prune(fed, fetches)?.1)
     }
 
-    fn float_constants(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<(String, Tensor)>> {
-        let (flat, _) = self.prune(fed, fetches)?;
-        let structure = Structure::of(&flat)?;
-        let constant = |node| {
-            let name = flat.origin(node).name.to_string();
-            structure.check_at_top(&flat, (node, 0), &name).ok()?;
-            let value: Tensor = flat.attribute(node, "value")?.to().ok()?;
-            value.dtype().is_float().then_some((name, value))
-        };
-        Ok((0..flat.nodes.len()).filter(|&node| flat.operator(node) == "Const").filter_map(constant).collect())
-    }
-
     fn declared(&self, name: &str) -> Result<Option<Fact>> {
         let address = self.address(name, true)?;
-        let is_it = |endpoint: &&Endpoint| Address::of(&self.program, &endpoint.tensor).is_ok_and(|own| own == address);
+        let is_it =
+            |endpoint: &&Endpoint| Address::of(&self.parts.program, &endpoint.tensor).is_ok_and(|own| own == address);
         if let Some(endpoint) = self.signature_inputs().iter().find(is_it) {
             return Ok(Some(endpoint.fact.clone()));
         }
         let is_declared = |node: &&NodeDef| node.op.starts_with("Placeholder") || is_variable(&node.op);
-        if let Some(node) = address.node(&self.program).filter(is_declared) {
-            return Ok(matches!(address.part, Part::Output(_, 0)).then(|| self.program.declared_by(node)));
+        if let Some(node) = address.node(&self.parts.program).filter(is_declared) {
+            return Ok(matches!(address.part, Part::Output(_, 0)).then(|| self.parts.program.declared_by(node)));
         }
         // Feeding a tensor is the way round whatever is wrong before it, so only its being inside something counts.
-        if let Ok(flat) = inline(&self.program, &[], &[address])
+        if let Ok(flat) = inline(&self.parts.program, &[], &[address])
             && let Ok(structure) = Structure::of(&flat)
         {
             structure.check_at_top(&flat, flat.roots[0], name)?;
@@ -251,7 +234,7 @@ impl Source for TensorFlowModel {
         outline(&self.prune(&fed, fetches)?.0, &fed, keys.collect())
     }
 
-    fn import_watching<'b>(
+    fn import<'b>(
         &self,
         builder: &'b Builder,
         feeds: &[(&str, Value<'b>)],
@@ -261,38 +244,39 @@ impl Source for TensorFlowModel {
         let fetches = &[fetches, watched].concat();
         let (names, mut values): (Vec<&str>, Vec<Value>) = feeds.iter().copied().unzip();
         let (flat, inputs) = self.prune(&names, fetches)?;
-        let graph = Prepared::new(flat)?;
+        let graph = Scheduled::new(flat)?;
         for (&root, name) in graph.flat.roots.iter().zip(fetches) {
             graph.structure.check_at_top(&graph.flat, root, name)?;
         }
+        let parts = &*self.parts;
         // The operators without a rule that are allowed: a graph may read its assets, and its setup the checkpoint too.
-        let for_graph: &[&str] = if self.assets.files.is_empty() { &[] } else { &["ReadFile"] };
+        let for_graph: &[&str] = if parts.assets.files.is_empty() { &[] } else { &["ReadFile"] };
         let for_setup = &[for_graph, &["RestoreV2"]].concat();
         graph.check_supported(for_graph)?;
         check_fed(&inputs)?;
 
-        let (mut needed, nothing) = (resources(&graph.flat), Startup::default());
-        let startup = if needed.is_empty() { &nothing } else { self.startup()? };
-        let setup = self.setup(startup, &mut needed)?;
-        setup.iter().try_for_each(|setup| setup.check_supported(for_setup))?;
-        for (_, file) in &self.assets.files {
-            values.push(builder.constant(Tensor::from_strings(&[], [file.as_str()])?));
+        let mut needed = resources(&graph.flat);
+        let nothing = Startup::default();
+        let startup = if needed.is_empty() { &nothing } else { parts.startup()? };
+        let setup = parts.setup(startup, &mut needed)?;
+        if let Some(setup) = &setup {
+            setup.check_supported(for_setup)?;
         }
-        let store = Store { startup, checkpoint: self.checkpoint.as_ref(), assets: &self.assets };
-        let (variables, key) = (Variables::new(&store), needed.into_iter().collect::<Vec<_>>().join(", "));
-        variables.settle(builder, || {
+        values.extend(parts.asset_names(builder)?);
+        let store = Store { model: parts.id, startup, checkpoint: parts.checkpoint.as_ref(), assets: &parts.assets };
+        let variables = Variables::new(&store, builder);
+        variables.settle(|| {
             if let Some(setup) = &setup {
-                once(builder, &key, || {
-                    Emitter::new(builder, setup, &variables, &values[feeds.len()..], for_setup).run()
-                })?;
+                let apart = Builder::new();
+                Emitter::new(&apart, setup, &variables, &parts.asset_names(&apart)?, for_setup).run()?;
+                let id = Id::of((parts.id, &needed));
+                builder.set_origin(Origin::new("initialisers", "NoOp"));
+                builder.emit(Initialise::new(id, &apart.finish(&[])?, parts.initial_values.clone()), &[])?;
             }
-            let emitter = Emitter::new(builder, &graph, &variables, &values, for_graph)
-                .watching(&graph.flat.roots[fetches.len() - watched.len()..]);
-            emitter.run().and_then(|()| emitter.fetched())
+            let watched = &graph.flat.roots[fetches.len() - watched.len()..];
+            let emitter = Emitter::new(builder, &graph, &variables, &values, for_graph).watching(watched);
+            emitter.run()?;
+            emitter.fetched()
         })
-    }
-
-    fn files(&self) -> Vec<(PathBuf, &ModelFile)> {
-        self.checkpoint.iter().flat_map(Checkpoint::files).chain(self.assets.opened()).collect()
     }
 }

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::proto::attr_value::Value;
 use super::proto::{FunctionDef, GraphDef, NodeDef};
-use super::rules::{RULES, declared_fact};
+use super::rules::declared_fact;
 use super::tensor::attribute;
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
@@ -63,14 +63,14 @@ impl Program {
         declared_fact(attribute("dtype"), attribute("shape"), self.producer)
     }
 
-    pub(super) fn new(graph: GraphDef, has_objects: bool) -> Result<Self> {
+    pub(super) fn new(graph: GraphDef, has_objects: bool, rules: Rules) -> Result<Self> {
         ensure!(!graph.node.is_empty(), "the graph has no nodes");
         let library = graph.library.unwrap_or_default();
         let gradients = library.gradient.into_iter().map(|pair| (pair.function_name, pair.gradient_func)).collect();
         let functions = library.function.into_iter().map(Body::function);
         let functions = functions.map(|body| body.map(|body| (body.name.clone(), body))).collect::<Result<_>>()?;
         let producer = graph.versions.map_or(0, |versions| versions.producer.into());
-        Ok(Self { main: Body::new(graph.node)?, functions, gradients, producer, has_objects, rules: RULES.clone() })
+        Ok(Self { main: Body::new(graph.node)?, functions, gradients, producer, has_objects, rules })
     }
 
     /// The function that a node calls, if it is a plain call.

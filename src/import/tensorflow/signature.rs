@@ -7,38 +7,33 @@ use super::proto::{SignatureDef, TensorInfo};
 use super::rules::declared_fact;
 use super::tensor::{dtype, shape};
 use super::walk::Address;
-use crate::error::{Error, Result};
 use crate::graph::Fact;
 use crate::import::attributes::Attribute;
-use crate::import::{Endpoint, Signature};
 use crate::tensor::DType;
 
-const DEFAULT: &str = "serving_default";
+pub(super) const DEFAULT: &str = "serving_default";
 
-/// The signatures for users, with the one that is asked for, or else the usual or the first one, chosen.
+/// The inputs and outputs of one signature.
+pub(super) struct Keys {
+    pub(super) inputs: Vec<Endpoint>,
+    pub(super) outputs: Vec<Endpoint>,
+}
+
+pub(super) struct Endpoint {
+    pub(super) key: String,
+    pub(super) tensor: String,
+    pub(super) fact: Fact,
+}
+
+/// The signatures that are meant for users, with their names.
 pub(super) fn signatures(
     defs: BTreeMap<String, SignatureDef>,
-    wanted: Option<&str>,
     program: &Program,
-) -> Result<Vec<Signature>> {
-    let convert = |(name, def): (String, SignatureDef)| Signature {
-        name,
-        inputs: endpoints(def.inputs).into_iter().map(|input| as_the_graph_has_it(input, program)).collect(),
-        outputs: endpoints(def.outputs),
-        is_chosen: false,
-    };
-    let mut all: Vec<Signature> =
-        defs.into_iter().filter(|(name, _)| !name.starts_with("__saved_model_")).map(convert).collect();
-    let chosen = all.iter().position(|signature| signature.name == wanted.unwrap_or(DEFAULT));
-    if let (Some(wanted), None) = (wanted, chosen) {
-        let names: Vec<String> = all.iter().map(|signature| format!("`{}`", signature.name)).collect();
-        let hint = if all.is_empty() { "it has none".to_owned() } else { format!("it has {}", names.join(", ")) };
-        return Err(Error::input(format_args!("the model has no signature `{wanted}`")).with_hint(hint));
-    }
-    if let Some(signature) = all.get_mut(chosen.unwrap_or(0)) {
-        signature.is_chosen = true;
-    }
-    Ok(all)
+) -> impl Iterator<Item = (String, Keys)> {
+    defs.into_iter().filter(|(name, _)| !name.starts_with("__saved_model_")).map(|(name, def)| {
+        let inputs = endpoints(def.inputs).into_iter().map(|input| as_the_graph_has_it(input, program)).collect();
+        (name, Keys { inputs, outputs: endpoints(def.outputs) })
+    })
 }
 
 /// TensorFlow goes by the graph where a signature disagrees with it about an input's type or shape.

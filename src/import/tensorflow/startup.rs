@@ -22,6 +22,8 @@ pub(super) struct Startup {
 
 /// All that an import needs to give variables their values.
 pub(super) struct Store<'a> {
+    /// See [`VariableId::model`](crate::ops::VariableId::model).
+    pub(super) model: u64,
     pub(super) startup: &'a Startup,
     pub(super) checkpoint: Option<&'a Checkpoint>,
     pub(super) assets: &'a Arc<Assets>,
@@ -109,7 +111,8 @@ impl Store<'_> {
     }
 
     pub(super) fn restore(&self, saved: &Saved) -> Result<Tensor> {
-        let missing = || Error::input("it needs a checkpoint").with_hint("pass the model's checkpoint (--checkpoint)");
+        let missing =
+            || Error::input("it needs a checkpoint").with_hint("pass the model's checkpoint (LoadOptions::checkpoint)");
         self.checkpoint.ok_or_else(missing)?.read(saved)
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::builder::{Builder, Value};
 use crate::graph::Fact;
-use crate::optimize::optimize;
 use crate::tensor::{DType, Tensor};
+use crate::testing::optimize;
 use crate::testing::{Case, onnx, random, run, tensor, tensorflow};
 
 #[track_caller]

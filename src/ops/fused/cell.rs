@@ -3,7 +3,7 @@
 use defrost_kernels::{Epilogue, Matrix, Side, Team, gemm};
 use smallvec::SmallVec;
 
-use super::Layer;
+use super::PackedLayer;
 use super::formula::{Formula, with_scratch};
 use crate::tensor::Tensor;
 
@@ -45,7 +45,7 @@ enum Place {
 #[derive(Clone)]
 pub(crate) enum Work {
     /// Of a packed dense layer. Its residual must be a whole register or operand, with all rows.
-    Product(Box<Layer>),
+    Product(Box<PackedLayer>),
     /// An input may have one column that serves for all.
     Formula(Formula),
     /// The second input where the first is not zero, and else the third.
@@ -230,8 +230,8 @@ impl Instruction {
         match &self.work {
             Work::Product(layer) => {
                 let x = Matrix::strided(input(0).values, [rows, input(0).width], [input(0).stride, 1]);
-                let residual = layer.has_residual.then(|| &input(1).values[..out.len()]);
-                let epilogue = Epilogue { bias: layer.bias.as_deref(), residual, activation: layer.activation };
+                let residual = layer.epilogue.has_residual.then(|| &input(1).values[..out.len()]);
+                let epilogue = Epilogue { bias: layer.bias(), residual, activation: layer.epilogue.activation };
                 gemm(team, step, x, layer.matrix().expect("a cell's layers are packed"), epilogue, out, stride);
             }
             Work::Formula(formula) => {

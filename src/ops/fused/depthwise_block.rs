@@ -3,31 +3,31 @@
 use defrost_kernels::Stage;
 use smallvec::SmallVec;
 
-use super::layer::{Layer, Packed, Weights, image};
+use super::layer::{PackedLayer, image};
 use crate::error::{Error, Result};
 use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors};
 use crate::ops::{Reduce, Reducer};
 use crate::tensor::{DType, Shape, Tensor};
 
 /// Packed 2-D convolutions in a row. Only `project` may have a residual, which is then the second input.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct DepthwiseBlock {
-    pub(crate) expand: Option<Layer>,
-    pub(crate) depthwise: Layer,
-    pub(crate) project: Option<Layer>,
+    pub(crate) expand: Option<PackedLayer>,
+    pub(crate) depthwise: PackedLayer,
+    pub(crate) project: Option<PackedLayer>,
     /// Whether a second output has each image's mean, as `[batch, channels]`. There is then no `project`.
     pub(crate) gives_means: bool,
 }
 
 impl DepthwiseBlock {
-    fn layers(&self) -> impl Iterator<Item = &Layer> {
+    fn layers(&self) -> impl Iterator<Item = &PackedLayer> {
         [self.expand.as_ref(), Some(&self.depthwise), self.project.as_ref()].into_iter().flatten()
     }
 
     /// Runs the layers one after the other.
     fn eval_apart(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         for layer in self.layers() {
-            inputs[0] = cx.evaluate(layer, &mut inputs[..1 + usize::from(layer.has_residual)])?.swap_remove(0);
+            inputs[0] = cx.evaluate(layer, &mut inputs[..1 + usize::from(layer.epilogue.has_residual)])?.swap_remove(0);
         }
         let mean = Reduce { reducer: Reducer::Mean, axes: Some(vec![1, 2]), keep_axes: false };
         let means = self.gives_means.then(|| cx.apply(&mean, [inputs[0].clone()]));
@@ -39,7 +39,7 @@ impl Op for DepthwiseBlock {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let mut operands = inputs.to_vec();
         for layer in self.layers() {
-            operands[0] = layer.infer(&operands[..1 + usize::from(layer.has_residual)])?.swap_remove(0);
+            operands[0] = layer.infer(&operands[..1 + usize::from(layer.epilogue.has_residual)])?.swap_remove(0);
         }
         let means =
             self.gives_means.then(|| Fact::new(DType::F32, [operands[0].dim(0), Dim::from(self.depthwise.channels())]));
@@ -49,15 +49,14 @@ impl Op for DepthwiseBlock {
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let (mut shape, mut stages) = (Shape::from(inputs[0].shape()), SmallVec::<[Stage; 3]>::new());
         for layer in self.layers() {
-            let next = layer.infer_linear(&[Fact::new(inputs[0].dtype(), shape.iter().copied())])?.shape();
+            let next = layer.infer_product(&[Fact::new(inputs[0].dtype(), shape.iter().copied())])?.shape();
             let next = next.ok_or_else(|| Error::limit("the sizes of the result are out of range"))?;
-            let conv = match &layer.weights {
-                Weights::Packed(packed) if !next.contains(&0) && !shape.contains(&0) => &**packed,
-                _ => return self.eval_apart(cx, inputs),
+            layer.check_level(cx.team)?;
+            let Some(conv) = layer.filter().filter(|_| !next.contains(&0) && !shape.contains(&0)) else {
+                return self.eval_apart(cx, inputs);
             };
-            let Packed::Conv(conv) = conv else { return self.eval_apart(cx, inputs) };
-            let (padding, bias) = (layer.padding(&shape, &next), layer.bias.as_deref());
-            stages.push(Stage { conv, padding, bias, activation: layer.activation });
+            let padding = layer.padding(&shape, &next);
+            stages.push(Stage { conv, padding, bias: layer.bias(), activation: layer.epilogue.activation });
             shape = next;
         }
         if inputs.get(1).is_some_and(|residual| residual.shape() != &shape[..]) {
@@ -84,7 +83,7 @@ impl Op for DepthwiseBlock {
         let mut x = inputs[0].form();
         self.layers().try_fold(Dim::Known(0), |total, layer| {
             let input = [x.clone()];
-            x = layer.infer_linear(&input).ok()?;
+            x = layer.infer_product(&input).ok()?;
             Some(total + layer.multiply_adds(&input, std::slice::from_ref(&x))?)
         })
     }

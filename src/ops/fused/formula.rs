@@ -4,13 +4,27 @@ use std::cell::RefCell;
 
 use defrost_kernels::{Activation, Function, Operation, Side, Team, activate, activate_in_place, combine, map};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) enum Formula {
     Input(usize),
     Number(f32),
     Map(Function, Box<Formula>),
     Activate(Activation, Box<Formula>),
     Combine(Operation, Box<[Formula; 2]>),
+}
+
+/// Numbers go by their bits, since 0 and -0 give different products.
+impl PartialEq for Formula {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Input(a), Self::Input(b)) => a == b,
+            (Self::Number(a), Self::Number(b)) => a.to_bits() == b.to_bits(),
+            (Self::Map(f, a), Self::Map(g, b)) => f == g && a == b,
+            (Self::Activate(f, a), Self::Activate(g, b)) => f == g && a == b,
+            (Self::Combine(f, a), Self::Combine(g, b)) => f == g && a == b,
+            _ => false,
+        }
+    }
 }
 
 /// Gives the input with some number.

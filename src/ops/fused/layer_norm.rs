@@ -1,7 +1,6 @@
 //! Normalisation along the last axis, with its scale and bias.
 
 use std::fmt;
-use std::sync::Arc;
 
 use defrost_kernels::{Normalization, normalize};
 
@@ -9,12 +8,12 @@ use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one};
 use crate::tensor::{DType, Tensor};
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct LayerNorm {
     pub(crate) subtract_mean: bool,
     pub(crate) epsilon: f32,
-    pub(crate) scale: Arc<[f32]>,
-    pub(crate) bias: Arc<[f32]>,
+    pub(crate) scale: Tensor,
+    pub(crate) bias: Tensor,
 }
 
 impl Op for LayerNorm {
@@ -26,7 +25,7 @@ impl Op for LayerNorm {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let affine = Some([&self.scale[..], &self.bias[..]]);
+        let affine = Some([self.scale.values(), self.bias.values()]);
         let how = Normalization { subtract_mean: self.subtract_mean, epsilon: self.epsilon, affine };
         let mut out = cx.output(0)?;
         normalize(cx.team, inputs[0].values(), self.scale.len(), how, out.values_mut());

@@ -61,6 +61,10 @@ impl Op for Pointwise {
     fn handling(&self) -> Handling {
         Handling::Unchecked
     }
+
+    fn is_element_wise(&self) -> bool {
+        true
+    }
 }
 
 enum Operand<'a> {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::cell::{Cell, Pass};
 use crate::error::{Result, ensure};
-use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors};
+use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, equal_by_identity};
 use crate::limits::{self, Scope};
 use crate::tensor::{DType, Tensor};
 
@@ -44,6 +44,8 @@ impl Recurrent {
         })
     }
 }
+
+equal_by_identity!(Recurrent);
 
 impl Op for Recurrent {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

@@ -1,7 +1,7 @@
 //! Gives a gradient the shape of the value that it belongs to.
 
 use crate::error::{Error, Result, ensure};
-use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, broadcast_dims, exactly, one, show};
+use crate::graph::{Context, Effect, Fact, Facts, Handling, Op, Tensors, broadcast_dims, exactly, one, show};
 use crate::ops::{Reduce, Reducer};
 use crate::tensor::Tensor;
 
@@ -53,7 +53,7 @@ impl Op for Upstream {
         Handling::Exact
     }
 
-    fn has_effects(&self) -> bool {
-        true
+    fn effect(&self) -> Effect {
+        Effect::Check
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::trees::{Node, Trees, Vote};
 use crate::error::{Result, ensure};
-use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one};
+use crate::graph::{Context, Fact, Facts, Op, Tensors, equal_by_identity, exactly, one};
 use crate::tensor::{Real, Tensor, dispatch};
 
 /// The trees that are walked side by side, so that their loads overlap.
@@ -55,6 +55,8 @@ impl Forest {
         })
     }
 }
+
+equal_by_identity!(Forest);
 
 impl Op for Forest {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::error::{Result, bail, ensure};
-use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, exactly, one};
+use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, equal_by_identity, exactly, one};
 use crate::ops::Position;
 use crate::ops::lookup::{cells, from_cells};
 use crate::tensor::{DType, Tensor};
@@ -41,6 +41,8 @@ pub(crate) enum MapValues {
     /// Those of these keys. One that the map lacks is zero, or else this string.
     Of(Position, Bytes),
 }
+
+equal_by_identity!(MapValues);
 
 impl Op for MapValues {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

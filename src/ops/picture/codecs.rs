@@ -25,7 +25,7 @@ pub(super) fn check_size(frames: usize, height: usize, width: usize) -> Result<(
     let limit = limits::current().image_pixels;
     if frames.saturating_mul(height).saturating_mul(width) > limit {
         let message = format_args!("{frames} frames of {width} × {height} are over the limit of {limit} pixels");
-        return Err(limits::over("--max-pixels", message));
+        return Err(limits::over("Limits::image_pixels", message));
     }
     Ok(())
 }
@@ -126,7 +126,7 @@ fn animation<'a>((width, height): (u32, u32), decoder: impl AnimationDecoder<'a>
         pixels.extend_from_slice(frame.map_err(damaged)?.buffer());
     }
     ensure!(count > 0, "the animation has no frames");
-    Tensor::from_vec(DType::U8, &[count, height, width, 4], pixels)
+    Tensor::from_byte_vec(DType::U8, &[count, height, width, 4], pixels)
 }
 
 fn jpeg_2000(bytes: &[u8]) -> Result<Tensor> {
@@ -138,7 +138,7 @@ fn jpeg_2000(bytes: &[u8]) -> Result<Tensor> {
         return Err(Error::unsupported(format_args!("JPEG 2000 images with {colours} colours are not supported")));
     }
     let shape = [1, height, width, colours + usize::from(image.has_alpha())];
-    Tensor::from_vec(DType::U8, &shape, image.decode().map_err(damaged)?)
+    Tensor::from_byte_vec(DType::U8, &shape, image.decode().map_err(damaged)?)
 }
 
 fn with_channels(pixels: Tensor, channels: usize, manner: Manner, light: Option<&LinearLight>) -> Result<Tensor> {

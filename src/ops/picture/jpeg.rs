@@ -40,7 +40,7 @@ pub(super) fn decode(request: &DecodeImage, bytes: &[u8]) -> Result<Tensor> {
         PixelFormat::Cmyk => (3, image.data.chunks(4).flat_map(from_inverted_cmyk).collect()),
         _ => (format.bytes_per_pixel(), image.data),
     };
-    Tensor::from_vec(DType::U8, &[1, image.height, image.width, channels], data)
+    Tensor::from_byte_vec(DType::U8, &[1, image.height, image.width, channels], data)
 }
 
 /// Adobe's programs, which write nearly all such files, store 255 for no ink.

@@ -12,7 +12,7 @@ use crate::tensor::{DType, Tensor};
 const VALUE_COST: usize = 200;
 
 /// Decodes a vector of bytes into `float32` values of this shape.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct DequantizeBlocks {
     format: &'static Format,
     shape: Vec<usize>,
@@ -60,6 +60,12 @@ struct Format {
     values: usize,
     bytes: usize,
     decode: fn(Block, usize) -> f32,
+}
+
+impl PartialEq for Format {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
 }
 
 impl fmt::Debug for Format {

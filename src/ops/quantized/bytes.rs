@@ -25,6 +25,10 @@ impl Op for Quantize {
         quantize(cx.team, quantization(&inputs[1], &inputs[2]), inputs[0].values(), out.bytes_mut());
         one(out)
     }
+
+    fn is_element_wise(&self) -> bool {
+        true
+    }
 }
 
 /// Inputs: bytes, a scale and a zero point.
@@ -42,6 +46,10 @@ impl Op for Dequantize {
         let mut out = cx.output(0)?;
         dequantize(cx.team, quantization(&inputs[1], &inputs[2]), inputs[0].bytes(), out.values_mut());
         one(out)
+    }
+
+    fn is_element_wise(&self) -> bool {
+        true
     }
 }
 

@@ -12,7 +12,7 @@ use self::philox::Philox;
 use self::rejection::{DOUBLE, Sampler};
 use super::layout::counts;
 use crate::error::{Result, ensure};
-use crate::graph::{Context, Dim, Dims, Fact, Facts, Handling, Op, RunState, Tensors, exactly, one};
+use crate::graph::{Context, Dim, Dims, Effect, Fact, Facts, Handling, Op, SessionState, Tensors, exactly, one};
 use crate::tensor::{DType, Tensor, checked_len};
 
 /// The blocks of a stream that are set aside for each sample, since rejection may take many.
@@ -22,19 +22,26 @@ pub(crate) const BLOCKS_PER_SAMPLE: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Stream {
     pub(crate) node: Arc<str>,
-    /// If both are 0, the run state's seed and the node's name take their place.
+    /// If both are 0, the session's seed and the node's name take their place.
     pub(crate) seeds: [i64; 2],
 }
 
-/// The blocks that each stream has handed out.
+/// A session's random streams.
 #[derive(Default)]
-struct Positions(HashMap<(Arc<str>, [i64; 2]), u64>);
+pub(crate) struct Streams {
+    pub(crate) seed: u64,
+    /// The blocks that each stream has handed out.
+    positions: HashMap<(Arc<str>, [i64; 2]), u64>,
+}
 
-impl Stream {
-    /// Takes all streams back to their beginning, under a new seed.
-    pub(crate) fn restart_all(state: &mut RunState, seed: u64) {
-        state.seed = seed;
-        state.store::<Positions>().0.clear();
+impl Streams {
+    /// Takes all of a session's streams back to their beginning, under a new seed.
+    pub(crate) fn restart(session: &SessionState, seed: u64) {
+        session.with(|streams: &mut Self| *streams = Self { seed, positions: HashMap::new() });
+    }
+
+    pub(crate) fn were_drawn_from(&self) -> bool {
+        !self.positions.is_empty()
     }
 }
 
@@ -45,17 +52,21 @@ impl Op for Stream {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let [key, high] = match self.seeds {
-            [0, 0] => [cx.state.seed, farmhash::fingerprint64(self.node.as_bytes())],
-            seeds => seeds.map(i64::cast_unsigned),
-        };
-        let position = cx.state.store::<Positions>().0.entry((self.node.clone(), self.seeds)).or_default();
-        let low = std::mem::replace(position, position.wrapping_add_signed(inputs[0].int()?));
-        one(Tensor::vector(&[low, high, key]))
+        let blocks = inputs[0].int()?;
+        let place = cx.state.session.with(|streams: &mut Streams| {
+            let [key, high] = match self.seeds {
+                [0, 0] => [streams.seed, farmhash::fingerprint64(self.node.as_bytes())],
+                seeds => seeds.map(i64::cast_unsigned),
+            };
+            let position = streams.positions.entry((self.node.clone(), self.seeds)).or_default();
+            let low = std::mem::replace(position, position.wrapping_add_signed(blocks));
+            [low, high, key]
+        });
+        one(Tensor::vector(&place))
     }
 
-    fn has_effects(&self) -> bool {
-        true
+    fn effect(&self) -> Effect {
+        Effect::DrawsRandom
     }
 }
 

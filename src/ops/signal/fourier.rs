@@ -73,7 +73,7 @@ impl Op for Fourier {
         shape.swap(axis, last);
         let x = swap(cx, x)?;
         let mut out = cx.output(0)?.reshaped(&shape)?;
-        let plan = cx.state.store::<Plans>().get(self.transform, length);
+        let plan = cx.state.cache::<Plans>().get(self.transform, length);
         dispatch!(Float, x.dtype().real_part(), T => transform_rows::<T>(cx, &plan, length, &x, &mut out));
         cx.recycle(x);
         one(swap(cx, out)?)

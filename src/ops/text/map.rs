@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::writer::Writer;
 use super::{Hash, Pattern, Replacement, character_starts, check_strings, excerpt};
 use crate::error::{Error, Result, ensure};
-use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one};
+use crate::graph::{Context, Fact, Facts, Op, Tensors, equal_by_identity, exactly, one};
 use crate::tensor::{DType, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +58,8 @@ pub(crate) enum Rewrite {
     FromBase64,
 }
 
+equal_by_identity!(Rewrite);
+
 impl Op for Rewrite {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [x] = exactly(inputs)?;
@@ -96,6 +98,8 @@ pub(crate) enum Measure {
     Matches(Pattern),
     Bucket(Hash, std::num::NonZeroU64),
 }
+
+equal_by_identity!(Measure);
 
 impl Op for Measure {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

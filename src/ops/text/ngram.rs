@@ -11,7 +11,7 @@ use smallvec::smallvec;
 use super::check_strings;
 use super::writer::Writer;
 use crate::error::{Result, ensure};
-use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one};
+use crate::graph::{Context, Fact, Facts, Op, Tensors, equal_by_identity, exactly, one};
 use crate::ops::rows::{rows_of, splits_of};
 use crate::tensor::{DType, Tensor};
 
@@ -110,6 +110,8 @@ impl CountNgrams {
         }
     }
 }
+
+equal_by_identity!(CountNgrams);
 
 impl Op for CountNgrams {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

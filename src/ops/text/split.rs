@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use super::map::is_space;
 use super::{Tokens, character_starts, check_strings};
 use crate::error::Result;
-use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly};
+use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, equal_by_identity, exactly};
 use crate::ops::rows::sparse_layout;
 use crate::tensor::{DType, Tensor, checked_len};
 
@@ -53,6 +53,8 @@ pub(crate) enum Layout {
     /// Gives the tokens along a new last axis, and their numbers. `marks` puts STX before a string's tokens and ETX after.
     Padded { fill: Bytes, marks: bool },
 }
+
+equal_by_identity!(SplitStrings);
 
 impl Op for SplitStrings {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {

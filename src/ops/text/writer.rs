@@ -38,7 +38,10 @@ impl Writer {
         let (total, most) =
             (headers.saturating_add(self.bytes.len()).saturating_add(bytes), limits::current().tensor_bytes);
         if total > most {
-            return Err(limits::over("--max-tensor", format_args!("the strings are over the limit of {}", Size(most))));
+            return Err(limits::over(
+                "Limits::tensor_bytes",
+                format_args!("the strings are over the limit of {}", Size(most)),
+            ));
         }
         limits::afford(total)
     }

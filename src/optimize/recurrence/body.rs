@@ -4,9 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use crate::builder::{Builder, Value};
 use crate::graph::{Action, Dim, Fact, Node, Wire, resolve_axis};
-use crate::ops::fused::{Cell, Formula, Layer, Part, Pointwise, Work};
+use crate::ops::fused::{Cell, Formula, PackedLayer, Part, Pointwise, Work};
 use crate::ops::{Binary, Cast, Concat, Gather, List, Select, Slice, Split, Tile, Unary, Unsqueeze};
-use crate::optimize::term::broadcasts;
 use crate::tensor::DType;
 
 /// Far above real layers. It keeps a cell's sums of widths from overflowing, and its scratch space small.
@@ -160,8 +159,9 @@ impl<'b> Body<'b> {
                 self.builder.apply(Tile, &[first?, self.builder.int(1).concat_with(self.fixed(node.inputs[1])?)]),
             );
         }
-        let is_element_wise = broadcasts(node) || node.op::<Pointwise>().is_some();
-        let is_product = node.op().and_then(Layer::matrix).is_some() && self.fact(node.inputs[0]).rank() == Some(2);
+        let is_element_wise = op.is_element_wise();
+        let is_product =
+            node.op().and_then(PackedLayer::matrix).is_some() && self.fact(node.inputs[0]).rank() == Some(2);
         let varies = node.inputs.iter().any(|&wire| matches!(self.meaning(wire), Meaning::Each(_)));
         (varies && (is_element_wise || is_product)).then_some(())?;
         let aligned = |&wire: &Wire| match self.meaning(wire) {
@@ -190,10 +190,10 @@ impl<'b> Body<'b> {
         if node.op::<Concat>().is_some_and(|concat| is_across(concat.axis)) {
             return node.inputs.iter().all(|&wire| self.width(wire).is_some()).then(|| vec![self.cell.join(&inputs)]);
         }
-        let work = match (node.op::<Layer>(), node.op(), node.op(), node.op()) {
+        let work = match (node.op::<PackedLayer>(), node.op(), node.op(), node.op()) {
             (Some(layer), ..) => {
                 (layer.matrix()?.shape() == [inputs[0].width, width]).then_some(())?;
-                if layer.has_residual && !(inputs[1].is_whole() && self.width(node.inputs[1]) == Some(width)) {
+                if layer.epilogue.has_residual && !(inputs[1].is_whole() && self.width(node.inputs[1]) == Some(width)) {
                     inputs[1] = self.cell.compute(Work::Formula(Formula::Input(0)), vec![inputs[1]], width);
                 }
                 Work::Product(Box::new(layer.clone()))

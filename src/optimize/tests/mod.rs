@@ -6,11 +6,11 @@ mod layout;
 
 use defrost_kernels::Team;
 
-use super::optimize;
 use crate::builder::{Builder, Value};
 use crate::graph::{Action, Dim, Fact, Graph, Symbol};
 use crate::ops::{Conv, MatMul, Padding, Window};
 use crate::tensor::DType;
+use crate::testing::optimize;
 use crate::testing::{assert_close, random, run};
 
 /// Checks the optimised graph against the plain one, with known and with open sizes, on ordinary values and on NaN and
@@ -35,7 +35,7 @@ pub(super) fn remaining(shape: &[usize], build: impl Fn(Value) -> Value) -> Vec<
         }
         let name = |action: &Action| match action {
             Action::Const(_) => None,
-            Action::Op(op) => format!("{op:?}").split(['(', ' ']).next().map(str::to_owned),
+            Action::Op(op) => Some(op.name().to_owned()),
             Action::If(_) | Action::Loop(_) => Some("Block".to_owned()),
         };
         names = optimized.body.nodes.iter().filter_map(|node| name(&node.action)).collect();

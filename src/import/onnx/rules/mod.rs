@@ -32,11 +32,10 @@ mod stateful;
 mod string;
 mod training;
 
-use std::sync::LazyLock;
-
 use crate::import::{Rules, common};
+use crate::sync::Lazy;
 
-pub(crate) static RULES: LazyLock<Rules> = LazyLock::new(|| {
+pub(crate) static RULES: Lazy<Rules> = Lazy::new(|| {
     Rules::new(&[
         common::FUNCTIONS,
         activation::RULES,

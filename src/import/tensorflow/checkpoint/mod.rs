@@ -126,8 +126,9 @@ impl Checkpoint {
 
     /// Finds a variable by its name.
     pub(super) fn find(&self, variable: &str) -> Option<Saved> {
-        let by_object_graph =
-            || self.keys_by_name.get_or_init(|| self.object_graph().unwrap_or_default()).get(variable)?.as_deref();
+        let keys =
+            || defrost_kernels::fork::get_or_init(&self.keys_by_name, || self.object_graph().unwrap_or_default());
+        let by_object_graph = || keys().get(variable)?.as_deref();
         Some(Saved::whole(variable)).filter(|saved| self.has(saved)).or_else(|| by_object_graph().map(Saved::whole))
     }
 
@@ -224,7 +225,7 @@ impl Checkpoint {
 }
 
 fn copy_again(error: Error) -> Error {
-    error.or_hint("copy or download the checkpoint again, or pass another (--checkpoint)")
+    error.or_hint("copy or download the checkpoint again, or pass another (LoadOptions::checkpoint)")
 }
 
 /// The lengths come first, as varints, then their checksum, then the strings. The checksum counts lengths as `u32`.

@@ -49,8 +49,12 @@ struct Table<'a> {
 
 impl Table<'_> {
     fn spend(&mut self, bytes: usize) -> Result<()> {
-        let over =
-            || limits::over("--max-unpacked", format_args!("it holds over {}", Size(limits::current().unpacked_bytes)));
+        let over = || {
+            limits::over(
+                "Limits::unpacked_bytes",
+                format_args!("it holds over {}", Size(limits::current().unpacked_bytes)),
+            )
+        };
         self.budget = self.budget.checked_sub(bytes).ok_or_else(over)?;
         Ok(())
     }

@@ -43,13 +43,12 @@ mod table;
 mod tensor_array;
 mod variant;
 
-use std::sync::LazyLock;
-
 pub(super) use self::control::{ON_VARIABLES, container, declared_fact, truth};
 pub(super) use self::random::skip_samples;
 use crate::import::{Rules, common};
+use crate::sync::Lazy;
 
-pub(crate) static RULES: LazyLock<Rules> = LazyLock::new(|| {
+pub(crate) static RULES: Lazy<Rules> = Lazy::new(|| {
     Rules::new(&[
         common::FUNCTIONS,
         activation::RULES,

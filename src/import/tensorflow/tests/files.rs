@@ -34,7 +34,7 @@ fn every_container_is_told_by_its_content_as_text_and_as_binary() {
         [(graph, "GraphDef", "graph"), (meta, "MetaGraphDef", "meta graph"), (saved, "SavedModel", "SavedModel")]
     {
         for bytes in [to_binary(text.as_bytes(), message).unwrap(), text.into_bytes()] {
-            assert_eq!(Model::from_bytes(bytes).unwrap().source().format(), format!("TensorFlow {format}"));
+            assert_eq!(Model::from_bytes(bytes).unwrap().format(), format!("TensorFlow {format}"));
         }
     }
 }
@@ -52,7 +52,7 @@ fn fields_may_come_in_any_order() {
         let files = (0..40).map(|seed| shuffled(&binary, message, &inner_message, seed));
         for bytes in files.chain([text.into_bytes()]) {
             let model = Model::from_bytes(bytes).unwrap();
-            assert_eq!(model.source().format(), format!("TensorFlow {format}"));
+            assert_eq!(model.format(), format!("TensorFlow {format}"));
             let outputs = model.session(Options::default().outputs(["y"])).run([("x", Tensor::scalar(7))]).unwrap();
             assert_eq!(outputs[0], Tensor::scalar(5));
         }

@@ -172,7 +172,7 @@ fn a_small_file_that_stands_for_a_vast_graph_is_refused() {
     };
     let calls =
         graph("x = INT32\n y = f0 x") + &(0..40).map(twice).collect::<String>() + &function("f40", "a", "", "a");
-    assert_fails(ints(&calls, &[("x", 1)], "y"), &["node `y`", "--max-nodes"]);
+    assert_fails(ints(&calls, &[("x", 1)], "y"), &["node `y`", "Limits::nodes"]);
     let parts: String = (0..60).map(|at| format!("p{} = Unpack p{at} | num {{ i: 100000 }}\n", at + 1)).collect();
-    assert_fails(ints(&graph(&format!("p0 = INT32\n{parts}")), &[("p0", 1)], "p60"), &["--max-nodes"]);
+    assert_fails(ints(&graph(&format!("p0 = INT32\n{parts}")), &[("p0", 1)], "p60"), &["Limits::nodes"]);
 }

@@ -62,7 +62,7 @@ fn scatters_change_rows_of_a_variable() {
 fn a_variable_without_a_value_can_be_fed() {
     for (variable, read) in [("VariableV2", "Identity"), ("VarHandleOp", "ReadVariableOp")] {
         let text = graph(&format!("v = {variable} | dtype {{ type: DT_INT32 }}\n y = {read} v"));
-        assert_fails(ints(&text, &[], "y"), &["the variable `v` has no value", "--checkpoint", "feed"]);
+        assert_fails(ints(&text, &[], "y"), &["the variable `v` has no value", "LoadOptions::checkpoint", "feed"]);
         assert_eq!(ints(&text, &[("v", 4)], "y").unwrap(), [4]);
     }
 }

@@ -1,7 +1,6 @@
 //! The tree of function calls, and the names and attributes inside them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::LazyLock;
 
 use super::survey::Survey;
 use crate::error::{Error, Result, bail, ensure};
@@ -12,6 +11,7 @@ use crate::import::tensorflow::program::{Body, Edge, Program, is_call};
 use crate::import::tensorflow::proto::attr_value::Value;
 use crate::import::tensorflow::proto::{AttrValue, NameAttrList, NodeDef};
 use crate::limits;
+use crate::sync::Lazy;
 
 pub(super) const MAIN: usize = 0;
 /// The numbers of a loop's functions. Those of branches are the numbers that select them.
@@ -177,9 +177,8 @@ impl<'p> Calls<'p> {
 
     /// The number of the first of a node's outputs that have this name.
     fn first_output(&self, call: usize, node: &'p NodeDef, port: &str) -> Option<usize> {
-        static PORTS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
-            include_str!("../output_names.txt").lines().filter_map(|line| line.split_once(' ')).collect()
-        });
+        static PORTS: Lazy<HashMap<&str, &str>> =
+            Lazy::new(|| include_str!("../output_names.txt").lines().filter_map(|line| line.split_once(' ')).collect());
         if let Some(function) = self.program.functions.get(&node.op) {
             return function.results.iter().position(|(name, _)| name == port);
         }

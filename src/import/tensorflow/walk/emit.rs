@@ -10,24 +10,23 @@ use super::calls::MAIN;
 use super::flat::{Flat, Kind, Outlet};
 use super::schedule::{BODY_ARM, Schedule, Step, TEST_ARM, schedule};
 use super::structure::{Construct, Form, Place, Structure, TOP};
-use super::variables::{Variables, is_variable};
+use super::variables::Variables;
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result, bail};
 use crate::import::rule::Values;
 use crate::import::tensorflow::checkpoint::Saved;
-use crate::import::tensorflow::program::needs_no_value;
 use crate::import::tensorflow::refused;
 use crate::import::tensorflow::rules::truth;
 use crate::tensor::DType;
 
 /// A flat graph with its structure and its order.
-pub(crate) struct Prepared<'p> {
+pub(crate) struct Scheduled<'p> {
     pub(crate) flat: Flat<'p>,
     pub(crate) structure: Structure,
     schedule: Schedule,
 }
 
-impl<'p> Prepared<'p> {
+impl<'p> Scheduled<'p> {
     pub(crate) fn new(mut flat: Flat<'p>) -> Result<Self> {
         thread_flows(&mut flat)?;
         let structure = Structure::of(&flat)?;
@@ -83,7 +82,7 @@ pub(crate) struct Emitter<'a, 'b> {
     pub(super) builder: &'b Builder,
     pub(super) flat: &'a Flat<'a>,
     pub(super) variables: &'a Variables<'a>,
-    prepared: &'a Prepared<'a>,
+    scheduled: &'a Scheduled<'a>,
     feeds: &'a [Value<'b>],
     /// Operators without a rule that this graph may use all the same.
     excused: &'a [&'a str],
@@ -95,13 +94,13 @@ pub(crate) struct Emitter<'a, 'b> {
 impl<'a, 'b> Emitter<'a, 'b> {
     pub(crate) fn new(
         builder: &'b Builder,
-        prepared: &'a Prepared<'a>,
+        scheduled: &'a Scheduled<'a>,
         variables: &'a Variables<'a>,
         feeds: &'a [Value<'b>],
         excused: &'a [&'a str],
     ) -> Self {
-        let slots = vec![Slots::new(); prepared.flat.nodes.len()].into();
-        Self { builder, flat: &prepared.flat, variables, prepared, feeds, excused, watched: HashSet::new(), slots }
+        let slots = vec![Slots::new(); scheduled.flat.nodes.len()].into();
+        Self { builder, flat: &scheduled.flat, variables, scheduled, feeds, excused, watched: HashSet::new(), slots }
     }
 
     pub(crate) fn watching(self, tensors: &[Outlet]) -> Self {
@@ -153,7 +152,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     fn block(&self, place: Place) -> Result<()> {
-        for &step in self.prepared.schedule.get(&place).into_iter().flatten() {
+        for &step in self.scheduled.schedule.get(&place).into_iter().flatten() {
             match step {
                 Step::Node(node) => self.node(node)?,
                 Step::Construct(construct) => self.construct(construct)?,
@@ -175,8 +174,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
     fn node(&self, index: usize) -> Result<()> {
         let node = &self.flat.nodes[index];
         let slots = match node.kind {
-            Kind::Op if self.prepared.lacks_rule(index, self.excused) => {
-                return Err(self.prepared.unsupported(index, self.excused));
+            Kind::Op if self.scheduled.lacks_rule(index, self.excused) => {
+                return Err(self.scheduled.unsupported(index, self.excused));
             }
             Kind::Op => self.as_node(index, || self.operator(index))?,
             Kind::Fed(number) => smallvec![Slot::Value(self.feeds[number])],
@@ -192,48 +191,31 @@ impl<'a, 'b> Emitter<'a, 'b> {
     }
 
     fn operator(&self, index: usize) -> Result<Slots<'b>> {
-        let operator = self.flat.operator(index);
-        if is_variable(operator) {
-            return self.declare_variable(index);
-        }
-        if let Some(slots) = self.use_variable(index)? {
+        if let Some(slots) = super::special::import(self, index)? {
             return Ok(slots);
         }
-        let mut inputs: Values =
-            self.flat.nodes[index].inputs.iter().map(|&input| self.value(input)).collect::<Result<_>>()?;
-        let outputs = match (operator, &inputs[..]) {
-            ("RestoreV2", [keys, slices]) => {
-                let saved = Saved::listed(&keys.known_value()?, &slices.known_value()?)?;
-                return Ok(saved.into_iter().map(|saved| Slot::Saved(saved.into())).collect());
-            }
-            ("Shape", [rows]) if self.flat.operator(self.flat.nodes[index].inputs[0].0) == "RaggedTensorToVariant" => {
-                let dtype = self.flat.attribute(index, "out_type").map_or(Ok(DType::I32), |dtype| dtype.to())?;
-                vec![rows.list_len().flatten().cast(dtype)]
-            }
-            ("ReadFile", [name]) => vec![self.variables.assets().read(*name)?],
-            (_, []) if needs_no_value(self.flat.nodes[index].def) => {
-                let dtype = self.flat.attribute(index, "dtype").map_or(Ok(DType::Unknown), |dtype| dtype.to())?;
-                vec![if dtype == DType::Unknown { self.builder.list(&[]) } else { self.builder.zero(dtype) }]
-            }
-            _ => {
-                if operator.starts_with("InitializeTableFromTextFile") && inputs.len() == 2 {
-                    inputs.push(self.variables.assets().read(inputs[1])?);
-                }
-                let foreign = self.flat.foreign(index);
-                let (rules, inputs) = (self.flat.rules(), inputs.into_iter().map(Some).collect::<Vec<_>>());
-                let outputs = rules.get(&foreign.origin)?.import(self.builder, foreign, &inputs)?;
-                if let Some(registration) = rules.registration(operator).filter(|_| self.flat.nodes[index].call != MAIN)
-                {
-                    registration.check_outputs_are_named(outputs.len())?;
-                }
-                self.with_own_gradient(index, outputs)?
-            }
-        };
-        Ok(outputs.into_iter().map(Slot::Value).collect())
+        Ok(self.by_rule(index, self.inputs(index)?)?.into_iter().map(Slot::Value).collect())
+    }
+
+    pub(super) fn inputs(&self, index: usize) -> Result<Values<'b>> {
+        self.flat.nodes[index].inputs.iter().map(|&input| self.value(input)).collect()
+    }
+
+    pub(super) fn by_rule(&self, index: usize, inputs: Values<'b>) -> Result<Values<'b>> {
+        let foreign = self.flat.foreign(index);
+        let rules = self.flat.rules();
+        let inputs: Vec<_> = inputs.into_iter().map(Some).collect();
+        let outputs = rules.get(&foreign.origin)?.import(self.builder, foreign, &inputs)?;
+        if let Some(registration) = rules.registration(self.flat.operator(index))
+            && self.flat.nodes[index].call != MAIN
+        {
+            registration.check_outputs_are_named(outputs.len())?;
+        }
+        self.with_own_gradient(index, outputs)
     }
 
     fn construct(&self, number: usize) -> Result<()> {
-        let construct = &self.prepared.structure.constructs[number];
+        let construct = &self.scheduled.structure.constructs[number];
         self.as_node(construct.results.first().copied().unwrap_or(construct.opener), || match construct.form {
             Form::Choice { cases, .. } => self.choice(number, construct, cases),
             Form::Loop(_) | Form::Top => self.repeat(number, construct),
@@ -264,7 +246,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let mut results = Vec::new();
         for merge in choice.results.iter().map(|&merge| &self.flat.nodes[merge]).filter(|merge| merge.output_count > 0)
         {
-            let is_ours = |&input: &Outlet| self.prepared.structure.place_of(self.flat, input) == place;
+            let is_ours = |&input: &Outlet| self.scheduled.structure.place_of(self.flat, input) == place;
             let guess = merge.inputs.get(place.arm).filter(|input| is_ours(input)).map(|_| place.arm);
             let number = guess.or_else(|| merge.inputs.iter().position(is_ours)).expect("each arm gives one input");
             results.push(self.value(merge.inputs[number])?);

@@ -10,10 +10,10 @@ use crate::graph::Origin;
 use crate::import::Rules;
 use crate::import::attributes::Attribute;
 use crate::import::node::Foreign;
-use crate::import::order::{cycle_error, needed_in_order};
 use crate::import::tensorflow::proto::NodeDef;
 use crate::import::tensorflow::rules::is_harmless;
 use crate::import::tensorflow::tensor::attribute;
+use crate::import::walk::{cycle_error, needed_in_order};
 
 /// A node's index, and the number of one of its outputs.
 pub(crate) type Outlet = (usize, usize);
@@ -110,6 +110,7 @@ impl<'p> Flat<'p> {
             version,
             attributes: resolved.collect(),
             is_harmless,
+            type_of_code: |_| None,
             refuses_spare_inputs: false,
             output_count: node.output_count,
         }

@@ -14,13 +14,14 @@ mod gradients;
 mod inline;
 mod outline;
 mod schedule;
+mod special;
 mod structure;
 mod survey;
 mod trace;
 mod variables;
 
 pub(super) use self::calls::{Address, Part};
-pub(super) use self::emit::{Emitter, Prepared};
+pub(super) use self::emit::{Emitter, Scheduled};
 pub(super) use self::flat::{Flat, FlatNode, Kind};
 pub(super) use self::inline::inline;
 pub(super) use self::outline::outline;

@@ -6,7 +6,7 @@ use std::collections::{BinaryHeap, HashMap};
 use super::flat::{Flat, Kind};
 use super::structure::{Form, Place, Structure};
 use crate::error::Result;
-use crate::import::order::needed_in_order;
+use crate::import::walk::needed_in_order;
 
 #[derive(Clone, Copy)]
 pub(super) enum Step {

@@ -1,4 +1,4 @@
-//! Variables. A handle is a string constant, the variable's name. One that nothing assigns reads as a constant.
+//! Variables. A handle is a string constant, the variable's name. One that the session never assigns reads as a constant.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -13,54 +13,81 @@ use crate::graph::{Fact, Origin};
 use crate::import::common::not_negative;
 use crate::import::tensorflow::assets::Assets;
 use crate::import::tensorflow::checkpoint::Saved;
-use crate::import::tensorflow::rules::{ON_VARIABLES, RULES, container, declared_fact, skip_samples};
+use crate::import::tensorflow::rules::{RULES, container, declared_fact, skip_samples};
 use crate::import::tensorflow::startup::Store;
-use crate::ops::{Update, Variable, no_value};
+use crate::ops::{Assumption, Mutability, Update, Variable, VariableId, no_value};
 use crate::tensor::{DType, Tensor};
+
+/// The operators that declare a variable.
+pub(super) const DECLARATIONS: &[&str] = &["VarHandleOp", "Variable", "VariableV2", "TemporaryVariable"];
 
 /// The variables of one import.
 pub(crate) struct Variables<'a> {
     store: &'a Store<'a>,
-    known: RefCell<HashMap<Arc<str>, Known>>,
+    /// The builder of the graph that is asked for. Its initialisers have another.
+    builder: &'a Builder,
+    known: RefCell<HashMap<VariableId, Known>>,
     /// Whether the latest attempt assigned a variable that it had taken for a constant, or for having one shape.
     was_misled: Cell<bool>,
     expects_the_worst: Cell<bool>,
 }
 
 struct Known {
-    /// What holds for all its values.
-    fact: Fact,
+    declared: Fact,
     container: Option<String>,
-    is_assigned: bool,
+    /// What the graph and its initialisers change.
+    own: Mutability,
+    /// What the session's other graphs have changed.
+    in_session: Mutability,
     /// Its value in the checkpoint, once that has been looked for.
     saved: Option<Option<Tensor>>,
 }
 
+impl Known {
+    fn mutability(&self) -> Mutability {
+        self.own.max(self.in_session)
+    }
+
+    /// What holds for all its values.
+    fn fact(&self) -> Fact {
+        match self.mutability() {
+            Mutability::Constant | Mutability::Values => self.declared.clone(),
+            Mutability::ValuesAndShape => Fact::any(self.declared.dtype),
+        }
+    }
+}
+
 pub(crate) fn is_variable(operator: &str) -> bool {
-    matches!(operator, "VarHandleOp" | "Variable" | "VariableV2" | "TemporaryVariable")
+    DECLARATIONS.contains(&operator)
 }
 
 impl<'a> Variables<'a> {
-    pub(crate) fn new(store: &'a Store<'a>) -> Self {
-        Self { store, known: RefCell::default(), was_misled: false.into(), expects_the_worst: false.into() }
+    pub(crate) fn new(store: &'a Store<'a>, builder: &'a Builder) -> Self {
+        Self { store, builder, known: RefCell::default(), was_misled: false.into(), expects_the_worst: false.into() }
     }
 
     /// Builds a graph with all variables as constants, and again with those that turned out to be assigned.
     ///
     /// An assignment in a branch that is never taken, such as one for training, is thus not counted.
-    pub(crate) fn settle<T>(&self, builder: &Builder, build: impl Fn() -> Result<T>) -> Result<T> {
+    pub(crate) fn settle<T>(&self, build: impl Fn() -> Result<T>) -> Result<T> {
         const ATTEMPTS: usize = 4;
-        let mark = builder.mark();
-        for _ in 0..ATTEMPTS {
-            let built = build();
+        let mark = self.builder.mark();
+        let mut built = build();
+        for attempt in 1..=ATTEMPTS {
             if !self.was_misled.replace(false) {
-                return built;
+                break;
             }
-            builder.rewind(mark);
+            self.builder.rewind(mark);
+            if attempt == ATTEMPTS {
+                self.expects_the_worst.set(true);
+                self.known.borrow_mut().clear();
+            }
+            built = build();
         }
-        self.expects_the_worst.set(true);
-        self.known.borrow_mut().clear();
-        build()
+        for (id, known) in self.known.take() {
+            self.builder.assume(Assumption { id, own: known.own, allowed: known.mutability() });
+        }
+        built
     }
 
     pub(super) fn assets(&self) -> &Arc<Assets> {
@@ -71,35 +98,42 @@ impl<'a> Variables<'a> {
         self.store.restore(saved)
     }
 
-    fn declare(&self, name: &str, container: Option<String>, fact: Fact) -> Result<()> {
-        let is_assigned = self.expects_the_worst.get();
-        let fact = if is_assigned { Fact::any(fact.dtype) } else { fact };
+    fn id(&self, name: &str) -> VariableId {
+        VariableId { model: self.store.model, name: name.into() }
+    }
+
+    fn declare(&self, name: &str, container: Option<String>, declared: Fact) -> Result<()> {
         let mut known = self.known.borrow_mut();
-        let known =
-            known.entry(name.into()).or_insert(Known { fact, container: container.clone(), is_assigned, saved: None });
+        let known = known.entry(self.id(name)).or_insert_with_key(|id| Known {
+            declared,
+            container: container.clone(),
+            own: if self.expects_the_worst.get() { Mutability::ValuesAndShape } else { Mutability::Constant },
+            in_session: self.builder.mutability_in_session(id),
+            saved: None,
+        });
         if known.container != container {
             return Err(Error::unsupported(format_args!("two containers each have a variable `{name}`")));
         }
         Ok(())
     }
 
-    fn with<T>(&self, handle: Value, act: impl FnOnce(Arc<str>, &mut Known) -> Result<T>) -> Result<T> {
+    fn with<T>(&self, handle: Value, act: impl FnOnce(VariableId, &mut Known) -> Result<T>) -> Result<T> {
         let Ok(name) = handle.known_value() else {
             return Err(Error::unsupported("its variable is fed, or is chosen while the graph runs"));
         };
-        let name: Arc<str> = String::from_utf8_lossy(name.strings()?.first().map_or(&[], |name| name)).into();
+        let id = self.id(&String::from_utf8_lossy(name.strings()?.first().map_or(&[], |name| name)));
         let mut known = self.known.borrow_mut();
-        let Some(known) = known.get_mut(&name) else { bail!("its input is no variable") };
-        act(name, known)
+        let Some(known) = known.get_mut(&id) else { bail!("its input is no variable") };
+        act(id, known)
     }
 
     fn saved(&self, name: &str, known: &mut Known) -> Result<Option<Tensor>> {
         if known.saved.is_none() {
             let saved = self.store.value_of(name)?;
-            if let Some(value) = saved.as_ref().filter(|value| !known.fact.admits(&Fact::form_of(value))) {
+            if let Some(value) = saved.as_ref().filter(|value| !known.fact().admits(&Fact::form_of(value))) {
                 return Err(Error::input(format_args!(
                     "the variable `{name}` is {}, but the checkpoint holds {value:?}",
-                    known.fact
+                    known.fact()
                 ))
                 .with_hint("pass the checkpoint that was saved with this graph"));
             }
@@ -113,29 +147,29 @@ impl<'a> Variables<'a> {
         if handle.dtype() != DType::String {
             return Ok(handle);
         }
-        self.with(handle, |name, known| match (self.saved(&name, known)?, known.is_assigned) {
-            (Some(value), false) => Ok(handle.builder().constant(value)),
-            (None, false) => Err(no_value(&name)),
-            (first, true) => Ok(handle.builder().apply(Variable::Read { name, fact: known.fact.clone(), first }, &[])),
+        self.with(handle, |id, known| match (self.saved(&id.name, known)?, known.mutability()) {
+            (Some(value), Mutability::Constant) => Ok(handle.builder().constant(value)),
+            (None, Mutability::Constant) => Err(no_value(&id)),
+            (first, _) => Ok(handle.builder().apply(Variable::Read { id, fact: known.fact(), first }, &[])),
         })
     }
 
     fn is_set<'b>(&self, handle: Value<'b>) -> Result<Value<'b>> {
-        self.with(handle, |name, known| match self.saved(&name, known)? {
+        self.with(handle, |id, known| match self.saved(&id.name, known)? {
             Some(_) => Ok(handle.builder().constant(Tensor::scalar(true))),
-            None => Ok(handle.builder().apply(Variable::IsSet(name), &[])),
+            None => Ok(handle.builder().apply(Variable::IsSet(id), &[])),
         })
     }
 
     fn write(&self, handle: Value, value: Value, may_reshape: bool) -> Result<()> {
-        self.with(handle, |name, known| {
-            let reshapes = known.fact.dims.is_some() && (may_reshape || !known.fact.admits(&value.fact()));
-            if reshapes {
-                known.fact = Fact::any(known.fact.dtype);
+        self.with(handle, |id, known| {
+            let keeps_shape = known.declared.dims.is_some() && !may_reshape && known.declared.admits(&value.fact());
+            let change = if keeps_shape { Mutability::Values } else { Mutability::ValuesAndShape };
+            if change > known.mutability() {
+                self.was_misled.set(true);
             }
-            self.was_misled.set(self.was_misled.get() || reshapes || !known.is_assigned);
-            known.is_assigned = true;
-            handle.builder().emit(Variable::Write { name, fact: known.fact.clone() }, &[value]).map(drop)
+            known.own = known.own.max(change);
+            handle.builder().emit(Variable::Write { id, fact: known.fact() }, &[value]).map(drop)
         })
     }
 }
@@ -154,18 +188,10 @@ impl<'b> Emitter<'_, 'b> {
         }])
     }
 
-    /// Imports an operator whose first input is a variable; gives `None` for any other.
-    pub(super) fn use_variable(&self, index: usize) -> Result<Option<Slots<'b>>> {
-        let (operator, inputs) = (self.flat.operator(index), &self.flat.nodes[index].inputs);
-        // TensorFlow's snapshot of a variable shares its memory, and graphs rely on seeing later assignments in it.
-        if let ("Identity" | "RefIdentity", &[input]) = (operator, &inputs[..])
-            && let reference @ Slot::Reference(_) = self.slot(input)?
-        {
-            return Ok(Some(smallvec![reference]));
-        }
-        if !ON_VARIABLES.contains(&operator) {
-            return Ok(None);
-        }
+    /// Imports an operator whose first input is a variable.
+    pub(super) fn use_variable(&self, index: usize) -> Result<Slots<'b>> {
+        let operator = self.flat.operator(index);
+        let inputs = &self.flat.nodes[index].inputs;
         ensure!(!inputs.is_empty(), "input 0 is missing");
         let variable = self.slot(inputs[0])?;
         let (Slot::Value(handle) | Slot::Reference(handle)) = variable else { bail!("its input is no variable") };
@@ -174,11 +200,11 @@ impl<'b> Emitter<'_, 'b> {
         let by_rule = |rule: &str, extra: &[Value<'b>]| {
             self.delegate(index, rule, &[&[current()?], &operands[..], extra].concat())
         };
-        let given = |value| Ok(Some(smallvec![Slot::Value(value)]));
+        let given = |value| Ok(smallvec![Slot::Value(value)]);
         let assigned = match (operator.trim_start_matches("Resource").trim_end_matches("VariableOp"), &operands[..]) {
             ("Read" | "DestroyTemporaryVariable", []) => return given(current()?),
             ("VarIsInitializedOp" | "IsVariableInitialized", []) => return given(self.variables.is_set(handle)?),
-            ("DisableCopyOnRead", []) => return Ok(Some(Slots::new())),
+            ("DisableCopyOnRead", []) => return Ok(Slots::new()),
             ("VariableShape", []) => return given(by_rule("Shape", &[])?),
             ("GatherNd", _) => return given(by_rule("GatherNd", &[])?),
             ("Gather", _) => {
@@ -212,7 +238,7 @@ impl<'b> Emitter<'_, 'b> {
         };
         let checks_shape = self.flat.attribute(index, "validate_shape").map_or(Ok(true), |checks| checks.to())?;
         self.variables.write(handle, assigned, operator == "Assign" && !checks_shape)?;
-        Ok(Some(smallvec![variable]))
+        Ok(smallvec![variable])
     }
 
     /// Applies the rule of the operator that does the same to a tensor.

@@ -1,0 +1,63 @@
+//! Single elements as JSON and as text. Numbers that JSON lacks are the strings `NaN`, `Infinity` and `-Infinity`.
+
+use serde_json::{Value, json};
+
+use crate::error::{Result, bail};
+use crate::tensor::{DType, Tensor};
+
+/// A map's key as an object has it.
+pub(crate) fn key(keys: &Tensor, index: usize) -> Result<String> {
+    Ok(match element(keys, index)? {
+        Value::String(text) => text,
+        number => number.to_string(),
+    })
+}
+
+/// One element of a tensor that is not a container. A complex number is a pair.
+pub(crate) fn element(tensor: &Tensor, index: usize) -> Result<Value> {
+    let (dtype, scalar) = (tensor.dtype(), tensor.window(index, &[])?);
+    Ok(match dtype {
+        DType::String => match str::from_utf8(&scalar.strings()?[0]) {
+            Ok(text) => text.into(),
+            Err(_) => bail!(
+                "JSON can't hold the string {:.40}, which is not UTF-8; an .npz file can",
+                element_text(tensor, index)?
+            ),
+        },
+        DType::Bool => scalar.truth()?.into(),
+        DType::U64 => scalar.values::<u64>()[0].into(),
+        DType::F64 => number(scalar.float()?),
+        _ if dtype.unpacked().is_integer() => scalar.cast(DType::I64)?.int()?.into(),
+        _ if dtype.is_complex() => {
+            let parts = scalar.reinterpreted(dtype.real_part(), &[2])?;
+            json!([element(&parts, 0)?, element(&parts, 1)?])
+        }
+        _ => number(shortened(scalar.float()? as f32)),
+    })
+}
+
+/// Gives 0.1 and not 0.10000000149011612, unless a reader that goes through `f64` would then get another value back.
+fn shortened(value: f32) -> f64 {
+    value.to_string().parse().ok().filter(|&short: &f64| short as f32 == value).unwrap_or(value.into())
+}
+
+fn number(value: f64) -> Value {
+    match value {
+        f64::INFINITY => "Infinity".into(),
+        f64::NEG_INFINITY => "-Infinity".into(),
+        _ if value.is_nan() => "NaN".into(),
+        _ => value.into(),
+    }
+}
+
+/// An element as people read it: only real strings are in quotes. Bytes that are no text are spelt as in Python.
+pub(crate) fn element_text(tensor: &Tensor, index: usize) -> Result<String> {
+    if tensor.dtype() == DType::String {
+        let string = &tensor.strings()?[index];
+        if str::from_utf8(string).is_err() {
+            return Ok(format!("b\"{}\"", string.escape_ascii()));
+        }
+    }
+    let text = element(tensor, index)?.to_string();
+    Ok(if tensor.dtype() == DType::String { text } else { text.replace('"', "") })
+}
