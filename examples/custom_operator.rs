@@ -39,7 +39,8 @@ impl Operator for RepeatEach {
     }
 
     fn eval(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, OperatorError> {
-        let (x, mut shape) = (inputs[0].as_slice::<f32>()?, inputs[0].shape().to_vec());
+        let x = inputs[0].as_slice::<f32>()?;
+        let mut shape = inputs[0].shape().to_vec();
         *shape.last_mut().expect("`infer` has checked the rank") *= self.times;
         let repeated: Vec<f32> = x.iter().flat_map(|&value| std::iter::repeat_n(value, self.times)).collect();
         Ok(vec![Tensor::new(&shape, &repeated)?])

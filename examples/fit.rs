@@ -33,7 +33,8 @@ fn main() -> Result<()> {
     let x = Array1::linspace(-3f32, 3., 64);
     let samples = [("y", Tensor::from(x.sin())), ("x", Tensor::from(x.insert_axis(Axis(1))))];
     let first = [Array1::linspace(0.5f32, 1.5, HIDDEN), Array1::linspace(-3., 3., HIDDEN), Array1::zeros(HIDDEN)];
-    let (mut parameters, mut loss) = (first.map(Tensor::from), f32::INFINITY);
+    let mut parameters = first.map(Tensor::from);
+    let mut loss = f32::INFINITY;
 
     let mut session = training_step()?.session(Options::default());
     for step in 0..=STEPS {

@@ -57,7 +57,8 @@ fn draw(images: ArrayViewD<f32>, slopes: ArrayViewD<f32>) -> RgbImage {
         let (Some(row), Some(column)) = ((y % tile).checked_sub(1), (x % tile).checked_sub(1)) else {
             return Rgb([200; 3]);
         };
-        let (digit, pale) = (x / tile, |strength: f32| (255.0 * (1.0 - strength)) as u8);
+        let digit = x / tile;
+        let pale = |strength: f32| (255.0 * (1.0 - strength)) as u8;
         match slopes[[digit, row, column, 0]] / steepest[digit] {
             _ if y < tile => Rgb([pale(images[[digit, row, column, 0]]); 3]),
             slope @ 0.0.. => Rgb([255, pale(slope), pale(slope)]),

@@ -104,7 +104,8 @@ impl Error {
             return self;
         }
         let mut error = self.at(node);
-        (error.0.names_node, error.0.pending) = (true, None);
+        error.0.names_node = true;
+        error.0.pending = None;
         error
     }
 

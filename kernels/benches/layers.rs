@@ -128,7 +128,8 @@ fn fastest(call: impl FnMut()) -> f64 {
 }
 
 fn fastest_within(period: Duration, mut call: impl FnMut()) -> f64 {
-    let (start, mut least) = (Instant::now(), Duration::MAX);
+    let start = Instant::now();
+    let mut least = Duration::MAX;
     while start.elapsed() < period {
         let before = Instant::now();
         call();
@@ -156,9 +157,11 @@ fn convolution(
     let pack = |_| PackedConv::new(team, Filter::hwio(bytes_of(&weights), shape), options);
     let copies: Vec<_> = (0..((16 << 20) / len).min(2000)).map(pack).collect();
 
-    let (input_shape, padding) = ([1, height, width, inputs], taps.map(|taps| [taps / 2 * dilation; 2]));
+    let input_shape = [1, height, width, inputs];
+    let padding = taps.map(|taps| [taps / 2 * dilation; 2]);
     let out_len = copies[0].output_shape(input_shape, padding).iter().product();
-    let ((input, input_range), (mut out, out_range)) = (random(height * width * inputs), random(out_len));
+    let (input, input_range) = random(height * width * inputs);
+    let (mut out, out_range) = random(out_len);
     let image = Image::dense(&input[input_range], input_shape);
 
     let (shortcut, shortcut_range) = random(out_len);
@@ -171,7 +174,8 @@ fn convolution(
 }
 
 fn depthwise_block(team: &Team, (network, [size, inputs, wide, outputs], taps, stride): Block) -> (usize, f64) {
-    let (weights, plain) = (random(wide * 200).0, ConvOptions::default());
+    let weights = random(wide * 200).0;
+    let plain = ConvOptions::default();
     let stages = [
         ([1, 1, inputs, wide], plain),
         ([taps, taps, 1, wide], ConvOptions { strides: [stride; 2], groups: wide, ..plain }),
@@ -180,9 +184,12 @@ fn depthwise_block(team: &Team, (network, [size, inputs, wide, outputs], taps, s
     let pack = |(shape, options)| PackedConv::new(team, Filter::hwio(bytes_of(&weights), shape), options);
     let copies: Vec<_> = (0..((16 << 20) / (wide * (inputs + outputs))).min(2000)).map(|_| stages.map(pack)).collect();
 
-    let (pixels, channels) = ((size / stride).pow(2), if outputs == 0 { wide } else { outputs });
-    let ((input, input_range), (mut out, out_range)) = (random(size * size * inputs), random(pixels * channels));
-    let (image, mut means) = (Image::dense(&input[input_range], [1, size, size, inputs]), vec![0.0; wide]);
+    let pixels = (size / stride).pow(2);
+    let channels = if outputs == 0 { wide } else { outputs };
+    let (input, input_range) = random(size * size * inputs);
+    let (mut out, out_range) = random(pixels * channels);
+    let image = Image::dense(&input[input_range], [1, size, size, inputs]);
+    let mut means = vec![0.0; wide];
     let mut turns = copies.iter().cycle();
     let seconds = fastest(|| {
         let convs = turns.next().unwrap();
@@ -203,16 +210,15 @@ fn depthwise_block(team: &Team, (network, [size, inputs, wide, outputs], taps, s
 }
 
 fn upsampling(team: &Team, [steps, inputs, outputs, stride]: [usize; 4]) -> (usize, f64) {
-    let (len, options) = (
-        2 * stride * inputs * outputs,
-        ConvOptions { strides: [1, stride], allows_winograd: true, ..ConvOptions::default() },
-    );
+    let len = 2 * stride * inputs * outputs;
+    let options = ConvOptions { strides: [1, stride], allows_winograd: true, ..ConvOptions::default() };
     let weights = random(len).0;
     let pack =
         |_| PackedConvTranspose::new(team, Filter::hwio(bytes_of(&weights), [1, 2 * stride, inputs, outputs]), options);
     let copies: Vec<_> = (0..(16 << 20) / len).map(pack).collect();
 
-    let ((input, input_range), (mut out, out_range)) = (random(steps * inputs), random(steps * stride * outputs));
+    let (input, input_range) = random(steps * inputs);
+    let (mut out, out_range) = random(steps * stride * outputs);
     let image = Image::dense(&input[input_range], [1, 1, steps, inputs]);
     let window = OutputWindow { crop: [0, stride as isize / 2], size: [1, steps * stride] };
     let mut turns = copies.iter().cycle();

@@ -105,13 +105,15 @@ impl Block {
                 }
             }
             // The vectors that are left go four at a time too, whatever their rows.
-            let (mut places, mut count) = ([(0, 0); 4], 0);
+            let mut places = [(0, 0); 4];
+            let mut count = 0;
             for row in 0..if whole < self.columns { self.rows } else { 0 } {
                 for column in (whole..self.columns).step_by(V::LANES) {
                     (places[count], count) = ((row * self.stride + column, self.columns - column), count + 1);
                     if count == places.len() || (row + 1 == self.rows && column + V::LANES >= self.columns) {
                         self.map_vectors(places, &function);
-                        (places, count) = ([(0, 0); 4], 0);
+                        places = [(0, 0); 4];
+                        count = 0;
                     }
                 }
             }
@@ -227,7 +229,8 @@ pub(crate) mod tests {
         }
         for (team, activation) in teams().iter().flat_map(|team| ALL.map(|activation| (team, activation))) {
             let expected: Vec<f32> = input.iter().map(|&x| reference(activation, x.into()) as f32).collect();
-            let (mut out, mut in_place) = (vec![7.0; input.len()], input.clone());
+            let mut out = vec![7.0; input.len()];
+            let mut in_place = input.clone();
             activate(team, activation, &input, &mut out);
             activate_in_place(team, activation, &mut in_place);
             // In its tail, GELU magnifies the rounding of its argument's square about a hundred times.

@@ -48,14 +48,16 @@ pub enum Side<'a> {
 
 /// Writes `op(a, b)` to `out`.
 pub fn combine(team: &Team, op: Operation, a: Side<'_>, b: Side<'_>, out: &mut [f32]) {
-    let (len, to) = (out.len(), out.as_mut_ptr());
+    let len = out.len();
+    let to = out.as_mut_ptr();
     let spread = [a, b].map(|side| [if let Side::Single(value) = side { value } else { 0.0 }; crate::simd::MAX_LANES]);
     let cursor = |side, spread: &[f32]| match side {
         Side::Row(values) => Cursor { start: values[..len].as_ptr(), step: 1 },
         Side::Single(_) => Cursor { start: spread.as_ptr(), step: 0 },
         Side::Output => Cursor { start: to, step: 1 },
     };
-    let (a, b) = (cursor(a, &spread[0]), cursor(b, &spread[1]));
+    let a = cursor(a, &spread[0]);
+    let b = cursor(b, &spread[1]);
     // SAFETY: each cursor that moves has `len` values, and each that doesn't has a vector's.
     unsafe { dispatch!(team, combine_row(op, a, b, to, len)) }
 }
@@ -107,23 +109,32 @@ struct Cursor {
 unsafe fn combine_row<V: Simd>(op: Operation, a: Cursor, b: Cursor, to: *mut f32, len: usize) {
     macro_rules! row {
         (|$a:ident, $b:ident| $result:expr) => {{
-            let (mut left, mut right, mut at) = (a.start, b.start, 0);
+            let mut left = a.start;
+            let mut right = b.start;
+            let mut at = 0;
             // SAFETY: the caller's promise, and `at` stays below `len`.
             unsafe {
                 while at + 4 * V::LANES <= len {
                     for _ in 0..4 {
-                        let ($a, $b) = (V::read(left), V::read(right));
+                        let $a = V::read(left);
+                        let $b = V::read(right);
                         $result.write(to.add(at));
-                        (left, right, at) = (left.add(a.step * V::LANES), right.add(b.step * V::LANES), at + V::LANES);
+                        left = left.add(a.step * V::LANES);
+                        right = right.add(b.step * V::LANES);
+                        at = at + V::LANES;
                     }
                 }
                 while at + V::LANES <= len {
-                    let ($a, $b) = (V::read(left), V::read(right));
+                    let $a = V::read(left);
+                    let $b = V::read(right);
                     $result.write(to.add(at));
-                    (left, right, at) = (left.add(a.step * V::LANES), right.add(b.step * V::LANES), at + V::LANES);
+                    left = left.add(a.step * V::LANES);
+                    right = right.add(b.step * V::LANES);
+                    at = at + V::LANES;
                 }
                 if at < len {
-                    let ($a, $b) = (V::read_partial(left, len - at), V::read_partial(right, len - at));
+                    let $a = V::read_partial(left, len - at);
+                    let $b = V::read_partial(right, len - at);
                     $result.write_partial(to.add(at), len - at);
                 }
             }
@@ -183,7 +194,8 @@ mod tests {
         for (op, formula) in table.repeat(20) {
             let len = rng.usize(1..150);
             let [mut row, mut before] = [len, len].map(|len| random_values(&mut rng, len));
-            (row[rng.usize(..len)], before[rng.usize(..len)]) = (f32::NAN, f32::NAN);
+            row[rng.usize(..len)] = f32::NAN;
+            before[rng.usize(..len)] = f32::NAN;
             let [a, b] = [(); 2].map(|()| [Side::Row(&row), Side::Single(0.25), Side::Output][rng.usize(..3)]);
             let read = |side, at: usize| match side {
                 Side::Row(values) => values[at],

@@ -42,7 +42,8 @@ pub fn attention<'a>(
         return;
     }
     let first = head(0, 0);
-    let ([queries, depth], [keys, width]) = (first.queries.shape(), first.values.shape());
+    let [queries, depth] = first.queries.shape();
+    let [keys, width] = first.values.shape();
     assert_eq!(out.len(), product([batch, queries, heads, width]), "the output has the wrong length");
     if keys == 0 {
         return out.fill(0.0);
@@ -58,8 +59,11 @@ pub fn attention<'a>(
         let scores = Scratch::new(product([QUERY_BLOCK, keys]));
         let units = part(units, tasks, task);
         for unit in units.clone() {
-            let (sample, index, top) = (unit / blocks / heads, unit / blocks % heads, unit % blocks * QUERY_BLOCK);
-            let (head, rows) = (head(sample, index), QUERY_BLOCK.min(queries - top));
+            let sample = unit / blocks / heads;
+            let index = unit / blocks % heads;
+            let top = unit % blocks * QUERY_BLOCK;
+            let head = head(sample, index);
+            let rows = QUERY_BLOCK.min(queries - top);
             let shapes = [head.queries, head.keys, head.values].map(|matrix| matrix.shape());
             assert_eq!(shapes, [[queries, depth], [depth, keys], [keys, width]], "the operands don't match");
             // SAFETY: the shapes were checked, the scratch spaces have the sizes of what is written to them, the scores
@@ -86,7 +90,8 @@ pub fn attention<'a>(
 /// Turns scores into weights that don't add up to 1 yet, and gives each query's total.
 #[inline(always)]
 fn weigh<V: Simd>(scores: &mut [f32], keys: usize, scale: f32, mask: Option<(&[f32], usize)>) -> [f32; QUERY_BLOCK] {
-    let (mut figures, scale) = ([0.0; QUERY_BLOCK], V::splat(scale));
+    let mut figures = [0.0; QUERY_BLOCK];
+    let scale = V::splat(scale);
     // A few rows at a time: no row then waits for its own maximum, and all stay in the nearest cache.
     let group = (NEAR_SCORES / keys).clamp(1, QUERY_BLOCK);
     for (index, (scores, figures)) in scores.chunks_mut(group * keys).zip(figures.chunks_mut(group)).enumerate() {
@@ -118,7 +123,8 @@ fn weigh<V: Simd>(scores: &mut [f32], keys: usize, scale: f32, mask: Option<(&[f
 #[inline(always)]
 unsafe fn divide_rows<V: Simd>(target: Target, width: usize, totals: &[f32]) {
     for (row, total) in totals.iter().enumerate() {
-        let (share, row) = (V::splat(total.recip()), target.at(row, 0).out);
+        let share = V::splat(total.recip());
+        let row = target.at(row, 0).out;
         for column in (0..width).step_by(V::LANES) {
             // SAFETY: the caller's promise.
             unsafe {

@@ -59,7 +59,8 @@ pub fn avoid_page_faults<T>(memory: &mut [T]) {
     #[cfg(target_os = "linux")]
     {
         const PAGE: usize = 4096;
-        let (start, size) = (memory.as_mut_ptr().cast::<u8>(), size_of_val(memory));
+        let start = memory.as_mut_ptr().cast::<u8>();
+        let size = size_of_val(memory);
         let advise = |unit: usize, advice| {
             let skipped = start.align_offset(unit).min(size);
             let len = (size - skipped) / unit * unit;

@@ -13,7 +13,8 @@ pub fn multiply_add_burst(team: &Team) -> usize {
 #[inline(always)]
 fn burst<V: Simd>() -> usize {
     const STEPS: usize = 100_000;
-    let (mut sums, factor) = (black_box([V::zero(); 12]), black_box(V::splat(0.5)));
+    let mut sums = black_box([V::zero(); 12]);
+    let factor = black_box(V::splat(0.5));
     for _ in 0..STEPS {
         for sum in &mut sums {
             *sum = sum.mul_add(factor, factor);

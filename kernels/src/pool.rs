@@ -27,7 +27,8 @@ pub enum Pooling {
 /// Pools `[batch, height, width, channels]` images into ones with a line for each of `windows[0]` and a column for
 /// each of `windows[1]`.
 pub fn pool(team: &Team, how: Pooling, input: &[f32], shape: [usize; 4], windows: [&[Span]; 2], out: &mut [f32]) {
-    let ([batch, height, width, channels], [lines, columns]) = (shape, windows);
+    let [batch, height, width, channels] = shape;
+    let [lines, columns] = windows;
     assert!(input.len() == product(shape) && out.len() == product([batch, lines.len(), columns.len(), channels]));
     let line_len = columns.len() * channels;
     if out.is_empty() {
@@ -70,7 +71,8 @@ fn merge<V: Simd>(how: Pooling, rows: &[f32], divisor: f32, out: &mut [f32]) {
     let len = out.len();
     assert!(rows.len() >= len, "a window is empty");
     for start in (0..len).step_by(V::LANES) {
-        let (mut result, mut at) = (V::load_partial(&rows[start..len]), start + len);
+        let mut result = V::load_partial(&rows[start..len]);
+        let mut at = start + len;
         while at < rows.len() {
             // SAFETY: `rows` holds whole rows of `len` values, and at most the rest of a row is read.
             let value = unsafe { V::read_up_to(rows.as_ptr().add(at), len - start) };

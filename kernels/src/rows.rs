@@ -45,12 +45,15 @@ pub fn extreme(team: &Team, row: &[f32], largest: bool) -> Option<f32> {
 fn extreme_of<V: Simd>(row: &[f32], sign: f32) -> Option<f32> {
     // The last group overlaps the one before.
     let last = Several::<V>::load(&row[row.len().checked_sub(4 * V::LANES)?..]);
-    let (mut largest, mut zeros) = (last.xor(Several::splat(sign)), last * Several::zero());
+    let mut largest = last.xor(Several::splat(sign));
+    let mut zeros = last * Several::zero();
     for values in row.chunks_exact(4 * V::LANES) {
         let values = Several::load(values);
-        (largest, zeros) = (largest.max(values.xor(Several::splat(sign))), values.mul_add(Several::zero(), zeros));
+        largest = largest.max(values.xor(Several::splat(sign)));
+        zeros = values.mul_add(Several::zero(), zeros);
     }
-    let (Several([a, b, c, d]), Several([e, f, g, h])) = (largest, zeros);
+    let Several([a, b, c, d]) = largest;
+    let Several([e, f, g, h]) = zeros;
     let largest = a.max(b).max(c.max(d)).largest();
     (!((e + f) + (g + h)).any_nan()).then_some(f32::from_bits(largest.to_bits() ^ sign.to_bits()))
 }
@@ -106,7 +109,8 @@ fn softmax_short_rows(team: &Team, input: &[f32], len: usize, out: &mut [f32]) {
 /// Replaces each vector of a row by `change(position, vector)`, and gives the largest value.
 #[inline(always)]
 pub(crate) fn rewrite_row<V: Simd>(row: &mut [f32], change: impl Fn(usize, V) -> V) -> f32 {
-    let (lowest, whole) = (V::splat(f32::NEG_INFINITY), row.len() - row.len() % (2 * V::LANES));
+    let lowest = V::splat(f32::NEG_INFINITY);
+    let whole = row.len() - row.len() % (2 * V::LANES);
     let mut largest = [lowest; 2];
     for (pair, values) in row[..whole].chunks_exact_mut(2 * V::LANES).enumerate() {
         for (half, values) in values.chunks_exact_mut(V::LANES).enumerate() {
@@ -127,7 +131,8 @@ pub(crate) fn rewrite_row<V: Simd>(row: &mut [f32], change: impl Fn(usize, V) ->
 #[inline(always)]
 pub(crate) fn exponentials<V: Simd>(row: &mut [f32], largest: f32) -> f32 {
     let (whole, tail) = row.split_at_mut(row.len() - row.len() % (4 * V::LANES));
-    let (largest, mut total) = (V::splat(largest), V::zero());
+    let largest = V::splat(largest);
+    let mut total = V::zero();
     for values in whole.chunks_exact_mut(4 * V::LANES) {
         let weights @ Several([a, b, c, d]) = math::exp_below_one(Several::load(values) - Several([largest; 4]));
         weights.store(values);

@@ -62,7 +62,8 @@ impl RandomEpilogue {
         kernel: impl Fn(&Team, Epilogue<'_>, &mut [f32], usize),
     ) {
         const STALE: f32 = 1e9;
-        let ([rows, columns], activation) = (self.shape, self.activation);
+        let [rows, columns] = self.shape;
+        let activation = self.activation;
         let mut expected = vec![STALE; rows * self.stride];
         let term =
             |values: &Option<Vec<f32>>, index: usize| values.as_ref().map_or(0.0, |values| f64::from(values[index]));

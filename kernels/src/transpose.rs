@@ -18,8 +18,10 @@ pub fn transpose(team: &Team, input: &[u8], shape @ [batch, rows, columns]: [usi
     if rows.min(columns) <= NARROW && bytes > 0 {
         return transpose_narrow(team, input.as_chunks().0, shape, out.as_chunks_mut().0);
     }
-    let (down, across) = (rows.div_ceil(SQUARE), columns.div_ceil(SQUARE));
-    let (squares, out) = (batch * down * across, Disjoint::new(out));
+    let down = rows.div_ceil(SQUARE);
+    let across = columns.div_ceil(SQUARE);
+    let squares = batch * down * across;
+    let out = Disjoint::new(out);
     let tasks = team.tasks_for(2 * bytes);
     team.for_each(tasks, |task| {
         for square in part(squares, tasks, task) {
@@ -35,7 +37,8 @@ fn transpose_narrow(team: &Team, input: &[Element], [_, rows, columns]: [usize; 
     team.for_chunks(out, lines * rows, |chunk, mut out| {
         let mut line = chunk * lines;
         while !out.is_empty() {
-            let (matrix, column) = (&input[line / columns * rows * columns..][..rows * columns], line % columns);
+            let matrix = &input[line / columns * rows * columns..][..rows * columns];
+            let column = line % columns;
             let (own, rest) = out.split_at_mut(out.len().min((columns - column) * rows));
             line += own.len() / rows;
             dispatch!(team, copy_columns(&matrix[column..], [rows, columns], own));
@@ -76,7 +79,8 @@ fn copy_columns<V: Simd>(matrix: &[Element], [rows, columns]: [usize; 2], out: &
 /// Both pointers must be to arrays of the shape's size, at any alignment, and the corner must lie inside it.
 #[inline(always)]
 unsafe fn transpose_square<V: Simd>(from: *const f32, shape: [usize; 3], corner: [usize; 3], to: *mut f32) {
-    let ([_, rows, columns], [matrix, top, left]) = (shape, corner);
+    let [_, rows, columns] = shape;
+    let [matrix, top, left] = corner;
     for column in (left..columns.min(left + SQUARE)).step_by(V::LANES) {
         for row in (top..rows.min(top + SQUARE)).step_by(V::LANES) {
             let mut tile = [V::zero(); MAX_LANES];

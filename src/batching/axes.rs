@@ -1,7 +1,7 @@
 //! Operators that do the same to each slice along some axes, and where those axes go.
 
-use super::form::{Operand, Rows};
-use super::rules::Step;
+use super::form::{BatchedInput, Rows};
+use super::rules::Application;
 use crate::graph::{mark_axes, resolve_axis};
 use crate::ops::example::{self, ParseExamples};
 use crate::ops::ml::{Couple, Forest};
@@ -24,7 +24,7 @@ macro_rules! is_any {
     };
 }
 
-impl Step<'_> {
+impl Application<'_> {
     /// The form of the output if the items of all inputs go to one of its axes, and nothing else varies along that.
     pub(super) fn along_one_axis(&self) -> Option<Rows> {
         let (first, rows) = self.inputs.iter().enumerate().find_map(|(index, input)| Some((index, input.rows()?)))?;
@@ -43,7 +43,7 @@ impl Step<'_> {
     }
 
     /// Whether the operator gives all items the one slice that a shared input has along this axis.
-    fn spreads(&self, input: Operand, axis: usize) -> bool {
+    fn spreads(&self, input: BatchedInput, axis: usize) -> bool {
         let broadcasts = self.is_elementwise() || is_any!(self, MatMul, IntegerMatMul);
         broadcasts && input.form.is_shared() && input.dim(axis).is(1)
     }

@@ -122,12 +122,12 @@ fn repeats_along(tensor: &Tensor, axis: usize) -> bool {
 
 /// A value with all that is known of it.
 #[derive(Clone, Copy)]
-pub(super) struct Operand<'a> {
+pub(super) struct BatchedInput<'a> {
     pub(super) fact: &'a Fact,
     pub(super) form: &'a Form,
 }
 
-impl<'a> Operand<'a> {
+impl<'a> BatchedInput<'a> {
     pub(super) fn rows(self) -> Option<&'a Rows> {
         match self.form {
             Form::Rows(rows) => Some(rows),

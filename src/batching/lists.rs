@@ -1,16 +1,16 @@
 //! Lists of tensors that each hold the whole batch, as loops over time fill them.
 
-use super::form::{Form, Operand, Rows};
-use super::rules::Step;
+use super::form::{BatchedInput, Form, Rows};
+use super::rules::Application;
 use super::shaping::{Scaling, scaling};
 use crate::graph::{Dim, resolve_axis};
 use crate::ops::List;
 
-impl Step<'_> {
+impl Application<'_> {
     /// An item that was never set reads as zeros, which are the same for all items of the batch. So the shape hint that
     /// some operators take can change no value.
     pub(super) fn list(&self, op: &List) -> Option<Form> {
-        let are_shared = |operands: &[Operand]| operands.iter().all(|operand| operand.form.is_shared());
+        let are_shared = |operands: &[BatchedInput]| operands.iter().all(|operand| operand.form.is_shared());
         let rows = match (op, self.inputs) {
             (List::Len, [list]) => return items_of(*list).map(|_| Form::SHARED),
             (List::Get { .. }, [list, index, _]) if index.form.is_shared() => {
@@ -51,7 +51,7 @@ impl Step<'_> {
         Some(Form::List(rows))
     }
 
-    fn with_item(&self, list: Operand, item: Operand) -> Option<Rows> {
+    fn with_item(&self, list: BatchedInput, item: BatchedInput) -> Option<Rows> {
         let rows = if list.is_vacant() { item.rows()? } else { items_of(list)? };
         item.fits(rows, self.count).then(|| rows.clone())
     }
@@ -65,7 +65,7 @@ impl Step<'_> {
     }
 }
 
-fn items_of(list: Operand<'_>) -> Option<&Rows> {
+fn items_of(list: BatchedInput<'_>) -> Option<&Rows> {
     match list.form {
         Form::List(rows) => Some(rows),
         _ => None,
@@ -73,7 +73,7 @@ fn items_of(list: Operand<'_>) -> Option<&Rows> {
 }
 
 /// The index of an axis, unless the batch lies along it.
-fn other_axis(x: Operand, axis: i64) -> Option<usize> {
+fn other_axis(x: BatchedInput, axis: i64) -> Option<usize> {
     let axis = resolve_axis(axis, x.fact.rank()?).ok()?;
     (axis != x.rows()?.axis).then_some(axis)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::form::{Form, Operand, Rows};
+use super::form::{BatchedInput, Form, Rows};
 use crate::graph::{Content, Dim, Fact, Op};
 use crate::ops::ml::ZipMap;
 use crate::ops::{
@@ -12,16 +12,16 @@ use crate::ops::{
 use crate::tensor::DType;
 
 /// An operator with its inputs, and one of its outputs.
-pub(super) struct Step<'a> {
+pub(super) struct Application<'a> {
     pub(super) op: &'a Arc<dyn Op>,
-    pub(super) inputs: &'a [Operand<'a>],
+    pub(super) inputs: &'a [BatchedInput<'a>],
     pub(super) output: &'a Fact,
     pub(super) output_index: usize,
     /// The batch size.
     pub(super) count: &'a Dim,
 }
 
-impl Step<'_> {
+impl Application<'_> {
     pub(super) fn is<T: Op>(&self) -> bool {
         self.op.downcast::<T>().is_some()
     }
@@ -88,7 +88,7 @@ impl Step<'_> {
         if let Some(reduce) = self.op.downcast::<Reduce>() {
             return reduce.reducer == Reducer::Min && matches!(self.inputs[0].form, Form::Rows(_) | Form::ForAll);
         }
-        let is_condition = |input: &Operand| matches!(input.form, Form::ForAll | Form::Shared { .. });
+        let is_condition = |input: &BatchedInput| matches!(input.form, Form::ForAll | Form::Shared { .. });
         self.op.downcast() == Some(&Binary::And) && self.inputs.iter().all(is_condition)
     }
 

@@ -1,7 +1,7 @@
 //! Operators that take sizes, among which the batch size may be, or that merge the batch axis with others.
 
-use super::form::{Element, Operand, Rows, quotient};
-use super::rules::Step;
+use super::form::{BatchedInput, Element, Rows, quotient};
+use super::rules::Application;
 use crate::graph::{Dim, resolve_axis};
 use crate::ops::{Reshape, Resize, Slice, Target};
 
@@ -18,7 +18,7 @@ pub(super) enum Scaling {
     },
 }
 
-pub(super) fn scaling(sizes: Operand) -> Option<Scaling> {
+pub(super) fn scaling(sizes: BatchedInput) -> Option<Scaling> {
     if sizes.form.is_shared() {
         return Some(Scaling::Shared);
     }
@@ -34,7 +34,7 @@ pub(super) fn scaling(sizes: Operand) -> Option<Scaling> {
 }
 
 /// Whether the sizes are shared, but for the one at `place`, which may be the whole length of the items' axis.
-fn scales_only_with(sizes: Operand, place: Option<usize>, rows: &Rows) -> bool {
+fn scales_only_with(sizes: BatchedInput, place: Option<usize>, rows: &Rows) -> bool {
     match scaling(sizes) {
         Some(Scaling::Shared) => true,
         Some(Scaling::At { place: own, size }) => Some(own) == place && size == rows.size,
@@ -42,7 +42,7 @@ fn scales_only_with(sizes: Operand, place: Option<usize>, rows: &Rows) -> bool {
     }
 }
 
-impl Step<'_> {
+impl Application<'_> {
     /// The items stay apart if as many groups come before them in the output as in the input, or as many elements after.
     pub(super) fn reshape(&self, reshape: Reshape) -> Option<Rows> {
         let x = self.inputs[0];

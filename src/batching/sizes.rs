@@ -1,13 +1,13 @@
 //! Follows the batch size through arithmetic on shapes.
 
 use super::form::{Element, Form, few_elements, quotient};
-use super::rules::Step;
+use super::rules::Application;
 use crate::builder::Builder;
 use crate::graph::{Dim, Handling, Symbol, stand_ins};
 use crate::ops::{Binary, Cast, Compare, Reduce, Reducer};
 use crate::tensor::DType;
 
-impl Step<'_> {
+impl Application<'_> {
     pub(super) fn shape_of(&self) -> Option<Form> {
         let x = self.inputs[0];
         match x.form {

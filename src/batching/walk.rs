@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::form::{Form, Operand};
-use super::rules::Step;
-use crate::builder::Surrogate;
+use super::form::{BatchedInput, Form};
+use super::rules::Application;
+use crate::builder::CustomGradient;
 use crate::graph::{Action, Block, Dim, Graph, If, Loop, Node, Op, Origin, Wire};
-use crate::ops::gradient::Steer;
+use crate::ops::gradient::GradientMark;
 use crate::ops::{Assert, Require};
 
 /// Nested loops are walked again and again until their forms settle. The proof is given up past so many visits a wire.
@@ -55,8 +55,8 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn operand(&self, wire: Wire) -> Operand<'_> {
-        Operand { fact: self.graph.fact(wire), form: &self.role(wire).form }
+    fn operand(&self, wire: Wire) -> BatchedInput<'_> {
+        BatchedInput { fact: self.graph.fact(wire), form: &self.role(wire).form }
     }
 
     fn is_shared(&self, wire: Wire) -> bool {
@@ -69,7 +69,7 @@ impl<'a> Walk<'a> {
     }
 
     fn operator(&mut self, op: &Arc<dyn Op>, node: &Node) {
-        if op.downcast::<Steer>().is_some() || op.downcast::<Surrogate>().is_some() {
+        if op.downcast::<GradientMark>().is_some() || op.downcast::<CustomGradient>().is_some() {
             self.roles[node.outputs[0].0] = self.role(node.inputs[0]).clone();
             return;
         }
@@ -77,10 +77,11 @@ impl<'a> Walk<'a> {
             self.give_up(node, "depends on the batch as a whole");
         }
         let earlier = node.inputs.iter().find_map(|&wire| self.role(wire).mixed_at.clone());
-        let inputs: Vec<Operand> = node.inputs.iter().map(|&wire| self.operand(wire)).collect();
+        let inputs: Vec<BatchedInput> = node.inputs.iter().map(|&wire| self.operand(wire)).collect();
         let mut roles = Vec::new();
         for (output_index, &wire) in node.outputs.iter().enumerate() {
-            let step = Step { op, inputs: &inputs, output: self.graph.fact(wire), output_index, count: self.count };
+            let step =
+                Application { op, inputs: &inputs, output: self.graph.fact(wire), output_index, count: self.count };
             let form = step.form();
             if form.is_none() && earlier.is_none() {
                 tracing::debug!("no rule keeps the items apart in {op:?} of {}", node.origin);

@@ -58,7 +58,8 @@ impl<'b> Value<'b> {
     /// Keeps the axis, with size 1.
     fn search_along(self, search: Search, axis: i64) -> Result<Self> {
         let extreme = |x: Self, largest, last| x.apply(ArgExtreme { axis, largest, last, nan_wins: true });
-        let (dtype, largest) = (self.dtype(), matches!(search, Search::Max | Search::AbsMax));
+        let dtype = self.dtype();
+        let largest = matches!(search, Search::Max | Search::AbsMax);
         Ok(match search {
             Search::First | Search::Last => {
                 ensure!(dtype == DType::Bool, "the condition must be bool, but it is {dtype}");

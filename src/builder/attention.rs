@@ -91,7 +91,8 @@ impl Builder {
 impl<'b> Value<'b> {
     /// From `[batch, length, heads * size]`.
     pub(crate) fn split_heads(self, heads: usize) -> Result<Self> {
-        let (builder, dims) = (self.builder(), self.fact().dims_of_rank(3, "a tensor of packed heads")?);
+        let builder = self.builder();
+        let dims = self.fact().dims_of_rank(3, "a tensor of packed heads")?;
         ensure!(
             heads > 0 && dims[2].size().is_none_or(|width| width % heads == 0),
             "{heads} heads don't divide {}",
@@ -112,7 +113,9 @@ impl<'b> Value<'b> {
         if (self.fact().dim(1) - other.fact().dim(1)).is(0) {
             return self;
         }
-        let (builder, own, heads) = (self.builder(), self.size(1), other.size(1));
+        let builder = self.builder();
+        let own = self.size(1);
+        let heads = other.size(1);
         let repeats = heads / own.max(1);
         builder.require((repeats * own).equal(heads), "the number of query heads must be a multiple of the others'");
         self.gather(builder.iota(heads) / repeats.max(1), 1)
@@ -123,7 +126,8 @@ impl<'b> Value<'b> {
         self.fact().dims_of_rank(4, "the queries")?;
         keys.fact().dims_of_rank(4, "the keys")?;
         ensure!(self.dtype().is_float(), "the queries must be floats, but they are {}", self.fact());
-        let (dtype, keys) = (self.dtype(), keys.repeat_heads_like(self));
+        let dtype = self.dtype();
+        let keys = keys.repeat_heads_like(self);
         let scale = self.attention_scale(scale);
         // A short float could overflow before it is scaled.
         if dtype.is_short_float() {
@@ -155,7 +159,9 @@ impl<'b> Value<'b> {
     ///
     /// A pair is two neighbours if `interleaved`, and else an element from each half.
     pub(crate) fn rotate_pairs(self, angles: [Self; 2], interleaved: bool) -> Result<Self> {
-        let (builder, x, size) = (self.builder(), self.widened(), self.known_size(3)? as i64);
+        let builder = self.builder();
+        let x = self.widened();
+        let size = self.known_size(3)? as i64;
         angles.iter().try_for_each(|part| part.fact().dims_of_rank(3, "the angles").map(drop))?;
         let pairs = angles[0].known_size(2)? as i64;
         let fit = 2 * pairs <= size && angles[1].known_size(2)? as i64 == pairs;
@@ -168,7 +174,8 @@ impl<'b> Value<'b> {
             ),
             false => x.slice(3, index * pairs, (index + 1) * pairs),
         };
-        let (first, second) = (member(0), member(1));
+        let first = member(0);
+        let second = member(1);
         let mut parts = vec![cos * first - sin * second, sin * first + cos * second];
         if interleaved {
             let shape = builder.vector(&[x.shape().slice(0, 0, 3), builder.int(2 * pairs)]);

@@ -31,7 +31,8 @@ impl Builder {
             (Err(error), Ok(otherwise)) => return Ok(self.inline(otherwise, !condition, &error)),
             (Err(error), Err(_)) => return Err(error),
         };
-        let (ours, theirs) = (then.results.len(), otherwise.results.len());
+        let ours = then.results.len();
+        let theirs = otherwise.results.len();
         ensure!(ours == theirs, "one branch has {ours} results, and the other has {theirs}");
         let join = |(a, b): (&Wire, &Wire)| self.value(*a).fact().join(&self.value(*b).fact());
         let facts: Vec<Fact> = then.results.iter().zip(&otherwise.results).map(join).collect();
@@ -53,7 +54,8 @@ impl Builder {
             let state: Values = facts.iter().map(|fact| self.value(self.add_wire(fact.clone()))).collect();
             let test = self.block(&mut || Ok(vec![test(&state)?]))?;
             let body = self.block(&mut || body(&state))?;
-            let (given, taken) = (body.results.len(), state.len());
+            let given = body.results.len();
+            let taken = state.len();
             ensure!(given == taken, "the body of a loop has {given} results for a state of {taken}");
             let joined: Vec<Fact> =
                 facts.iter().zip(&body.results).map(|(a, b)| a.join(&self.value(*b).fact())).collect();
@@ -90,7 +92,8 @@ impl Builder {
         let results = build();
         let results = self.check(results);
         let mut state = self.state.borrow_mut();
-        (state.depth, state.origin) = (state.depth - 1, origin);
+        state.depth = state.depth - 1;
+        state.origin = origin;
         let nodes = std::mem::replace(&mut state.nodes, outer);
         Ok(Block { nodes, results: results?.iter().map(|value| value.wire()).collect() })
     }

@@ -9,7 +9,9 @@ impl Builder {
         let builder = Self::new();
         {
             let mut state = builder.state.borrow_mut();
-            (state.facts, state.inputs, state.symbols) = (graph.facts, graph.inputs, graph.symbols);
+            state.facts = graph.facts;
+            state.inputs = graph.inputs;
+            state.symbols = graph.symbols;
         }
         builder
     }

@@ -87,7 +87,8 @@ fn read_labels(text: &str, ellipsis: impl Fn(usize) -> Result<usize>) -> Result<
         text.chars().map(|c| if c.is_alphanumeric() { Ok(Label::Letter(c)) } else { Err(misfit(c)) }).collect()
     };
     let Some((before, after)) = text.split_once("...") else { return letters(text) };
-    let (before, after) = (letters(before)?, letters(after)?);
+    let before = letters(before)?;
+    let after = letters(after)?;
     let count = ellipsis(before.len() + after.len())? as i64;
     Ok(before.into_iter().chain((-count..0).map(Label::Broadcast)).chain(after).collect())
 }
@@ -119,7 +120,8 @@ impl<'b> Term<'b> {
         let Some((first, second)) = (0..self.labels.len()).find_map(pair) else { return self };
         let others = (0..self.labels.len()).filter(|&axis| axis != first && axis != second);
         let order: Vec<usize> = [first, second].into_iter().chain(others).collect();
-        let (square, builder) = (self.value.transpose(&order), self.value.builder());
+        let square = self.value.transpose(&order);
+        let builder = self.value.builder();
         builder.require(square.size(0).equal(square.size(1)), "axes with the same label have different sizes");
         let places = builder.stack(&[builder.iota(square.size(0)); 2], -1);
         let value = square.gather_nd(places);
@@ -149,7 +151,8 @@ impl<'b> Term<'b> {
     fn times(self, other: Self, needed: &[Label]) -> Self {
         // An axis of size 1 broadcasts, so each side can be summed over that label by itself.
         let is_shared = |label: &Label| {
-            let (ours, theirs) = (self.dim(label), other.dim(label));
+            let ours = self.dim(label);
+            let theirs = other.dim(label);
             self.axis(label).and(other.axis(label)).is_some() && !ours.is(1) && !theirs.is(1)
         };
         let summed = self.labels_where(|label| !needed.contains(label) && is_shared(label));
@@ -179,7 +182,8 @@ impl<'b> Term<'b> {
             );
         }
         let matrices = |term: &Self, first: &[Label], second: &[Label]| {
-            let (start, middle) = (batch.len() as i64, (batch.len() + first.len()) as i64);
+            let start = batch.len() as i64;
+            let middle = (batch.len() + first.len()) as i64;
             term.arranged(&[&batch, first, second].concat())
                 .merge_axes(middle, middle + second.len() as i64)
                 .merge_axes(start, middle)

@@ -7,7 +7,8 @@ use crate::graph::{Dim, Dims, Fact, show};
 impl Value<'_> {
     /// Insists on these sizes. The run can check only those that are numbers.
     pub(crate) fn expect_dims(self, what: &str, dims: &[Dim]) -> Result<Self> {
-        let (fact, message) = (self.fact(), || format!("{what} must have the shape {}", show(dims)));
+        let fact = self.fact();
+        let message = || format!("{what} must have the shape {}", show(dims));
         ensure!(fact.admits(&Fact::new(fact.dtype, dims)), "{}, but is {fact}", message());
         for (axis, size) in (0..).zip(dims).filter_map(|(axis, dim)| Some((axis, dim.known()?))) {
             if !fact.dim(axis).is(size) {
@@ -34,7 +35,8 @@ impl Value<'_> {
 
     /// Insists that the value broadcasts to a shape without making it larger.
     pub(crate) fn expect_within(self, what: &str, shape: Self) -> Result<Self> {
-        let (fact, outer) = (self.fact(), shape.fact().elements()?);
+        let fact = self.fact();
+        let outer = shape.fact().elements()?;
         let all = |fits: fn(&Dim, &Dim) -> bool| {
             let fit = |(own, outer): (&Dims, &Dims)| {
                 own.len() <= outer.len() && own.iter().rev().zip(outer.iter().rev()).all(|(a, b)| a.is(1) || fits(a, b))
@@ -45,7 +47,8 @@ impl Value<'_> {
         ensure!(may_fit, "{what}, {fact}, does not broadcast to {}", show(&outer.unwrap_or_default()));
         // Only a size of 1 can grow.
         if all(|a, b| a == b || b.is_at_least(2)) != Some(true) && fact.rank() != Some(0) {
-            let (own, message) = (self.shape(), format!("{what} would make the result larger"));
+            let own = self.shape();
+            let message = format!("{what} would make the result larger");
             let first = shape.size(0) - own.size(0);
             self.builder().require(first.greater_equal(0), &message);
             self.builder().require(own.equal(1) | own.equal(shape.slice(0, first, i64::MAX)), &message);
@@ -55,7 +58,9 @@ impl Value<'_> {
 
     /// For operands that must not broadcast.
     pub(crate) fn require_same_shape(self, other: Self, what: &str) -> Result<()> {
-        let (ours, theirs, builder) = (self.fact(), other.fact(), self.builder());
+        let ours = self.fact();
+        let theirs = other.fact();
+        let builder = self.builder();
         let message = format!("{what} must have the same shape");
         ensure!(ours.admits(&theirs.retyped(ours.dtype)), "{message}, but they are {ours} and {theirs}");
         if ours.dims.is_none() || theirs.dims.is_none() {

@@ -50,7 +50,8 @@ impl<'b> Value<'b> {
     }
 
     pub(crate) fn space_to_depth(self, block: usize, order: BlockOrder) -> Self {
-        let (builder, block) = (self.builder(), self.builder().int(block as i64));
+        let builder = self.builder();
+        let block = self.builder().int(block as i64);
         let [batch, height, width, channels] = [0, 1, 2, 3].map(|axis| self.size(axis));
         let blocks = self.reshape(builder.vector(&[batch, height / block, block, width / block, block, channels]));
         let order = if order == BlockOrder::ChannelsInside { [0, 1, 3, 2, 4, 5] } else { [0, 1, 3, 5, 2, 4] };

@@ -8,6 +8,7 @@ mod activation;
 mod attention;
 mod complex;
 mod control;
+mod custom_gradient;
 mod editing;
 mod einsum;
 mod expecting;
@@ -22,7 +23,6 @@ mod segment;
 mod sequence;
 mod shaping;
 mod signal;
-mod steering;
 mod text;
 mod value;
 
@@ -33,10 +33,10 @@ use smallvec::SmallVec;
 
 pub(crate) use self::across::Search;
 pub(crate) use self::attention::Attention;
+pub(crate) use self::custom_gradient::CustomGradient;
 pub(crate) use self::image::BlockOrder;
 pub(crate) use self::quantized::{Quantization, quantized_range};
 pub(crate) use self::recurrent::{Gates, LstmCell, Recurrence};
-pub(crate) use self::steering::Surrogate;
 pub(crate) use self::value::{IntoValue, Value};
 use crate::error::{Error, Pending, Result};
 use crate::graph::{Action, Block, Dim, Fact, Graph, Node, Op, Origin, SessionState, Symbol, Wire, Wires};

@@ -79,7 +79,8 @@ impl Value<'_> {
     /// Divides by `(bias + alpha * squares) ^ beta`, with the squares summed over `size` neighbours along axis 1.
     pub(crate) fn local_response_norm(self, size: usize, bias: f64, alpha: f64, beta: f64) -> Result<Self> {
         // Axis 1 is the pool's space, and all that follows it are the pool's channels.
-        let (x, window) = (self.widened(), Window::dense(1, Padding::SameUpper));
+        let x = self.widened();
+        let window = Window::dense(1, Padding::SameUpper);
         let pool = Pool { kind: Pooling::Sum, size: vec![size], window, ceil_mode: false };
         let base = x.square().merge_axes(2, self.rank()? as i64).apply(pool).reshape(x.shape()) * alpha + bias;
         let factor = match beta {

@@ -30,7 +30,8 @@ impl<'b> Quantization<'b> {
 impl<'b> Value<'b> {
     /// The nearest quantised values, saturating. Halves go to even.
     pub(crate) fn quantize(self, quantization: Quantization<'b>) -> Result<Self> {
-        let (x, scale) = (self.cast(DType::F32), quantization.scale.cast(DType::F32));
+        let x = self.cast(DType::F32);
+        let scale = quantization.scale.cast(DType::F32);
         if quantization.fits_kernels() {
             return Ok(self.builder().apply(Quantize, &[x, scale, quantization.zero_point]));
         }
@@ -39,7 +40,8 @@ impl<'b> Value<'b> {
 
     /// Like [`Self::quantize`], for values that have been divided by the scale.
     pub(crate) fn quantize_steps(self, zero_point: Self) -> Result<Self> {
-        let (steps, dtype) = (self.cast(DType::F32), zero_point.dtype());
+        let steps = self.cast(DType::F32);
+        let dtype = zero_point.dtype();
         let unscaled = Quantization { scale: steps.alike(1.0), zero_point };
         if unscaled.fits_kernels() {
             return steps.quantize(unscaled);
@@ -60,7 +62,9 @@ impl<'b> Value<'b> {
 
     /// What these values stand for, as `float32`.
     pub(crate) fn dequantize(self, quantization: Quantization<'b>) -> Result<Self> {
-        let (dtype, scale, zero_point) = (self.dtype(), quantization.scale.cast(DType::F32), quantization.zero_point);
+        let dtype = self.dtype();
+        let scale = quantization.scale.cast(DType::F32);
+        let zero_point = quantization.zero_point;
         ensure!(zero_point.dtype() == dtype, "{} can't have a zero point of type {}", self.fact(), zero_point.dtype());
         if quantization.fits_kernels() {
             return Ok(self.builder().apply(Dequantize, &[self, scale, zero_point]));
@@ -97,7 +101,8 @@ impl<'b> Value<'b> {
         window: Window,
         groups: usize,
     ) -> Result<Self> {
-        let (builder, shape) = (self.builder(), filter.known_shape()?);
+        let builder = self.builder();
+        let shape = filter.known_shape()?;
         let [taps @ .., inputs, outputs] = &shape[..] else { bail!("{} is not a filter", filter.fact()) };
         ensure!(
             groups > 0 && outputs.is_multiple_of(groups),
@@ -108,14 +113,16 @@ impl<'b> Value<'b> {
         if groups > 1 && (*inputs, *outputs) == (1, groups) && tap_count <= EXACT_TERMS {
             let centred =
                 |x: Self, zero_point| x.dequantize(Quantization { scale: builder.scalar(DType::F32, 1.0), zero_point });
-            let (x, filter) = (centred(self, zero_points[0])?, centred(filter, zero_points[1])?);
+            let x = centred(self, zero_points[0])?;
+            let filter = centred(filter, zero_points[1])?;
             return Ok(x.conv(filter, window, groups).cast(DType::I32));
         }
         let is_pointwise = tap_count == 1
             && window.strides == vec![1; taps.len()]
             && (window.padding == Padding::none(taps.len()) || !matches!(window.padding, Padding::Explicit(_)));
         ensure!(zero_points[0].fact().rank() == Some(0), "the input must have a single zero point");
-        let (axes, patches) = (taps.len() as i64, Patches { window, size: taps.to_vec() });
+        let axes = taps.len() as i64;
+        let patches = Patches { window, size: taps.to_vec() };
         let patches = || builder.apply(patches, &[self, zero_points[0]]).merge_axes(axes + 1, axes + 3);
         let rows = if is_pointwise { self } else { patches() };
         let [taps, inputs, outputs, groups] = [tap_count, *inputs, *outputs, groups].map(|size| size as i64);
@@ -132,7 +139,8 @@ impl<'b> Value<'b> {
 
     /// Repeats each entry along an axis for a block of the `size` that is covered. The last block may be short.
     pub(crate) fn spread_blocks(self, axis: i64, block: usize, size: Self) -> Self {
-        let (builder, block) = (self.builder(), block as i64);
+        let builder = self.builder();
+        let block = block as i64;
         builder.require(self.size(axis).equal((size + (block - 1)) / block), "there must be one scale for each block");
         self.gather(builder.iota(size) / block, axis)
     }

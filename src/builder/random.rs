@@ -31,7 +31,8 @@ impl Builder {
 impl Value<'_> {
     /// For each row of these logits, `count` indices, which are new in each run.
     pub(crate) fn multinomial(self, count: Self, dtype: DType, seeds: [i64; 2]) -> Self {
-        let (builder, rounded) = (self.builder(), (count.cast(DType::I64) + 3) / 4 * 4);
+        let builder = self.builder();
+        let rounded = (count.cast(DType::I64) + 3) / 4 * 4;
         let words = if self.dtype() == DType::F64 { rounded * 2 } else { rounded };
         self.multinomial_at(builder.reserve_samples(seeds, builder.vector(&[self.size(0), words])), count, dtype)
     }

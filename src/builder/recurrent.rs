@@ -31,14 +31,16 @@ impl Builder {
         pass: Recurrence<'_, 'b>,
         step: impl Fn(&[Value<'b>], &[Value<'b>]) -> Result<Values<'b>>,
     ) -> Result<(Values<'b>, Values<'b>)> {
-        let (steps, states) = (pass.sequences[0].size(0), pass.first.len());
+        let steps = pass.sequences[0].size(0);
+        let states = pass.first.len();
         let counts = pass.lengths.map(|lengths| self.iota(steps).unsqueeze(&[1, 2]).less(lengths.unsqueeze(&[1])));
         let lists = pass.outputs_like.iter().map(|like| self.empty_list(like.fact().form()));
         let start = if pass.reverse { steps - 1 } else { self.int(0) };
         let first: Values = [start].into_iter().chain(pass.first.iter().copied()).chain(lists).collect();
         let has_more = |all: &[Value<'b>]| Ok(if pass.reverse { all[0].greater(-1) } else { all[0].less(steps) });
         let last = self.repeat(&first, has_more, |all| {
-            let (time, (state, lists)) = (all[0], all[1..].split_at(states));
+            let time = all[0];
+            let (state, lists) = all[1..].split_at(states);
             let mut results = step(state, &pass.sequences.iter().map(|x| x.gather(time, 0)).collect::<Vec<_>>())?;
             if let Some(counts) = counts.map(|counts| counts.gather(time, 0)) {
                 results.iter_mut().zip(state).for_each(|(next, &kept)| *next = counts.select(*next, kept));
@@ -91,11 +93,13 @@ impl<'b> LstmCell<'_, 'b> {
         let gate = |sum: Value<'b>, index: usize, memory: Value<'b>| {
             open(self.peepholes.map_or(sum, |weights| sum + memory * weights[index]))
         };
-        let (input, candidate) = (gate(sums.input, 0, memory), propose(sums.candidate));
+        let input = gate(sums.input, 0, memory);
+        let candidate = propose(sums.candidate);
         let forget = if self.coupled { input.alike(1.0) - input } else { gate(sums.forget, 1, memory) };
         let memory = forget * memory + input * candidate;
         let memory = self.memory_limit.map_or(memory, |limit| memory.clamp(-limit, limit).with_gradient_of(memory));
-        let (output, squashed) = (gate(sums.output, 2, memory), squash(memory));
+        let output = gate(sums.output, 2, memory);
+        let squashed = squash(memory);
         LstmStep { gates: Gates { input, forget, candidate, output }, memory, squashed, hidden: output * squashed }
     }
 }

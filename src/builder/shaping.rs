@@ -125,7 +125,8 @@ impl<'b> Value<'b> {
 
     /// Replaces an axis, counted from the first, by axes of these sizes.
     pub(crate) fn split_axis(self, axis: i64, sizes: &[Self]) -> Self {
-        let (before, after) = (self.shape().slice(0, 0, axis), self.shape().slice(0, axis + 1, i64::MAX));
+        let before = self.shape().slice(0, 0, axis);
+        let after = self.shape().slice(0, axis + 1, i64::MAX);
         self.reshape(self.builder().vector(&[&[before], sizes, &[after]].concat()))
     }
 
@@ -165,7 +166,8 @@ impl<'b> Value<'b> {
     }
 
     pub(crate) fn reverse(self, axes: &[i64]) -> Self {
-        let (builder, count) = (self.builder(), axes.len());
+        let builder = self.builder();
+        let count = axes.len();
         let slice = Slice { axes: axes.to_vec(), steps: vec![-1; count] };
         builder.apply(slice, &[self, builder.ints(&vec![i64::MAX; count]), builder.ints(&vec![i64::MIN; count])])
     }
@@ -208,7 +210,8 @@ impl<'b> Value<'b> {
     /// Splits by sizes that only the run knows.
     pub(crate) fn split_by(self, axis: i64, sizes: &[Self]) -> Vec<Self> {
         let builder = self.builder();
-        let (mut start, mut parts) = (builder.int(0), Vec::new());
+        let mut start = builder.int(0);
+        let mut parts = Vec::new();
         for &size in sizes {
             builder.require(size.greater_equal(0), "the size of a part is negative");
             let end = start + size;
@@ -239,7 +242,8 @@ impl<'b> Value<'b> {
     pub(crate) fn one_hot(self, depth: Self, axis: i64) -> Result<Self> {
         let builder = self.builder();
         builder.require(depth.greater_equal(0), "the depth is negative");
-        let (indices, classes) = (self.cast(DType::I64).unsqueeze(&[axis]), builder.iota(depth));
+        let indices = self.cast(DType::I64).unsqueeze(&[axis]);
+        let classes = builder.iota(depth);
         Ok(indices.equal(if axis == -1 { classes } else { classes.with_rank(indices.rank()? - indices.axis(axis)?) }))
     }
 

@@ -25,7 +25,9 @@ impl<'b> Value<'b> {
 
     /// Replaces an axis by two: the whole frames that start every `step` elements, and the `length` elements of each.
     pub(crate) fn frames(self, axis: i64, length: Self, step: Self) -> Self {
-        let (builder, length, step) = (self.builder(), length.cast(DType::I64), step.cast(DType::I64));
+        let builder = self.builder();
+        let length = length.cast(DType::I64);
+        let step = step.cast(DType::I64);
         builder.require(length.greater(0) & step.greater(0), "the length and the step of frames must be positive");
         let count = ((self.size(axis) - length).binary(Binary::FloorDiv, step) + 1).max(0);
         self.gather((builder.iota(count) * step).unsqueeze(&[1]) + builder.iota(length), axis)

@@ -97,7 +97,8 @@ impl Bench {
             Ok(ms_since(start))
         };
         timed_run()?;
-        let (mut times, start) = (Vec::new(), Instant::now());
+        let mut times = Vec::new();
+        let start = Instant::now();
         while times.len() < LEAST_RUNS || (times.len() < MOST_RUNS && start.elapsed().as_secs_f64() < self.seconds) {
             times.push(timed_run()?);
         }

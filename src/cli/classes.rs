@@ -45,7 +45,8 @@ pub(super) fn print(name: &str, all_scores: &Tensor, Ranking { classes, labels, 
             say(format_args!("  row {}", index / count))?;
         }
         let label = labels.as_ref().map(Tensor::strings).transpose()?.map_or(&[][..], |labels| &labels[index]);
-        let (score, class) = (element_text(scores, index)?, element_text(classes, index)?);
+        let score = element_text(scores, index)?;
+        let class = element_text(classes, index)?;
         say(format!("  {score:<14} {class:>5}  {}", String::from_utf8_lossy(label)).trim_end())?;
     }
     if rows > MOST_ROWS { say(format_args!("  ... and {} more rows", rows - MOST_ROWS)) } else { Ok(()) }

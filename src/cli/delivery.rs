@@ -84,7 +84,8 @@ fn holds_maps(tensor: &Tensor) -> bool {
 
 /// A line for each row of the last axis, or a summary.
 fn lines(tensor: &Tensor) -> Result<Vec<String>> {
-    let (len, row_len) = (tensor.len(), tensor.shape().last().map_or(1, |&size| size.max(1)));
+    let len = tensor.len();
+    let row_len = tensor.shape().last().map_or(1, |&size| size.max(1));
     let span = |start: usize, count: usize| -> Result<String> {
         Ok((start..start + count).map(|index| element_text(tensor, index)).collect::<Result<Vec<_>, _>>()?.join(" "))
     };
@@ -101,7 +102,9 @@ fn lines(tensor: &Tensor) -> Result<Vec<String>> {
 fn statistics(tensor: &Tensor) -> Result<String> {
     /// The values that are widened at a time. All at once they could take eight times the tensor's memory.
     const PIECE: usize = 4096;
-    let (mut extremes, mut count, mut sum) = (None::<[(usize, f64); 2]>, 0, 0.0);
+    let mut extremes = None::<[(usize, f64); 2]>;
+    let mut count = 0;
+    let mut sum = 0.0;
     for start in (0..tensor.len()).step_by(PIECE) {
         let piece = tensor.window(start, &[PIECE.min(tensor.len() - start)])?.floats()?;
         for next in (start..).zip(piece).filter(|(_, value)| !value.is_nan()) {
@@ -111,19 +114,23 @@ fn statistics(tensor: &Tensor) -> Result<String> {
             } else if next.1 > most.1 {
                 *most = next;
             }
-            (count, sum) = (count + 1, sum + next.1);
+            count = count + 1;
+            sum = sum + next.1;
         }
     }
     let Some([(least, _), (most, _)]) = extremes else { return Ok("all are NaN".to_owned()) };
     let mean = (sum / count as f64) as f32;
     let nans = if count < tensor.len() { format!(", {} NaN", tensor.len() - count) } else { String::new() };
-    let (min, max) = (element_text(tensor, least)?, element_text(tensor, most)?);
+    let min = element_text(tensor, least)?;
+    let max = element_text(tensor, most)?;
     Ok(format!("min {min}, max {max} (element {most}), mean {mean:?}{nans}"))
 }
 
 #[test]
 fn statistics_cover_every_piece() {
     let mut values = vec![2f32; 10_001];
-    (values[0], values[5000], values[10_000]) = (f32::NAN, 5.0, -1.0);
+    values[0] = f32::NAN;
+    values[5000] = 5.0;
+    values[10_000] = -1.0;
     assert_eq!(statistics(&Tensor::vector(&values)).unwrap(), "min -1.0, max 5.0 (element 5000), mean 2.0, 1 NaN");
 }

@@ -18,7 +18,8 @@ const MOST_INPUTS: usize = 12;
 pub(super) fn print_findings(findings: &Findings) -> Result<()> {
     let first = findings.first_divergence.as_ref();
     let has_few = findings.tensors.iter().filter(|check| check.requested).count() <= FEW;
-    let (mut differing, mut left_out) = (0, 0);
+    let mut differing = 0;
+    let mut left_out = 0;
     for (index, check) in findings.tensors.iter().enumerate() {
         let is_first = first.is_some_and(|first| first.check == index);
         let is_shown = check.has_failed() && differing < MOST_DIFFERING;
@@ -97,9 +98,12 @@ pub(super) fn check_numerics(
 }
 
 fn print_non_finite(found: &NonFinite) -> Result<()> {
-    let (counts, what) = (found.counts, if found.counts.nans > 0 { "NaN" } else { "infinity" });
+    let counts = found.counts;
+    let what = if found.counts.nans > 0 { "NaN" } else { "infinity" };
     print_node(&format!("first node that yields {what}"), &found.node)?;
-    let (nans, infinities, values) = (counts.nans, counts.infinities, counts.values);
+    let nans = counts.nans;
+    let infinities = counts.infinities;
+    let values = counts.values;
     say(format_args!("  output {}: {nans} NaN and {infinities} infinite of {values} values", found.tensor))?;
     found.inside.iter().try_for_each(|node| say(format_args!("  inside it, the first is {node}")))?;
     found.first_nan.iter().try_for_each(|node| say(format_args!("the first NaN comes later, from {node}")))?;

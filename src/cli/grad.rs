@@ -39,7 +39,8 @@ impl Grad {
         let fetches = model.source().outputs();
         let mut feeds = self.job.feeds(&model, &fetches)?;
         if let Some(path) = &self.upstream {
-            let (name, given) = (original.upstream_name(), npy::load(path)?);
+            let name = original.upstream_name();
+            let given = npy::load(path)?;
             let upstream = conform(&given, &model.expected(&name)?, is_convertible)?;
             if stored_dtype(upstream.dtype()) != given.dtype() {
                 note(format_args!("{} holds {}; converted to {}", path.display(), given.dtype(), upstream.dtype()));

@@ -18,7 +18,8 @@ pub(super) struct Ops {
 
 impl Ops {
     pub(super) fn execute(&self) -> Result<Verdict> {
-        let (tensorflow, onnx) = (tensorflow::RULES.names(), onnx::RULES.names());
+        let tensorflow = tensorflow::RULES.names();
+        let onnx = onnx::RULES.names();
         if self.json {
             say_json(&json!({ "tensorflow": tensorflow, "onnx": onnx }))?;
         } else {

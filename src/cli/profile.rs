@@ -45,7 +45,7 @@ struct Entry {
 }
 
 /// All calls of one step of the plan in one run.
-struct Step {
+struct Timing {
     node: String,
     operator: String,
     kernel: &'static str,
@@ -55,12 +55,13 @@ struct Step {
     multiply_adds: usize,
 }
 
-impl Step {
+impl Timing {
     /// A fused step goes by its products, and else by the last node that went into it.
     fn new(origin: &Origin, op: &dyn Op, outputs: &[Tensor], effort: Effort) -> Self {
         let origins = if effort.multiply_adds > 0 { origin.multipliers() } else { std::slice::from_ref(origin) };
         let operator = origins.iter().map(|origin| &*origin.operator).collect::<Vec<_>>().join("+");
-        let (node, description) = (origins[0].name.to_string(), format!("{op:?} -> {outputs:?}"));
+        let node = origins[0].name.to_string();
+        let description = format!("{op:?} -> {outputs:?}");
         Self { node, operator, kernel: op.name(), description, calls: 0, ms: 0.0, multiply_adds: 0 }
     }
 }
@@ -73,11 +74,11 @@ fn key(origin: &Origin) -> usize {
 impl Profile {
     /// Each step counts with its time in the run where that was least.
     pub(super) fn measure(session: &mut Session, feeds: &[(String, Tensor)], runs: usize) -> Result<Self> {
-        let mut best = BTreeMap::<usize, Step>::new();
+        let mut best = BTreeMap::<usize, Timing>::new();
         for _ in 0..runs {
-            let mut steps = HashMap::<usize, Step>::new();
+            let mut steps = HashMap::<usize, Timing>::new();
             session.run_observed(feeds, &mut |origin, op, outputs, effort| {
-                let step = steps.entry(key(origin)).or_insert_with(|| Step::new(origin, op, outputs, effort));
+                let step = steps.entry(key(origin)).or_insert_with(|| Timing::new(origin, op, outputs, effort));
                 step.calls += 1;
                 step.ms += effort.time.as_secs_f64() * 1e3;
                 step.multiply_adds += effort.multiply_adds;
@@ -86,9 +87,9 @@ impl Profile {
             steps.retain(|key, step| best.get(key).is_none_or(|earlier| step.ms < earlier.ms));
             best.extend(steps);
         }
-        let mut steps: Vec<Step> = best.into_values().collect();
+        let mut steps: Vec<Timing> = best.into_values().collect();
         steps.sort_by(|a, b| b.ms.total_cmp(&a.ms));
-        let of_node = |step: &Step| Entry {
+        let of_node = |step: &Timing| Entry {
             operator: Some(step.operator.clone()),
             step: Some(step.description.clone()),
             ..Entry::default()
@@ -108,7 +109,8 @@ impl Profile {
                 let rate = gflops.map(|rate| format!("{rate:.1}")).unwrap_or_default();
                 let more =
                     operator.as_ref().zip(step.as_ref()).map(|(operator, step)| format!(" ({operator})  {step}"));
-                let (percent, more) = (100.0 * share, more.unwrap_or_default());
+                let percent = 100.0 * share;
+                let more = more.unwrap_or_default();
                 say(format_args!("{ms:9.3}  {percent:5.1}%  {rate:>7}  {calls:6}  {name}{more}"))?;
             }
             if entries.len() > SLOWEST {
@@ -120,7 +122,7 @@ impl Profile {
 }
 
 /// Sums the steps that share a name, into an entry that is begun for the first of them.
-fn table(steps: &[Step], name: fn(&Step) -> &str, begin: fn(&Step) -> Entry) -> Vec<Entry> {
+fn table(steps: &[Timing], name: fn(&Timing) -> &str, begin: fn(&Timing) -> Entry) -> Vec<Entry> {
     let total = steps.iter().map(|step| step.ms).sum::<f64>().max(f64::MIN_POSITIVE);
     let mut entries = BTreeMap::<&str, Entry>::new();
     for step in steps {
@@ -138,9 +140,10 @@ fn table(steps: &[Step], name: fn(&Step) -> &str, begin: fn(&Step) -> Entry) -> 
 
 /// Writes one more run in Chrome's trace event format.
 pub(super) fn save_trace(session: &mut Session, feeds: &[(String, Tensor)], path: &Path) -> Result<()> {
-    let (mut steps, mut events) = (HashMap::new(), Vec::new());
+    let mut steps = HashMap::new();
+    let mut events = Vec::new();
     let mut observe = |origin: &Origin, op: &dyn Op, outputs: &[Tensor], effort: Effort| {
-        steps.entry(key(origin)).or_insert_with(|| Step::new(origin, op, outputs, effort));
+        steps.entry(key(origin)).or_insert_with(|| Timing::new(origin, op, outputs, effort));
         events.extend((events.len() < MOST_EVENTS).then_some((key(origin), effort)));
         Ok(())
     };
@@ -152,7 +155,7 @@ pub(super) fn save_trace(session: &mut Session, feeds: &[(String, Tensor)], path
     replace(path, |file| {
         write!(file, r#"{{"displayTimeUnit":"ms","traceEvents":["#)?;
         for (index, (key, Effort { start, time, multiply_adds })) in events.iter().enumerate() {
-            let Step { node, operator, description, .. } = &steps[key];
+            let Timing { node, operator, description, .. } = &steps[key];
             let [ts, dur] = [*start - begun, *time].map(|span| span.as_nanos() as f64 / 1e3);
             let args = json!({ "step": description, "multiply_adds": multiply_adds });
             let event = json!({ "name": node, "cat": operator, "ph": "X", "ts": ts, "dur": dur, "pid": 1, "tid": 1, "args": args });

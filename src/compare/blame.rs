@@ -53,7 +53,8 @@ impl<'a> Evidence<'a> {
 
     /// For each node, the largest error of the nearest tensors before it that were compared.
     fn inherited_errors(&self) -> Vec<f64> {
-        let (mut inherited, mut handed_on) = (Vec::new(), Vec::<f64>::new());
+        let mut inherited = Vec::new();
+        let mut handed_on = Vec::<f64>::new();
         for (node, checks) in self.by_node.iter().enumerate() {
             let error = self.outline.sources(node).map(|source| handed_on[source]).fold(0.0, f64::max);
             inherited.push(error);

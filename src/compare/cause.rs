@@ -33,7 +33,8 @@ impl Cause {
         if !got.dtype().is_real() || !expected.dtype().is_real() || got.len() != expected.len() || got.is_empty() {
             return Ok(None);
         }
-        let (got, expected) = (got.cast(DType::F64)?, expected.cast(DType::F64)?);
+        let got = got.cast(DType::F64)?;
+        let expected = expected.cast(DType::F64)?;
         let is_same_shape = got.shape() == expected.shape();
         let mut candidates = Vec::new();
         candidates.extend((!is_same_shape).then(|| Self::Reshaped { shape: expected.shape().to_vec() }));
@@ -54,7 +55,8 @@ impl Cause {
 
     /// The ways in which two programs commonly prepare one picture differently. None if it doesn't look like one.
     pub(super) fn of_pictures(input: &Tensor) -> Vec<Self> {
-        let (shape, rank) = (input.shape(), input.rank());
+        let shape = input.shape();
+        let rank = input.rank();
         let mut causes: Vec<Self> = colour_axes(shape).map(|axis| Self::SwappedChannels { axis }).collect();
         let has_channels = |axis: usize| matches!(shape[axis], 1 | 3);
         let height = match rank {
@@ -115,7 +117,8 @@ fn fitted_lines(x: &[f64], y: &[f64]) -> Vec<Cause> {
     let pairs = || x.iter().zip(y).filter(|(x, y)| x.is_finite() && y.is_finite());
     let count = pairs().count() as f64;
     let mean = |term: &dyn Fn(f64, f64) -> f64| pairs().map(|(&x, &y)| term(x, y)).sum::<f64>() / count;
-    let (mean_x, mean_y) = (mean(&|x, _| x), mean(&|_, y| y));
+    let mean_x = mean(&|x, _| x);
+    let mean_y = mean(&|_, y| y);
     let factor = mean(&|x, y| (x - mean_x) * (y - mean_y)) / mean(&|x, _| (x - mean_x).powi(2));
     let mut distinct = Vec::new();
     for (_, &y) in pairs() {

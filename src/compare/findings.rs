@@ -282,7 +282,8 @@ impl fmt::Display for Truth {
             Side::Reference => "the reference is nearer",
             Side::Neither => "both are as near",
         };
-        let (ours, theirs) = (self.defrost_error, self.reference_error);
+        let ours = self.defrost_error;
+        let theirs = self.reference_error;
         write!(f, "{nearer} to float64: defrost is off by {ours:.2e}, the reference by {theirs:.2e}")
     }
 }

@@ -28,7 +28,8 @@ pub(super) fn isolate(graph: &mut Graph, taps: &mut [Option<Tap>], references: &
             for (tap, substitute) in by_wire.remove(output).into_iter().flatten().rev() {
                 tap.wire = Wire(graph.facts.len());
                 graph.facts.push(Fact::any(DType::Unknown));
-                let (inputs, outputs) = ([tap.wire][..].into(), [*output][..].into());
+                let inputs = [tap.wire][..].into();
+                let outputs = [*output][..].into();
                 let action = Action::Op(Arc::new(substitute));
                 substitutions.push(Node { action, inputs, outputs, origin: node.origin.clone() });
                 *output = tap.wire;

@@ -21,7 +21,8 @@ pub(super) fn transposed(tensor: &Tensor, axes: &[usize]) -> Result<Tensor> {
 
 /// The order of axes that brings `tensor` nearest to `target`, if one gives its shape and it isn't the present one.
 pub(super) fn nearest_order(tensor: &Tensor, target: &Tensor) -> Option<Vec<usize>> {
-    let (shape, len) = (tensor.shape(), tensor.len());
+    let shape = tensor.shape();
+    let len = tensor.len();
     if shape.len() != target.rank() || shape.len() > HIGHEST_RANK || len == 0 {
         return None;
     }

@@ -19,11 +19,11 @@ pub(crate) struct NodeReport {
     pub(crate) node: String,
     pub(crate) operator: String,
     pub(crate) attributes: BTreeMap<String, String>,
-    pub(crate) inputs: Vec<Operand>,
+    pub(crate) inputs: Vec<InputReport>,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Operand {
+pub(crate) struct InputReport {
     pub(crate) name: String,
     /// Its type and shape, and its values or their range.
     pub(crate) value: Option<String>,
@@ -38,7 +38,7 @@ impl NodeReport {
         let values = if node.inputs.is_empty() { Vec::new() } else { runner.fetch(&node.inputs).unwrap_or_default() };
         let operand = |(index, name): (usize, &String)| {
             let value = values.get(index).and_then(|tensor| summary(tensor).ok());
-            Operand { name: name.clone(), value, passed: verdict(name) }
+            InputReport { name: name.clone(), value, passed: verdict(name) }
         };
         Self {
             node: node.name.clone(),
@@ -64,7 +64,7 @@ fn summary(tensor: &Tensor) -> Result<String> {
     Ok(if nans > 0 { format!("{range}, with {nans} NaN") } else { range })
 }
 
-impl fmt::Display for Operand {
+impl fmt::Display for InputReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.name)?;
         self.value.iter().try_for_each(|value| write!(f, ": {value}"))?;

@@ -157,7 +157,8 @@ fn channels_moved(tensor: &Tensor, wanted: &Fact) -> Option<Vec<usize>> {
 
 /// A converter keeps the names of inner tensors, but not their layouts.
 fn align(pair: &mut Pair) -> Result<()> {
-    let (got, reference) = (&pair.got, &mut pair.reference.tensor);
+    let got = &pair.got;
+    let reference = &mut pair.reference.tensor;
     if !got.dtype().is_real() || !reference.dtype().is_real() || got.len() != reference.len() {
         return Ok(());
     }

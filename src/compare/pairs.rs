@@ -46,13 +46,15 @@ pub(super) struct Pairs {
 impl Pair {
     /// For a reference that was computed here, and whose type may be another of the same kind.
     pub(super) fn computed(name: &str, mut got: Tensor, mut tensor: Tensor) -> Result<Self> {
-        let (ours, theirs) = (got.dtype(), tensor.dtype());
+        let ours = got.dtype();
+        let theirs = tensor.dtype();
         let mut precision = ours;
         if ours.fraction_digits().and(theirs.fraction_digits()).is_some() && ours.is_complex() == theirs.is_complex() {
             precision = std::cmp::min_by_key(ours, theirs, |dtype| dtype.fraction_digits());
             tensor = tensor.cast(ours)?;
         } else if ours.is_integer() && theirs.is_integer() && ours != theirs {
-            (got, tensor) = (got.cast(DType::I64)?, tensor.cast(DType::I64)?);
+            got = got.cast(DType::I64)?;
+            tensor = tensor.cast(DType::I64)?;
         }
         let reference = Reference { name: name.to_owned(), tensor, is_from_numpy: false };
         Ok(Self { got, reference, precision, aligned_by: None, truth: None })

@@ -11,7 +11,8 @@ const MOST_RANKS: usize = 5;
 /// The best classes, best first. Of equal scores, the lower class comes first. NaN comes before all, so that it is seen.
 pub(crate) fn best(scores: &[f64], count: usize) -> Vec<usize> {
     let by_score = |a: &usize, b: &usize| {
-        let (first, second) = (scores[*a], scores[*b]);
+        let first = scores[*a];
+        let second = scores[*b];
         second.partial_cmp(&first).unwrap_or(second.is_nan().cmp(&first.is_nan())).then(a.cmp(b))
     };
     let mut classes: Vec<usize> = (0..scores.len()).collect();
@@ -43,10 +44,15 @@ impl TopK {
         if is_column || got.is_empty() || !got.dtype().is_float() {
             return None;
         }
-        let (got, expected, k) = (got.floats().ok()?, expected.floats().ok()?, MOST_RANKS.min(classes / 2));
-        let (rows, mut same_best, mut shared) = (got.len() / classes, 0, 0);
+        let got = got.floats().ok()?;
+        let expected = expected.floats().ok()?;
+        let k = MOST_RANKS.min(classes / 2);
+        let rows = got.len() / classes;
+        let mut same_best = 0;
+        let mut shared = 0;
         for (got, expected) in got.chunks(classes).zip(expected.chunks(classes)) {
-            let (ours, theirs) = (best(got, k), best(expected, k));
+            let ours = best(got, k);
+            let theirs = best(expected, k);
             same_best += usize::from(ours[0] == theirs[0]);
             shared += ours.iter().filter(|class| theirs.contains(class)).count();
         }

@@ -44,8 +44,11 @@ pub(crate) struct Verdict {
 impl Reference {
     /// Gives one comparison, or one for each item of a container.
     pub(crate) fn compare(&self, got: &Tensor, tolerance: &Tolerance) -> Result<Vec<Verdict>> {
-        let (name, expected, is_from_numpy) = (self.name.clone(), &self.tensor, self.is_from_numpy);
-        let (got_form, expected_form) = (format!("{got:?}"), format!("{expected:?}"));
+        let name = self.name.clone();
+        let expected = &self.tensor;
+        let is_from_numpy = self.is_from_numpy;
+        let got_form = format!("{got:?}");
+        let expected_form = format!("{expected:?}");
         let verdict =
             |passed, differences| vec![Verdict { name, passed, got: got_form, expected: expected_form, differences }];
         let is_same_type = got.dtype() == expected.dtype();
@@ -93,7 +96,8 @@ impl Reference {
 fn sorted_by_key(keys: &Tensor, values: &Tensor) -> Result<(Vec<String>, Tensor)> {
     let entry = |index| Ok((text::key(keys, index)?, values.window(index, &[])?));
     let entries = (0..keys.len()).map(entry).collect::<Result<BTreeMap<_, _>>>()?;
-    let (shape, sorted) = ([entries.len()], entries.values());
+    let shape = [entries.len()];
+    let sorted = entries.values();
     let values = match values.dtype() {
         DType::String => {
             Tensor::from_shared_strings(&shape, sorted.flat_map(Tensor::strings).flatten().cloned().collect())?

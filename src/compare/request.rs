@@ -119,7 +119,8 @@ impl Request<'_> {
         let mut tolerance = self.tolerance;
         if pair.precision != got.dtype() {
             let bounds = tolerance.bounds(pair.precision);
-            (tolerance.rtol, tolerance.atol) = (Some(bounds.rtol), Some(bounds.atol));
+            tolerance.rtol = Some(bounds.rtol);
+            tolerance.atol = Some(bounds.atol);
         }
         pair.reference.compare(got, &tolerance)
     }
@@ -128,7 +129,8 @@ impl Request<'_> {
         let evidence = Evidence::new(&pairs.outline, checks);
         let has_default_bounds = self.tolerance.rtol.or(self.tolerance.atol).is_none();
         let Some(check) = evidence.first_fault(has_default_bounds) else { return Ok(None) };
-        let (fault, position) = (&checks[check], evidence.culprit(checks[check].position));
+        let fault = &checks[check];
+        let position = evidence.culprit(checks[check].position);
         let mut verdicts = HashMap::new();
         for (check, &owner) in checks.iter().zip(owners) {
             *verdicts.entry(&*pairs.targets[owner].tensor).or_insert(true) &= check.comparison.passed;
@@ -152,7 +154,8 @@ impl Request<'_> {
     /// Runs the model on its pictures as other programs prepare them, until the pair matches.
     fn input_cause(&self, pair: &Pair, before: &Verdict) -> Result<Option<InputCause>> {
         let Some(before) = &before.differences else { return Ok(None) };
-        let (feeds, mut session) = (self.runner.feeds, self.runner.session(std::slice::from_ref(&pair.reference.name)));
+        let feeds = self.runner.feeds;
+        let mut session = self.runner.session(std::slice::from_ref(&pair.reference.name));
         let causes = feeds.iter().map(|(_, tensor)| Cause::of_pictures(tensor)).enumerate();
         for (index, causes) in causes.filter(|(_, causes)| !causes.is_empty()).take(MOST_PICTURES) {
             for cause in causes {
@@ -174,7 +177,8 @@ impl Request<'_> {
     fn explain(&self, pairs: &Pairs, checks: &mut [Check], owners: &[usize], first: Option<usize>) -> Result<()> {
         let mut is_last = vec![true; pairs.outline.nodes.len()];
         (0..is_last.len()).flat_map(|node| pairs.outline.sources(node)).for_each(|source| is_last[source] = false);
-        let (outputs, mut explained) = (self.runner.model.source().outputs(), 0);
+        let outputs = self.runner.model.source().outputs();
+        let mut explained = 0;
         for (index, (check, &owner)) in checks.iter_mut().zip(owners).enumerate() {
             let Some(Pair { got, reference, precision, .. }) = &pairs.pairs[owner] else { continue };
             let is_output = check.requested && (is_last[check.position] || outputs.contains(&reference.name));
@@ -220,11 +224,13 @@ fn judge(pair: &Pair, truth: &Tensor) -> Result<Option<Truth>> {
     if truth.shape() != pair.got.shape() {
         return Ok(None);
     }
-    let (truth, bounds) = (truth.cast(DType::F64)?, Tolerance::default().bounds(DType::F64));
+    let truth = truth.cast(DType::F64)?;
+    let bounds = Tolerance::default().bounds(DType::F64);
     let error = |side: &Tensor| -> Result<f64> {
         Ok(differences(&side.cast(DType::F64)?, &truth, bounds)?.overall_error.unwrap_or(f64::INFINITY))
     };
-    let (defrost_error, reference_error) = (error(&pair.got)?, error(&pair.reference.tensor)?);
+    let defrost_error = error(&pair.got)?;
+    let reference_error = error(&pair.reference.tensor)?;
     let nearer = match defrost_error.total_cmp(&reference_error) {
         std::cmp::Ordering::Less => Side::Defrost,
         std::cmp::Ordering::Equal => Side::Neither,

@@ -51,7 +51,8 @@ impl Runner<'_> {
             Err(error) if error.kind() == ErrorKind::Invalid => error,
             fetched => return Ok((fetched?, None)),
         };
-        let (mut tensors, mut too_many) = (Vec::new(), names.len());
+        let mut tensors = Vec::new();
+        let mut too_many = names.len();
         while tensors.len() + 1 < too_many {
             let count = tensors.len().midpoint(too_many);
             match self.fetch(&names[..count]) {

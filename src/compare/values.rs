@@ -82,11 +82,13 @@ impl Tally {
     }
 
     fn floats(&mut self, start: usize, got: &Tensor, expected: &Tensor, bounds: Bounds) -> Result<()> {
-        let (got, expected) = (got.cast(DType::C128)?, expected.cast(DType::C128)?);
+        let got = got.cast(DType::C128)?;
+        let expected = expected.cast(DType::C128)?;
         for (position, (got, expected)) in (start..).zip(got.values::<Complex64>().iter().zip(expected.values())) {
             let expected: &Complex64 = expected;
             if got.is_finite() && expected.is_finite() {
-                let (error, reference) = (magnitude(got - expected), magnitude(*expected));
+                let error = magnitude(got - expected);
+                let reference = magnitude(*expected);
                 self.error(position, error, reference);
                 self.results += got.norm_sqr();
                 self.products += got.re * expected.re + got.im * expected.im;
@@ -131,7 +133,8 @@ pub(super) fn differences(got: &Tensor, expected: &Tensor, bounds: Bounds) -> Re
     let mut tally = Tally::default();
     for start in (0..got.len()).step_by(CHUNK) {
         let len = [CHUNK.min(got.len() - start)];
-        let (got, expected) = (got.window(start, &len)?, expected.window(start, &len)?);
+        let got = got.window(start, &len)?;
+        let expected = expected.window(start, &len)?;
         match dtype {
             DType::String => tally.strings(start, &got, &expected)?,
             _ if is_exact => tally.integers(start, &got, &expected)?,
@@ -164,7 +167,8 @@ pub(super) fn differences(got: &Tensor, expected: &Tensor, bounds: Bounds) -> Re
 pub(super) fn unravel(mut position: usize, shape: &[usize]) -> Vec<usize> {
     let mut index = vec![0; shape.len()];
     for (index, size) in index.iter_mut().zip(shape).rev() {
-        (*index, position) = (position % size, position / size);
+        *index = position % size;
+        position = position / size;
     }
     index
 }

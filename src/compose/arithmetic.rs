@@ -27,7 +27,8 @@ impl<'g> Operand<'g> {
             Kind::Expr(expr) => return expr,
             Kind::Number(number) => number,
         };
-        let (dtype, given) = (other.dtype(), number.float()?);
+        let dtype = other.dtype();
+        let given = number.float()?;
         let typed = number.cast(dtype)?;
         ensure!(dtype.is_float() || dtype.is_complex() || typed.float()? == given, "{given} is no {dtype}");
         other.graph.constant(typed)

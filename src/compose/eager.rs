@@ -239,7 +239,8 @@ fn evaluate(operator: &str, inputs: Vec<Tensor>, expression: Expression) -> Resu
     builder.set_origin(Origin::new(operator, "eager"));
     let values: Vec<Value> = inputs.iter().map(|input| builder.input(Fact::form_of(input))).collect();
     let results = builder.check(expression(&builder, &values)).map_err(|error| error.at(operator))?;
-    let (plan, team) = (Plan::new(&builder.finish(&results)?), Team::new(*CORES));
+    let plan = Plan::new(&builder.finish(&results)?);
+    let team = Team::new(*CORES);
     plan.run(&mut Context::new(&team, &mut RunState::default()), &mut Frame::default(), inputs, None)
 }
 

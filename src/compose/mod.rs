@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub use self::arithmetic::Operand;
 pub use self::expr::Expr;
 pub use self::settings::{Axes, Padding, Scan, SequenceAxes};
-use self::steps::{Build, Placeholder, Step, Steps};
+use self::steps::{Build, Call, Placeholder, Steps};
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::graph::{Dim, Origin, Shape, TensorType, Wire};
@@ -161,7 +161,7 @@ impl Graph {
         let inputs = inputs.iter().map(|&input| self.own(input)).collect::<Result<Vec<_>>>();
         let inputs = inputs.map_err(|error| error.at(operator))?;
         let origin = Origin::new(&format!("{operator}_{}", self.wires.borrow().len()), operator);
-        let step = Step { origin, inputs, build: Arc::new(build) };
+        let step = Call { origin, inputs, build: Arc::new(build) };
         let values: Vec<Value> = step.inputs.iter().map(|&tensor| self.value(tensor)).collect();
         let outputs = self.attempt(|| step.take(&self.trial, &values)).map_err(|error| error.at(operator))?;
         self.steps.borrow_mut().add_step(step, outputs.len());
@@ -171,7 +171,8 @@ impl Graph {
     /// Takes back all that `extend` added, if it fails.
     fn attempt<T>(&self, extend: impl FnOnce() -> Result<T>) -> Result<T> {
         let _scope = Scope::of(&Budget::new(self.limits)).enter();
-        let (mark, tensors) = (self.trial.mark(), self.wires.borrow().len());
+        let mark = self.trial.mark();
+        let tensors = self.wires.borrow().len();
         extend().inspect_err(|_| {
             self.trial.rewind(mark);
             self.wires.borrow_mut().truncate(tensors);
@@ -182,7 +183,8 @@ impl Graph {
     fn call<'g>(&'g self, model: &Model, feeds: &[(&str, Expr<'g>)], fetches: Vec<String>) -> Result<Vec<Expr<'g>>> {
         let (fed, mut inputs): (Vec<&str>, Vec<Expr>) = feeds.iter().copied().unzip();
         for (index, &(name, value)) in feeds.iter().enumerate() {
-            let (wanted, given) = (model.expected(name)?, value.fact());
+            let wanted = model.expected(name)?;
+            let given = value.fact();
             if fed[..index].contains(&name) {
                 return Err(given_twice(name));
             }
@@ -197,7 +199,8 @@ impl Graph {
             inputs.push(added.map_err(|error| error.with_hint("to share an input, pass it among the feeds"))?);
             names.push(input.name);
         }
-        let (mark, imported) = (self.trial.mark(), model.clone());
+        let mark = self.trial.mark();
+        let imported = model.clone();
         let outputs = self.add("import", &inputs, move |builder, values| {
             let feeds: Vec<_> = names.iter().map(String::as_str).zip(values.iter().copied()).collect();
             imported.source().import(builder, &feeds, &fetches, &[])

@@ -23,7 +23,7 @@ impl<F: for<'b> Fn(&'b Builder, &[Value<'b>]) -> Result<Vec<Value<'b>>> + Send +
 #[derive(Clone, Default)]
 pub(super) struct Steps {
     placeholders: Vec<(Placeholder, usize)>,
-    steps: Vec<(Step, Range<usize>)>,
+    steps: Vec<(Call, Range<usize>)>,
     tensors: usize,
     /// The placeholders and the outputs.
     names: HashMap<String, usize>,
@@ -41,13 +41,13 @@ pub(super) struct Placeholder {
 }
 
 #[derive(Clone)]
-pub(super) struct Step {
+pub(super) struct Call {
     pub(super) origin: Origin,
     pub(super) inputs: Vec<usize>,
     pub(super) build: Arc<dyn Build>,
 }
 
-impl Step {
+impl Call {
     pub(super) fn take<'b>(&self, builder: &'b Builder, inputs: &[Value<'b>]) -> Result<Vec<Value<'b>>> {
         let outer = builder.set_origin(self.origin.clone());
         let outputs = (self.build)(builder, inputs);
@@ -68,7 +68,7 @@ impl Steps {
         Ok(())
     }
 
-    pub(super) fn add_step(&mut self, step: Step, outputs: usize) {
+    pub(super) fn add_step(&mut self, step: Call, outputs: usize) {
         self.steps.push((step, self.tensors..self.tensors + outputs));
         self.tensors += outputs;
     }

@@ -132,7 +132,8 @@ impl<'g> Planner<'g> {
             },
             Action::Loop(repeat) => {
                 expired = last_captured;
-                let (test, body) = (self.routine(&repeat.test, &[]), self.routine(&repeat.body, &repeat.state));
+                let test = self.routine(&repeat.test, &[]);
+                let body = self.routine(&repeat.body, &repeat.state);
                 Work::Loop { state: repeat.state.clone(), test, body }
             }
         };

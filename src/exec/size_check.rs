@@ -27,7 +27,8 @@ fn check(graph: &Graph, nodes: Vec<&Node>) -> Result<()> {
         node.outputs.iter().chain(&node.inputs).for_each(|wire| last_use[wire.0] = position);
     }
     graph.body.results.iter().for_each(|wire| last_use[wire.0] = nodes.len());
-    let (mut live, mut freed) = (0usize, vec![0usize; nodes.len() + 1]);
+    let mut live = 0usize;
+    let mut freed = vec![0usize; nodes.len() + 1];
     for (position, node) in nodes.iter().enumerate().filter(|(_, node)| !matches!(node.action, Action::Const(_))) {
         let at_node = |error: crate::Error| error.at_node(&node.origin);
         let input_bytes = |&wire| bytes(graph.fact(wire)).ok().flatten().unwrap_or(usize::MAX);

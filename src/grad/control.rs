@@ -9,12 +9,13 @@ use super::{Pass, Values};
 use crate::builder::Value;
 use crate::error::Result;
 use crate::graph::{Action, Block, Fact, If, Loop, Node, Wire};
-use crate::ops::gradient::Ledger;
+use crate::ops::gradient::GradientList;
 use crate::tensor::DType;
 
 impl<'b> Pass<'b> {
     pub(super) fn through_branch(&self, node: &mut Node, sums: &mut Sums<'b>) -> Result<()> {
-        let (builder, captured) = (self.builder, self.captured(node));
+        let builder = self.builder;
+        let captured = self.captured(node);
         let tape = builder.value(builder.add_wire(Fact::scalar(DType::Sequence)));
         let reverse = |forward: &mut Block| -> Result<Block> {
             let mut backward = builder.block(&mut || {
@@ -42,13 +43,15 @@ impl<'b> Pass<'b> {
 
     /// Gives the constants that the forward loop now starts from, which must be put before it.
     pub(super) fn through_loop(&self, node: &mut Node, sums: &mut Sums<'b>) -> Result<Vec<Node>> {
-        let (builder, captured) = (self.builder, self.captured(node));
+        let builder = self.builder;
+        let captured = self.captured(node);
         let Action::Loop(forward) = &mut node.action else { unreachable!("the caller has matched a loop") };
         let carried: Vec<usize> = (0..forward.state.len()).filter(|&at| self.relevant.has(forward.state[at])).collect();
         let [rounds, tape] = self.counter_and_tape();
 
         // The backward state: the round, the gradients of the forward state, and those of the captured values.
-        let (mut first, mut facts) = (vec![rounds - 1], vec![Fact::scalar(DType::I64)]);
+        let mut first = vec![rounds - 1];
+        let mut facts = vec![Fact::scalar(DType::I64)];
         for &at in &carried {
             let last = builder.value(node.outputs[at]);
             first.push(sums.total(last)?);
@@ -79,7 +82,8 @@ impl<'b> Pass<'b> {
         captured: &[Value<'b>],
         state: &[Value<'b>],
     ) -> Result<Values<'b>> {
-        let (mut sums, (gradients, totals)) = (Sums::default(), state[1..].split_at(carried.len()));
+        let mut sums = Sums::default();
+        let (gradients, totals) = state[1..].split_at(carried.len());
         captured.iter().zip(totals).for_each(|(x, &total)| sums.set(x.wire(), total));
         carried
             .iter()
@@ -92,7 +96,8 @@ impl<'b> Pass<'b> {
 
     /// Adds the number of rounds and the tape to a loop's state, and gives the nodes of their first values.
     fn keep_tape(&self, node: &mut Node, recorded: &[Value<'b>]) -> Result<Vec<Node>> {
-        let (builder, [round, tape]) = (self.builder, self.counter_and_tape());
+        let builder = self.builder;
+        let [round, tape] = self.counter_and_tape();
         let first = builder.block(&mut || Ok(vec![builder.int(0), empty_ledger(builder)]))?;
         let Action::Loop(forward) = &mut node.action else { unreachable!("the caller has matched a loop") };
         self.append(&mut forward.body, || vec![round + 1, self.record(tape, round, recorded)])?;
@@ -107,7 +112,7 @@ impl<'b> Pass<'b> {
     }
 
     fn record(&self, tape: Value<'b>, row: Value<'b>, values: &[Value<'b>]) -> Value<'b> {
-        self.builder.apply(Ledger::Deposit, &[&[tape, row], values].concat())
+        self.builder.apply(GradientList::Deposit, &[&[tape, row], values].concat())
     }
 
     /// Adds results to a finished block.

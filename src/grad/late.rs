@@ -1,6 +1,6 @@
 //! Parts of a gradient that can be built only during the run, when a type, a rank or a size is known.
 
-use super::step::{Backward, Step};
+use super::step::{Backward, BackwardStep};
 use super::{Values, differentiate};
 use crate::builder::{Builder, Value};
 use crate::deferred::{Deferred, Recipe};
@@ -15,7 +15,8 @@ pub(super) fn known_type(x: Value) -> Result<DType> {
 /// `None`, with all that was built taken back, if `build` needs something that only a run will know.
 pub(super) fn attempt<T>(builder: &Builder, build: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
     builder.check(Ok(()))?;
-    let (mark, built) = (builder.mark(), build());
+    let mark = builder.mark();
+    let built = build();
     match builder.check(built) {
         Err(error) if error.pending().is_some() => {
             builder.rewind(mark);
@@ -40,7 +41,7 @@ pub(super) fn now_or_later<'b>(
 
 /// The gradient of a node that is built in the run builds that node again, and differentiates it.
 impl Backward for Deferred {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let recipe: Recipe = self.recipe();
         step.defer(false, move |step| {
             step.through(|builder, inputs| {
@@ -68,7 +69,7 @@ fn changes_state(node: &Node) -> bool {
     node.action.has_effect(&|effect| matches!(effect, Effect::ReadsState | Effect::ChangesState | Effect::DrawsRandom))
 }
 
-impl<'b> Step<'b> {
+impl<'b> BackwardStep<'b> {
     /// Takes the gradients from those of a composite that gives the same outputs from the same inputs.
     pub(super) fn through(&self, build: impl Fn(&'b Builder, &[Value<'b>]) -> Result<Values<'b>>) -> Result<()> {
         let wanted: Vec<usize> = (0..self.inputs.len()).filter(|&at| self.wants(at)).collect();

@@ -17,12 +17,12 @@ mod tape;
 mod tests;
 
 use self::relevance::Relevance;
-use self::step::Step;
+use self::step::BackwardStep;
 use self::sums::Sums;
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::graph::{Action, Block, Node, Origin, Wire};
-use crate::ops::gradient::{Ledger, Upstream};
+use crate::ops::gradient::{GradientList, Upstream};
 use crate::tensor::DType;
 
 type Values<'b> = Vec<Value<'b>>;
@@ -33,7 +33,8 @@ type Values<'b> = Vec<Value<'b>>;
 /// [`Value::watched`] in its place.
 pub(crate) fn gradients<'b>(of: Value<'b>, upstream: Option<Value<'b>>, wrt: &[Value<'b>]) -> Result<Values<'b>> {
     let builder = of.builder();
-    let (inputs, declared) = ([&[of], upstream.as_slice()].concat(), vec![sums::gradient_fact(&of.fact())]);
+    let inputs = [&[of], upstream.as_slice()].concat();
+    let declared = vec![sums::gradient_fact(&of.fact())];
     let seed = late::now_or_later(builder, &inputs, declared, |_, inputs| Ok(vec![seed(inputs[0], inputs.get(1))?]))?;
     let found = differentiate(builder, &[(of, seed[0])], wrt)?;
     let complete = |(gradient, &x): (Value<'b>, &Value<'b>)| {
@@ -52,7 +53,8 @@ pub(crate) fn check_type(dtype: DType) -> Result<()> {
 }
 
 fn seed<'b>(of: Value<'b>, upstream: Option<&Value<'b>>) -> Result<Value<'b>> {
-    let (builder, dtype) = (of.builder(), late::known_type(of)?);
+    let builder = of.builder();
+    let dtype = late::known_type(of)?;
     if dtype.is_container() {
         return Err(Error::input(format_args!("a gradient can be taken of a tensor, but not of a {dtype}")));
     }
@@ -69,7 +71,7 @@ fn seed<'b>(of: Value<'b>, upstream: Option<&Value<'b>>) -> Result<Value<'b>> {
 /// A gradient as the caller gets it: that of a list has all its items.
 fn complete<'b>(gradient: Value<'b>, x: Value<'b>) -> Result<Value<'b>> {
     check_type(late::known_type(x)?)?;
-    Ok(if x.dtype().is_container() { x.builder().apply(Ledger::Fill, &[gradient, x]) } else { gradient })
+    Ok(if x.dtype().is_container() { x.builder().apply(GradientList::Fill, &[gradient, x]) } else { gradient })
 }
 
 /// Each seed is a value and its gradient. If this fails, the block stays as it was.
@@ -78,7 +80,8 @@ fn differentiate<'b>(builder: &'b Builder, seeds: &[(Value<'b>, Value<'b>)], wrt
     let original = builder.take_nodes();
     let relevant =
         Relevance::find(builder, &original, wrt.iter().map(|x| x.wire()), seeds.iter().map(|seed| seed.0.wire()));
-    let (pass, mut forward) = (Pass { builder, relevant }, original.clone());
+    let pass = Pass { builder, relevant };
+    let mut forward = original.clone();
     let backward = builder.block(&mut || {
         let mut sums = Sums::default();
         seeds.iter().try_for_each(|&(of, gradient)| pass.add(&mut sums, of.wire(), gradient))?;
@@ -111,7 +114,7 @@ impl<'b> Pass<'b> {
             let origin = node.origin.clone();
             self.builder.set_origin(Origin::new(&origin.name, &format!("gradient of {}", origin.operator)));
             let done = match &node.action {
-                Action::Op(op) => Step::new(self, op, node, sums).take(sums),
+                Action::Op(op) => BackwardStep::new(self, op, node, sums).take(sums),
                 Action::If(_) => self.through_branch(node, sums),
                 Action::Loop(_) => self.through_loop(node, sums).map(|first| constants.extend(first)),
                 Action::Const(_) => Ok(()),

@@ -20,7 +20,8 @@ impl Relevance {
     ) -> Self {
         let mut pairs = Vec::new();
         list_edges(nodes, &mut pairs);
-        let (mut onwards, mut back) = (vec![Vec::new(); builder.wire_count()], vec![Vec::new(); builder.wire_count()]);
+        let mut onwards = vec![Vec::new(); builder.wire_count()];
+        let mut back = vec![Vec::new(); builder.wire_count()];
         for (from, to) in pairs {
             onwards[from.0].push(to);
             back[to.0].push(from);
@@ -61,7 +62,8 @@ fn list_edges(nodes: &[Node], pairs: &mut Vec<(Wire, Wire)>) {
 }
 
 fn reach(edges: &Edges, starts: impl Iterator<Item = Wire>, admits: impl Fn(Wire) -> bool) -> HashSet<Wire> {
-    let (mut reached, mut pending) = (HashSet::new(), starts.collect::<Vec<_>>());
+    let mut reached = HashSet::new();
+    let mut pending = starts.collect::<Vec<_>>();
     while let Some(wire) = pending.pop() {
         if admits(wire) && reached.insert(wire) {
             pending.extend(&edges[wire.0]);

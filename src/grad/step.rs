@@ -18,10 +18,10 @@ use crate::tensor::DType;
 /// It may insist on a rank or a size, as an importer's rule may, and is then applied during the run. A wanted input that
 /// it gives nothing is an error; those whose gradient is zero by definition are listed in `rules::passes`.
 pub(super) trait Backward: Op {
-    fn backward(&self, step: &Step) -> Result<()>;
+    fn backward(&self, step: &BackwardStep) -> Result<()>;
 }
 
-pub(super) struct Step<'b> {
+pub(super) struct BackwardStep<'b> {
     pub(super) builder: &'b Builder,
     pub(super) op: Arc<dyn Op>,
     pub(super) inputs: Values<'b>,
@@ -34,7 +34,7 @@ pub(super) struct Step<'b> {
     sums: RefCell<Sums<'b>>,
 }
 
-impl<'b> Step<'b> {
+impl<'b> BackwardStep<'b> {
     pub(super) fn new(pass: &Pass<'b>, op: &Arc<dyn Op>, node: &Node, sums: &Sums<'b>) -> Self {
         let values = |wires: &[Wire]| wires.iter().map(|&wire| pass.builder.value(wire)).collect();
         let is_wanted = |(at, &wire)| pass.relevant.has(wire) && rules::passes(op.as_ref(), at);
@@ -91,9 +91,10 @@ impl<'b> Step<'b> {
     pub(super) fn defer(
         &self,
         needs_outputs: bool,
-        rule: impl Fn(&Step) -> Result<()> + Send + Sync + 'static,
+        rule: impl Fn(&BackwardStep) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
-        let (wanted, outputs) = (self.wanted.clone(), if needs_outputs { &self.outputs[..] } else { &[] });
+        let wanted = self.wanted.clone();
+        let outputs = if needs_outputs { &self.outputs[..] } else { &[] };
         let (output_count, has_gradient): (_, Vec<bool>) =
             (outputs.len(), self.gradients.iter().map(Option::is_some).collect());
         let places: Vec<usize> = (0..wanted.len()).filter(|&at| wanted[at]).collect();
@@ -101,10 +102,11 @@ impl<'b> Step<'b> {
         let op = self.op.clone();
         let deferred = Deferred::new(self.builder.origin(), declared, move |_, all| {
             let (inputs, rest) = all.split_at(wanted.len());
-            let (outputs, mut given) = (rest[..output_count].to_vec(), rest[output_count..].iter().copied());
+            let outputs = rest[..output_count].to_vec();
+            let mut given = rest[output_count..].iter().copied();
             let gradients = has_gradient.iter().map(|&has| has.then(|| given.next()).flatten()).collect();
             let still_wanted = inputs.iter().zip(&wanted).map(|(x, &is_wanted)| is_wanted && x.dtype().has_gradient());
-            let step = Step::of(op.clone(), inputs.to_vec(), outputs, gradients, still_wanted.collect());
+            let step = BackwardStep::of(op.clone(), inputs.to_vec(), outputs, gradients, still_wanted.collect());
             if step.wanted.contains(&true) {
                 rule(&step)?;
             }
@@ -137,7 +139,8 @@ impl<'b> Step<'b> {
     /// Adds to an input's gradient, if that is wanted.
     pub(super) fn give(&self, input: usize, gradient: impl FnOnce() -> Value<'b>) {
         if self.wants(input) {
-            let (x, gradient) = (self.inputs[input], gradient());
+            let x = self.inputs[input];
+            let gradient = gradient();
             self.given[input].set(true);
             self.builder.or_void(self.sums.borrow_mut().add(x, gradient).map(|()| x));
         }
@@ -146,7 +149,8 @@ impl<'b> Step<'b> {
     /// Like [`Self::give`], for an input that was broadcast.
     pub(super) fn give_summed(&self, input: usize, gradient: impl FnOnce() -> Value<'b>) {
         self.give(input, || {
-            let (x, gradient) = (self.inputs[input], gradient());
+            let x = self.inputs[input];
+            let gradient = gradient();
             let has_same_shape = x.fact().dims.is_some_and(|dims| Some(dims) == gradient.fact().dims);
             if has_same_shape { gradient } else { self.builder.apply(SumTo, &[gradient, x.shape()]) }
         });

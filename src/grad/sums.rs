@@ -6,7 +6,7 @@ use super::late::{known_type, now_or_later};
 use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::graph::{Fact, Wire};
-use crate::ops::gradient::Ledger;
+use crate::ops::gradient::GradientList;
 use crate::tensor::{DType, Tensor};
 
 /// A value that has no sum has the gradient zero, for which nothing is computed.
@@ -32,7 +32,8 @@ impl<'b> Sums<'b> {
     }
 
     pub(super) fn add(&mut self, x: Value<'b>, gradient: Value<'b>) -> Result<()> {
-        let (builder, fact) = (x.builder(), gradient_fact(&x.fact()));
+        let builder = x.builder();
+        let fact = gradient_fact(&x.fact());
         let is_tensor = |dtype: DType| dtype.width().is_some();
         let knows_less = fact.dims.is_some() && fact.dims != gradient.fact().dims;
         let mut sum = if knows_less && is_tensor(fact.dtype) && is_tensor(gradient.dtype()) {
@@ -52,7 +53,7 @@ impl<'b> Sums<'b> {
 fn plus<'b>(a: Value<'b>, b: Value<'b>) -> Result<Value<'b>> {
     let builder = a.builder();
     Ok(match known_type(a)? {
-        DType::Sequence => builder.apply(Ledger::Add, &[a, builder.iota(b.list_len()), b]),
+        DType::Sequence => builder.apply(GradientList::Add, &[a, builder.iota(b.list_len()), b]),
         dtype if dtype.has_gradient() => a + b,
         // A value whose type was open has turned out to have no gradient.
         _ => a,

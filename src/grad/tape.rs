@@ -6,7 +6,7 @@ use super::Values;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::graph::{Action, Block, Node, Wire};
-use crate::ops::gradient::Ledger;
+use crate::ops::gradient::GradientList;
 use crate::ops::{List, ShapeOf};
 use crate::tensor::Tensor;
 
@@ -22,7 +22,8 @@ pub(super) struct Recall<'a, 'b> {
 impl<'b> Recall<'_, 'b> {
     /// Frees the backward block of the forward one's wires, and gives those that it expects on the tape.
     pub(super) fn connect(&self, forward: &mut Block, backward: &mut Block) -> Result<Values<'b>> {
-        let (builder, state) = (self.builder, self.state.unwrap_or_default());
+        let builder = self.builder;
+        let state = self.state.unwrap_or_default();
         let copies = self.invariant_nodes(forward);
         let fresh = |&wire: &Wire| (wire, builder.add_wire(builder.value(wire).fact()));
         let renamed = copies.iter().flat_map(|node| &node.outputs).map(fresh).collect();
@@ -36,7 +37,8 @@ impl<'b> Recall<'_, 'b> {
         let recorded: Values = read.filter(|wire| inner.remove(wire)).map(|&wire| builder.value(wire)).collect();
         if !recorded.is_empty() {
             let facts: Vec<_> = recorded.iter().map(|value| value.fact()).collect();
-            let head = builder.block(&mut || builder.emit(Ledger::Read(facts.clone()), &[self.tape, self.row]))?;
+            let head =
+                builder.block(&mut || builder.emit(GradientList::Read(facts.clone()), &[self.tape, self.row]))?;
             rename(backward, &recorded.iter().map(|value| value.wire()).zip(head.results).collect());
             backward.nodes.splice(..0, head.nodes);
         }
@@ -46,7 +48,8 @@ impl<'b> Recall<'_, 'b> {
     /// The nodes that are better built again than recorded: weights must stay constants in order to be packed.
     fn invariant_nodes(&self, forward: &Block) -> Vec<Node> {
         let inner = defined_by(&forward.nodes, self.state.unwrap_or_default());
-        let (mut invariant, mut nodes) = (HashSet::new(), Vec::new());
+        let mut invariant = HashSet::new();
+        let mut nodes = Vec::new();
         for node in &forward.nodes {
             let is_outer_constant = |wire: &Wire| {
                 !inner.contains(wire) && (self.state.is_some() || self.builder.value(*wire).fact().value().is_some())

@@ -208,7 +208,8 @@ impl Graph {
                 Action::If(_) => "If".to_owned(),
                 Action::Loop(repeat) => format!("Loop over {}", self.declare(&repeat.state)),
             };
-            let (outputs, operands) = (self.declare(&node.outputs), self.refer(node.operands()));
+            let outputs = self.declare(&node.outputs);
+            let operands = self.refer(node.operands());
             writeln!(f, "{indent}{outputs} = {action} ({operands})  # {}", node.origin.name)?;
             node.action.blocks().try_for_each(|inner| self.list(f, inner, &format!("{indent}    ")))?;
         }

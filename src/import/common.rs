@@ -45,7 +45,8 @@ pub(super) fn fold(node: Node, op: Binary) -> Result<Value> {
 pub(super) fn scan(node: Node, kind: Running) -> Result<Value> {
     let x = node.input(0)?;
     node.declare(x.fact().form());
-    let (exclusive, reverse) = (node.attr_or("exclusive", false)?, node.attr_or("reverse", false)?);
+    let exclusive = node.attr_or("exclusive", false)?;
+    let reverse = node.attr_or("reverse", false)?;
     Ok(x.apply(Scan { kind, axis: node.known(1)?, exclusive, reverse }))
 }
 

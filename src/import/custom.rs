@@ -186,7 +186,8 @@ impl Op for Custom {
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let facts = self.infer(&inputs.iter().map(Fact::form_of).collect::<Vec<_>>())?;
         let outputs = self.operator.eval(inputs).map_err(adopt)?;
-        let (given, promised) = (outputs.len(), facts.len());
+        let given = outputs.len();
+        let promised = facts.len();
         ensure!(given == promised, "it gives {given} outputs, but its shape rule says {promised}");
         for (index, (output, fact)) in outputs.iter().zip(&facts).enumerate() {
             ensure!(

@@ -49,7 +49,8 @@ pub(crate) enum Role {
 impl FileNode {
     /// Stands for a tensor that no operator makes.
     pub(super) fn leaf(name: &str, operator: &str, role: Role) -> Self {
-        let (name, operator) = (name.to_owned(), operator.to_owned());
+        let name = name.to_owned();
+        let operator = operator.to_owned();
         Self {
             outputs: vec![name.clone()],
             name,

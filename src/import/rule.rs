@@ -62,7 +62,8 @@ impl Rule {
             (Err(error), mut declared) if error.pending().is_some() => {
                 builder.rewind(mark);
                 declared.resize(foreign.output_count.min(limits::NODE_OUTPUTS), Fact::any(DType::Unknown));
-                let (rule, given) = (self.clone(), inputs.iter().map(Option::is_some).collect::<Vec<_>>());
+                let rule = self.clone();
+                let given = inputs.iter().map(Option::is_some).collect::<Vec<_>>();
                 let deferred = Deferred::new(origin.clone(), declared, move |builder, values| {
                     let mut next = values.iter().copied();
                     let inputs: Vec<_> =
@@ -86,7 +87,8 @@ impl Rule {
     ) -> (Result<Values<'b>>, Vec<Fact>) {
         let reading = Reading::new(foreign, builder, inputs);
         let wires = builder.check(self.read(Node(&reading), inputs)).and_then(|wires| {
-            let (given, wanted) = (wires.len(), foreign.output_count);
+            let given = wires.len();
+            let wanted = foreign.output_count;
             ensure!(given >= wanted, "output {} is used, but the operator has {given}", wanted - 1);
             reading.check_all_read().map(|()| wires)
         });

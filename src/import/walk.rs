@@ -23,7 +23,8 @@ pub(crate) fn needed_in_order(
     mut dependencies: impl FnMut(usize) -> Result<Vec<usize>>,
     cycle: impl Fn(usize) -> Error,
 ) -> Result<Vec<usize>> {
-    let (mut visits, mut order) = (vec![Visit::Not; count], Vec::new());
+    let mut visits = vec![Visit::Not; count];
+    let mut order = Vec::new();
     // An explicit stack, since a graph may be far deeper than the thread's.
     let mut path = vec![(None, roots.into_iter().collect::<Vec<_>>().into_iter())];
     while let Some((node, pending)) = path.last_mut() {

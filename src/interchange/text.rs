@@ -15,7 +15,8 @@ pub(crate) fn key(keys: &Tensor, index: usize) -> Result<String> {
 
 /// One element of a tensor that is not a container. A complex number is a pair.
 pub(crate) fn element(tensor: &Tensor, index: usize) -> Result<Value> {
-    let (dtype, scalar) = (tensor.dtype(), tensor.window(index, &[])?);
+    let dtype = tensor.dtype();
+    let scalar = tensor.window(index, &[])?;
     Ok(match dtype {
         DType::String => match str::from_utf8(&scalar.strings()?[0]) {
             Ok(text) => text.into(),

@@ -55,7 +55,8 @@ impl Budget {
         if total <= limit {
             return Ok(());
         }
-        let (total, limit) = (Size(total), Size(limit));
+        let total = Size(total);
+        let limit = Size(limit);
         Err(over("Limits::memory", format_args!("the tensors need {total} at once, and the limit is {limit}")))
     }
 }

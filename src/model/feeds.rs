@@ -40,7 +40,8 @@ pub(super) fn wanted(expected: &Fact, tensor: &Tensor) -> Fact {
 }
 
 pub(crate) fn check(name: &str, expected: &Fact, tensor: &Tensor) -> Result<()> {
-    let (expected, given) = (wanted(expected, tensor), Fact::form_of(tensor));
+    let expected = wanted(expected, tensor);
+    let given = Fact::form_of(tensor);
     if expected.admits(&given) {
         return Ok(());
     }

@@ -53,7 +53,8 @@ impl Model {
     fn feeds(&self, inputs: &[(String, Tensor)], told: Told) -> Result<Vec<Feed>> {
         let mut symbols = Symbols::default();
         let feed = |(name, tensor): &(String, Tensor)| {
-            let (declared, open) = (feeds::wanted(&self.expected(name)?, tensor), Fact::any(tensor.dtype()));
+            let declared = feeds::wanted(&self.expected(name)?, tensor);
+            let open = Fact::any(tensor.dtype());
             let fact = match told {
                 Told::Ranks if !tensor.dtype().is_container() => symbols.generalize(&open, tensor),
                 Told::Nothing if !tensor.dtype().is_container() => open,

@@ -39,7 +39,8 @@ impl Op for ArgExtreme {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut out) = (&inputs[0], cx.output(0)?);
+        let x = &inputs[0];
+        let mut out = cx.output(0)?;
         let (_, len, inner) = around(x.shape(), resolve_axis(self.axis, x.rank())?);
         let chunk = cx.team.chunk_len(out.len(), 2 * len * COPY_COST);
         if x.dtype() == DType::F32 && inner == 1 && len >= 2 * LANES {
@@ -74,11 +75,13 @@ impl ArgExtreme {
             for row in (0..len).map(row_at) {
                 for ((index, best), &value) in indices.iter_mut().zip(&mut best).zip(&columns[row * inner..]) {
                     if self.beats(value, *best) {
-                        (*index, *best) = (row as i64, value);
+                        *index = row as i64;
+                        *best = value;
                     }
                 }
             }
-            (first, out) = (first + indices.len(), rest);
+            first = first + indices.len();
+            out = rest;
         }
     }
 
@@ -119,7 +122,8 @@ impl ArgExtreme {
 /// The extreme of a row's numbers; NaN never beats anything.
 fn extreme<T: Copy>(row: &[T], worst: T, beats: impl Fn(T, T) -> bool) -> T {
     let better = |best: T, value: T| if beats(value, best) { value } else { best };
-    let ((groups, tail), mut lanes) = (row.as_chunks::<LANES>(), [worst; LANES]);
+    let (groups, tail) = row.as_chunks::<LANES>();
+    let mut lanes = [worst; LANES];
     for group in groups {
         lanes.iter_mut().zip(group).for_each(|(best, &value)| *best = better(*best, value));
     }
@@ -135,11 +139,13 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
             let pool = &[f32::NAN, f32::NEG_INFINITY, f32::INFINITY, 1.0, 2.0][rng.usize(..4)..];
-            let (common, len) = (pool[rng.usize(..pool.len())], rng.usize(2 * LANES..5 * LANES));
+            let common = pool[rng.usize(..pool.len())];
+            let len = rng.usize(2 * LANES..5 * LANES);
             let mut row = vec![common; len];
             (0..3).for_each(|_| row[rng.usize(..len)] = pool[rng.usize(..pool.len())]);
             let search = ArgExtreme { axis: 0, largest: rng.bool(), last: rng.bool(), nan_wins: rng.bool() };
-            let (columns, mut by_columns) = (row.iter().flat_map(|&value| [value; 2]).collect::<Vec<_>>(), [0; 2]);
+            let columns = row.iter().flat_map(|&value| [value; 2]).collect::<Vec<_>>();
+            let mut by_columns = [0; 2];
             search.search(&columns, len, 2, 0, &mut by_columns);
             let by_rows = [search.search_row(&row), search.search_floats(&Team::new(1), &row)];
             assert_eq!(by_rows, [by_columns[0] as usize; 2], "{search:?} {row:?}");

@@ -84,7 +84,8 @@ pub(super) fn formulas<T>(a: &Fact, b: &Fact, f: impl Fn(&Dim, &Dim) -> T) -> Op
     if !(has_formulas(a) || has_formulas(b)) || a.rank()?.max(b.rank()?) > 1 {
         return None;
     }
-    let (a, b) = (a.elements().ok()??, b.elements().ok()??);
+    let a = a.elements().ok()??;
+    let b = b.elements().ok()??;
     let len = if a.len() == 1 { b.len() } else { a.len() };
     Some(a.iter().cycle().zip(b.iter().cycle()).take(len).map(|(a, b)| f(a, b)).collect())
 }
@@ -134,7 +135,8 @@ impl Binary {
 
     fn complex_kernel<T: Real + Float>(self) -> Kernel<'static> {
         binary_kernel(move |a: [T; 2], b: [T; 2]| {
-            let (a, b) = (Complex::new(a[0], a[1]), Complex::new(b[0], b[1]));
+            let a = Complex::new(a[0], a[1]);
+            let b = Complex::new(b[0], b[1]);
             let result = if self == Self::Pow { a.powc(b) } else { quotient(a, b) };
             [result.re, result.im]
         })
@@ -186,7 +188,8 @@ fn power(mut base: i128, mut exponent: u128) -> i128 {
         if exponent & 1 == 1 {
             result = result.wrapping_mul(base);
         }
-        (base, exponent) = (base.wrapping_mul(base), exponent >> 1);
+        base = base.wrapping_mul(base);
+        exponent = exponent >> 1;
     }
     result
 }

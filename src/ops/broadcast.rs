@@ -45,13 +45,14 @@ pub(crate) fn broadcast_fact(dtype: DType, inputs: &[Fact]) -> Result<Fact> {
 /// Computes an element-wise operator's output. `cost` is per element, in the units of `Team::tasks_for`.
 pub(crate) fn map(cx: &mut Context, inputs: &[Tensor], cost: usize, kernel: &Kernel) -> Result<Tensors> {
     let mut out = cx.output(0)?;
-    let operands: SmallVec<[Operand; 3]> = inputs.iter().map(|input| Operand::new(input, &out)).collect();
+    let operands: SmallVec<[BroadcastInput; 3]> = inputs.iter().map(|input| BroadcastInput::new(input, &out)).collect();
     let width = out.dtype().width().unwrap_or(1);
     let piece = PIECE_BYTES / operands.iter().map(|operand| operand.width).fold(width, usize::max);
     let chunk = cx.team.chunk_len(out.len(), cost);
     cx.team.for_chunks(out.bytes_mut(), chunk * width, |index, out| {
         if operands.iter().all(|operand| operand.walk.is_none()) {
-            let (first, count) = (index * chunk, out.len() / width);
+            let first = index * chunk;
+            let count = out.len() / width;
             kernel(&operands.iter().map(|operand| operand.run(first, count)).collect::<SmallVec<[_; 3]>>(), out);
         } else {
             map_pieces(&operands, kernel, index * chunk, piece, width, out);
@@ -60,7 +61,14 @@ pub(crate) fn map(cx: &mut Context, inputs: &[Tensor], cost: usize, kernel: &Ker
     one(out)
 }
 
-fn map_pieces(operands: &[Operand], kernel: &Kernel, mut first: usize, piece: usize, width: usize, mut out: &mut [u8]) {
+fn map_pieces(
+    operands: &[BroadcastInput],
+    kernel: &Kernel,
+    mut first: usize,
+    piece: usize,
+    width: usize,
+    mut out: &mut [u8],
+) {
     let mut scratch = [[0u128; PIECE_BYTES / 16]; 3];
     assert!(operands.len() <= scratch.len(), "element-wise operators have at most three inputs");
     // A single value is spread over its scratch space once.
@@ -73,18 +81,19 @@ fn map_pieces(operands: &[Operand], kernel: &Kernel, mut first: usize, piece: us
         let slices = operands.iter().zip(&mut scratch).map(|(operand, scratch)| operand.piece(first, count, scratch));
         let (done, rest) = out.split_at_mut(count * width);
         kernel(&slices.collect::<SmallVec<[_; 3]>>(), done);
-        (out, first) = (rest, first + count);
+        out = rest;
+        first = first + count;
     }
 }
 
-struct Operand<'a> {
+struct BroadcastInput<'a> {
     bytes: &'a [u8],
     width: usize,
     /// `None` if the operand has as many elements as the output.
     walk: Option<Walk>,
 }
 
-impl<'a> Operand<'a> {
+impl<'a> BroadcastInput<'a> {
     fn new(input: &'a Tensor, out: &Tensor) -> Self {
         let walk = (input.len() != out.len()).then(|| Walk::broadcast(input.shape(), out.shape()));
         Self { bytes: input.aligned_bytes(), width: input.dtype().width().unwrap_or(1), walk }

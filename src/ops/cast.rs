@@ -44,7 +44,8 @@ pub(crate) struct Bitcast(pub(crate) DType);
 impl Op for Bitcast {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [x] = exactly(inputs)?;
-        let (from, to) = (x.dtype.width().unwrap_or(0), self.0.width().unwrap_or(0));
+        let from = x.dtype.width().unwrap_or(0);
+        let to = self.0.width().unwrap_or(0);
         ensure!(from > 0 && to > 0, "the bits of {} can't be read as {}", x.dtype, self.0);
         let mut fact = x.retyped(self.0);
         match &mut fact.dims {

@@ -39,7 +39,8 @@ fn with_last(x: &Fact, dtype: DType, size: Dim) -> Result<Facts> {
 /// The bytes of each row of a tensor and of the one that is made from it.
 fn rows<'t>(x: &'t Tensor, out: &'t mut Tensor) -> impl Iterator<Item = (&'t [u8], &'t mut [u8])> {
     let count: usize = x.shape()[..x.rank() - 1].iter().product();
-    let (from, to) = (x.bytes().len() / count, out.bytes().len() / count);
+    let from = x.bytes().len() / count;
+    let to = out.bytes().len() / count;
     x.bytes().chunks(from).zip(out.bytes_mut().chunks_mut(to))
 }
 
@@ -55,17 +56,22 @@ impl Op for PackCodes {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (Coding { radix, group, bits }, mut out) = (self.0, cx.output(0)?);
+        let Coding { radix, group, bits } = self.0;
+        let mut out = cx.output(0)?;
         ensure!(inputs[0].bytes().iter().all(|&code| u64::from(code) < radix), "a code is not under {radix}");
         for (codes, bytes) in rows(&inputs[0], &mut out) {
-            let (mut groups, mut pending, mut held) = (codes.chunks(group), 0u128, 0);
+            let mut groups = codes.chunks(group);
+            let mut pending = 0u128;
+            let mut held = 0;
             for byte in bytes {
                 while held < 8 {
                     let digits = groups.next().unwrap_or_default().iter().rev();
                     pending |= u128::from(digits.fold(0, |number, &digit| number * radix + u64::from(digit))) << held;
                     held += bits;
                 }
-                (*byte, pending, held) = (pending as u8, pending >> 8, held - 8);
+                *byte = pending as u8;
+                pending = pending >> 8;
+                held = held - 8;
             }
         }
         one(out)
@@ -88,17 +94,23 @@ impl Op for UnpackCodes {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (Coding { radix, group, bits }, mut out) = (self.0, cx.output(0)?);
+        let Coding { radix, group, bits } = self.0;
+        let mut out = cx.output(0)?;
         for (bytes, codes) in rows(&inputs[0], &mut out) {
-            let (mut bytes, mut pending, mut held) = (bytes.iter(), 0u128, 0);
+            let mut bytes = bytes.iter();
+            let mut pending = 0u128;
+            let mut held = 0;
             for digits in codes.chunks_mut(group) {
                 while held < bits {
-                    (pending, held) = (pending | u128::from(*bytes.next().unwrap_or(&0)) << held, held + 8);
+                    pending = pending | u128::from(*bytes.next().unwrap_or(&0)) << held;
+                    held = held + 8;
                 }
                 let mut number = pending as u64 & ((1 << bits) - 1);
-                (pending, held) = (pending >> bits, held - bits);
+                pending = pending >> bits;
+                held = held - bits;
                 for digit in digits {
-                    (*digit, number) = ((number % radix) as u8, number / radix);
+                    *digit = (number % radix) as u8;
+                    number = number / radix;
                 }
             }
         }

@@ -52,7 +52,8 @@ impl Op for Compare {
 
 impl Compare {
     fn on_sizes(self, a: &Dim, b: &Dim) -> Option<bool> {
-        let (gap, excess) = (b - a, a - b);
+        let gap = b - a;
+        let excess = a - b;
         let (holds, fails) = match self {
             Self::Equal => (gap.is(0), gap.is_at_least(1) || excess.is_at_least(1)),
             Self::Less => (gap.is_at_least(1), excess.is_at_least(0)),
@@ -64,8 +65,10 @@ impl Compare {
 
 fn equal_strings(cx: &mut Context, a: &Tensor, b: &Tensor) -> Result<Tensors> {
     let mut out = cx.output(0)?;
-    let (left, right) = (Walk::broadcast(a.shape(), out.shape()), Walk::broadcast(b.shape(), out.shape()));
-    let (a, b) = (a.strings()?, b.strings()?);
+    let left = Walk::broadcast(a.shape(), out.shape());
+    let right = Walk::broadcast(b.shape(), out.shape());
+    let a = a.strings()?;
+    let b = b.strings()?;
     for (number, out) in out.bytes_mut().iter_mut().enumerate() {
         *out = u8::from(a[left.position(number)] == b[right.position(number)]);
     }

@@ -60,7 +60,8 @@ impl Op for DecodeCtc {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [scores, lengths] = exactly(inputs)?;
         ensure!(scores.dtype.is_float(), "the scores must be floats, but they are {scores}");
-        let (dims, batch) = (scores.dims_of_rank(3, "the scores")?, &lengths.dims_of_rank(1, "the lengths")?[0]);
+        let dims = scores.dims_of_rank(3, "the scores")?;
+        let batch = &lengths.dims_of_rank(1, "the lengths")?[0];
         ensure!(lengths.dtype.is_integer() && batch.unify(&dims[1]).is_some(), "{lengths} are no lengths for {scores}");
         let blank = match self.search {
             CtcSearch::Greedy { blank } => blank,
@@ -79,7 +80,8 @@ impl Op for DecodeCtc {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (scores, &[time, batch, classes]) = (inputs[0].floats()?, exactly(inputs[0].shape())?);
+        let scores = inputs[0].floats()?;
+        let &[time, batch, classes] = exactly(inputs[0].shape())?;
         let decode = |(entry, length): (usize, i64)| {
             ensure!(
                 (0..=time as i64).contains(&length),
@@ -102,7 +104,8 @@ fn sparse(rows: &[&[i64]]) -> Result<[Tensor; 3]> {
 }
 
 fn greedy<'a>(steps: impl Iterator<Item = &'a [f64]>, blank: i64, merge_repeated: bool) -> Path {
-    let (mut labels, mut total) = (Vec::new(), 0.0);
+    let mut labels = Vec::new();
+    let mut total = 0.0;
     for scores in steps {
         let better =
             |best: (i64, f64), (label, &score): (i64, &f64)| if score > best.1 { (label, score) } else { best };
@@ -182,7 +185,8 @@ impl Beam {
 
     fn step(&mut self, scores: &[f64]) -> Result<()> {
         let whole = scores.iter().copied().fold(IMPOSSIBLE, log_add_exp);
-        let (blank, branches) = (scores.len() - 1, self.take_leaves());
+        let blank = scores.len() - 1;
+        let branches = self.take_leaves();
         branches.iter().for_each(|&prefix| self.prefixes[prefix].before = self.prefixes[prefix].now);
         for &prefix in &branches {
             let Prefix { last, before, .. } = self.prefixes[prefix];
@@ -202,8 +206,8 @@ impl Beam {
     }
 
     fn grow(&mut self, parent: usize, label: usize, chance: f64) -> Result<()> {
-        let (known, total) =
-            (self.children.get(&(parent, label)).copied(), chance + self.chance_to_grow(parent, label));
+        let known = self.children.get(&(parent, label)).copied();
+        let total = chance + self.chance_to_grow(parent, label);
         if known.is_some_and(|child| self.is_alive(child)) {
             return Ok(());
         }

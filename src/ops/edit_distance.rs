@@ -18,7 +18,8 @@ impl Op for EditDistance {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (mut out, symbols) = (cx.output(0)?, inputs[0].values::<i64>());
+        let mut out = cx.output(0)?;
+        let symbols = inputs[0].values::<i64>();
         for (out, bounds) in out.values_mut().iter_mut().zip(inputs[1].values::<i64>().chunks(4)) {
             cx.check()?;
             let [a, b] = [0, 2].map(|at| symbols.get(bounds[at] as usize..bounds[at + 1] as usize));

@@ -64,7 +64,8 @@ impl Op for ParseExamples {
                 .map_err(|error| Error::invalid(format_args!("record {index} is no Example: {error}")))
         };
         let records = inputs[0].strings()?.iter().enumerate().map(decode).collect::<Result<Vec<_>>>()?;
-        let (mut defaults, mut outputs) = (inputs[1..].iter(), Tensors::new());
+        let mut defaults = inputs[1..].iter();
+        let mut outputs = Tensors::new();
         for field in &self.0 {
             let default = if field.form.has_default() { defaults.next() } else { None };
             let parsed = field.parse(&records, default);
@@ -96,7 +97,8 @@ impl Field {
                 leading.iter().cloned().chain(shape.iter().map(|&size| size.into())).collect::<Dims>(),
             )
         };
-        let (values, splits) = (Fact::of_rank(self.dtype, 1), Fact::new(DType::I64, [records + 1]));
+        let values = Fact::of_rank(self.dtype, 1);
+        let splits = Fact::new(DType::I64, [records + 1]);
         let sparse = |rank: usize| {
             let mut sizes = vec![Dim::Unknown; rank];
             sizes[0] = records.clone();
@@ -194,8 +196,8 @@ impl Field {
     /// Each row is the values of some tensors, which fill whole blocks of the given shape.
     fn padded(&self, rows: &[&[Tensor]], block: &[usize], fill: &Tensor) -> Result<Tensor> {
         let len = |row: &[Tensor]| row.iter().map(Tensor::len).sum::<usize>();
-        let (block_len, longest) =
-            (checked_len(self.dtype, block)?, rows.iter().map(|row| len(row)).max().unwrap_or(0));
+        let block_len = checked_len(self.dtype, block)?;
+        let longest = rows.iter().map(|row| len(row)).max().unwrap_or(0);
         let are_whole = rows.iter().all(|row| len(row).is_multiple_of(block_len));
         ensure!(are_whole, "the number of its values must be a multiple of {block_len}");
         let shape = [&[rows.len(), longest / block_len.max(1)], block].concat();

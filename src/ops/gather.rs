@@ -89,7 +89,8 @@ impl Op for Gather {
             return pick_columns(cx, x, size, &indices);
         }
         let batches: usize = x.shape()[..self.batch_axes].iter().product();
-        let (count, rows_per_batch) = (indices.len() / batches, outer / batches);
+        let count = indices.len() / batches;
+        let rows_per_batch = outer / batches;
         let row = |row: usize| {
             indices[row / rows_per_batch * count..][..count].iter().map(move |index| (row * size + index) * inner)
         };
@@ -133,7 +134,8 @@ impl Op for GatherNd {
 
 /// Where the block for each tuple of coordinates starts in a tensor of this shape, and how long the blocks are.
 pub(super) fn block_starts(shape: &[usize], indices: &Tensor, batch_axes: usize) -> Result<(Vec<usize>, usize)> {
-    let (picks, depth) = (&indices.shape()[..indices.rank() - 1], indices.shape()[indices.rank() - 1]);
+    let picks = &indices.shape()[..indices.rank() - 1];
+    let depth = indices.shape()[indices.rank() - 1];
     let (sizes, block) = shape[batch_axes..].split_at(depth);
     let (len, per_batch): (usize, usize) = (block.iter().product(), picks[batch_axes..].iter().product());
     let coordinates = indices.ints()?;
@@ -171,7 +173,8 @@ impl Op for GatherElements {
 pub(super) fn check_element_indices(x: &Fact, indices: &Fact, axis: i64) -> Result<()> {
     check_indices(indices)?;
     let Some(dims) = &x.dims else { return Ok(()) };
-    let (axis, picks) = (resolve_axis(axis, dims.len())?, indices.dims_of_rank(dims.len(), "the indices")?);
+    let axis = resolve_axis(axis, dims.len())?;
+    let picks = indices.dims_of_rank(dims.len(), "the indices")?;
     let exceeds = |at: usize| at != axis && (&picks[at] - &dims[at]).is_at_least(1);
     ensure!(!(0..dims.len()).any(exceeds), "the indices, {indices}, reach beyond {x}");
     Ok(())
@@ -179,7 +182,8 @@ pub(super) fn check_element_indices(x: &Fact, indices: &Fact, axis: i64) -> Resu
 
 /// The position in a tensor of this shape that each index stands for.
 pub(super) fn element_positions(shape: &[usize], indices: &Tensor, axis: i64) -> Result<Vec<usize>> {
-    let (axis, mut strides) = (resolve_axis(axis, shape.len())?, strides_of(shape));
+    let axis = resolve_axis(axis, shape.len())?;
+    let mut strides = strides_of(shape);
     let stride = std::mem::take(&mut strides[axis]) as usize;
     let others = Walk::new(0, indices.shape().iter().copied().zip(strides));
     let position = |(number, index)| Ok(others.position(number) + resolve_index(index, shape[axis])? * stride);

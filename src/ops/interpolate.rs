@@ -51,15 +51,18 @@ impl Op for Interpolate {
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let [x, points, images, fill] = exactly(inputs)?;
-        let (images, points) = (image_numbers(images, x)?, points.cast(x.dtype())?);
+        let images = image_numbers(images, x)?;
+        let points = points.cast(x.dtype())?;
         dispatch!(Float, x.dtype(), T => self.run::<T>(cx, x, points.values(), &images, fill.float()?))
     }
 }
 
 impl Interpolate {
     fn run<T: Real>(self, cx: &mut Context, x: &Tensor, points: &[T], images: &[usize], fill: f64) -> Result<Tensors> {
-        let (space, channels) = (&x.shape()[1..x.rank() - 1], x.shape()[x.rank() - 1]);
-        let (mut out, values) = (cx.output(0)?, x.values::<T>());
+        let space = &x.shape()[1..x.rank() - 1];
+        let channels = x.shape()[x.rank() - 1];
+        let mut out = cx.output(0)?;
+        let values = x.values::<T>();
         let set_len = out.len() / channels / images.len();
         let count = cx.team.chunk_len(out.len() / channels, 400 + 16 * channels);
         cx.team.for_chunks(out.values_mut::<T>(), count * channels, |chunk, out| {
@@ -90,7 +93,8 @@ impl Interpolate {
         if let Interpolation::Nearest(rounding) = self.interpolation {
             return SmallVec::from_elem((self.border.resolve(rounding.apply(at, 1.0) as i64, size), 1.0), 1);
         }
-        let (radius, below) = (self.interpolation.radius().ceil() as i64, at.floor() as i64);
+        let radius = self.interpolation.radius().ceil() as i64;
+        let below = at.floor() as i64;
         let tap = |tap: i64| (self.border.resolve(tap, size), self.interpolation.weight(tap as f64 - at));
         (below + 1 - radius..=below + radius).map(tap).filter(|&(_, weight)| weight != 0.0).collect()
     }

@@ -89,7 +89,8 @@ impl Op for Tile {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, shape) = (&inputs[0], cx.output_shape(0)?);
+        let x = &inputs[0];
+        let shape = cx.output_shape(0)?;
         let axes = x.shape().iter().zip(strides_of(x.shape())).zip(shape);
         Walk::new(0, axes.flat_map(|((&size, stride), tiled)| [(tiled / size, 0), (size, stride)])).output(cx, x)
     }

@@ -74,7 +74,8 @@ impl Op for Position {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut out) = (canonical(&inputs[0])?, cx.output(0)?);
+        let x = canonical(&inputs[0])?;
+        let mut out = cx.output(0)?;
         let slots = out.values_mut::<i64>().iter_mut();
         match (x.dtype(), x.dtype().width()) {
             (DType::String, _) => slots.zip(x.strings()?).for_each(|(slot, key)| *slot = self.of(key)),

@@ -32,8 +32,8 @@ impl Op for MatMul {
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let mut out = cx.output(0)?;
         let batch = &out.shape()[..out.rank() - 2];
-        let mut a = Operand::new(&inputs[0], self.transpose_a, batch);
-        let b = Operand::new(&inputs[1], self.transpose_b, batch);
+        let mut a = Matrices::new(&inputs[0], self.transpose_a, batch);
+        let b = Matrices::new(&inputs[1], self.transpose_b, batch);
         // If all share the right operand, the batch is one tall matrix.
         if !self.transpose_a && b.tensor.len() == b.shape[0] * b.shape[1] {
             a.shape[0] = out.len() / b.shape[1];
@@ -60,7 +60,7 @@ fn split<T>(shape: &[T], transposed: bool) -> (&[T], [&T; 2]) {
     (batch, [&matrix[usize::from(transposed)], &matrix[usize::from(!transposed)]])
 }
 
-struct Operand<'a> {
+struct Matrices<'a> {
     tensor: &'a Tensor,
     /// Which matrix takes part in each product.
     batch: Walk,
@@ -68,7 +68,7 @@ struct Operand<'a> {
     strides: [usize; 2],
 }
 
-impl<'a> Operand<'a> {
+impl<'a> Matrices<'a> {
     fn new(tensor: &'a Tensor, transposed: bool, batch: &[usize]) -> Self {
         let (own_batch, [&rows, &columns]) = split(tensor.shape(), transposed);
         let strides = if transposed { [1, rows] } else { [columns, 1] };
@@ -84,12 +84,14 @@ impl<'a> Operand<'a> {
     }
 }
 
-fn multiply<T: Number>(team: &Team, a: &Operand, b: &Operand, out: &mut [T]) {
-    let ([rows, depth], [_, columns]) = (a.shape, b.shape);
+fn multiply<T: Number>(team: &Team, a: &Matrices, b: &Matrices, out: &mut [T]) {
+    let [rows, depth] = a.shape;
+    let [_, columns] = b.shape;
     let chunk_rows = team.chunk_len(out.len() / columns, 8 * depth * columns);
     team.for_chunks(out, chunk_rows * columns, |chunk, out| {
         for (row, out) in (chunk * chunk_rows..).zip(out.chunks_mut(columns)) {
-            let (left, right) = (a.values::<T>(row / rows), b.values::<T>(row / rows));
+            let left = a.values::<T>(row / rows);
+            let right = b.values::<T>(row / rows);
             out.fill(T::ZERO);
             for step in 0..depth {
                 let factor = left[row % rows * a.strides[0] + step * a.strides[1]];

@@ -60,7 +60,8 @@ fn gathers_match() {
 #[test]
 fn sums_and_running_sums_match() {
     for_random_arrays(|_, mut x, axis| {
-        let (inputs, at) = ([(&x).into()], axis as i64);
+        let inputs = [(&x).into()];
+        let at = axis as i64;
         let sum = Reduce { reducer: Reducer::Sum, axes: Some(vec![at]), keep_axes: false };
         assert_gives(&sum, &inputs, x.sum_axis(Axis(axis)));
         x.accumulate_axis_inplace(Axis(axis), |before, own| *own += before);

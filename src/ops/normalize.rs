@@ -40,7 +40,8 @@ impl Softmax {
         let peak = row.iter().position(|value| value.to_f64() - top == 0.0);
         let others = row.iter().enumerate().filter(|(index, _)| Some(*index) != peak);
         let rest: f64 = others.map(|(_, value)| (value.to_f64() - top).exp()).sum();
-        let (total, log_total) = (1.0 + rest, rest.ln_1p());
+        let total = 1.0 + rest;
+        let log_total = rest.ln_1p();
         for value in row {
             let shifted = value.to_f64() - top;
             *value = T::from_f64(if self.log { shifted - log_total } else { shifted.exp() / total });

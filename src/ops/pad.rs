@@ -34,7 +34,8 @@ impl Op for Pad {
         );
         let mut dims = x.dims_of_rank(rank, "the input")?;
         for (axis, dim) in dims.iter_mut().enumerate() {
-            let (before, after) = (&amounts[axis], &amounts[rank + axis]);
+            let before = &amounts[axis];
+            let after = &amounts[rank + axis];
             let cropped = |amount: &Dim| Dim::from(amount.known().map(|amount| amount.min(0)));
             let kept = (&*dim + cropped(before) + cropped(after)).known();
             *dim = &*dim + before + after;
@@ -46,7 +47,8 @@ impl Op for Pad {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, amounts) = (&inputs[0], inputs[1].ints()?);
+        let x = &inputs[0];
+        let amounts = inputs[1].ints()?;
         let Some(last) =
             amounts.iter().enumerate().filter(|(_, amount)| **amount != 0).map(|(at, _)| at % x.rank()).max()
         else {
@@ -59,7 +61,8 @@ impl Op for Pad {
         let row_len = row.padded * inner;
         let rows = cx.team.chunk_len(out.len(), COPY_COST).div_ceil(row_len);
         dispatch!(Width, x.dtype(), T => {
-            let (values, fill) = (x.values::<T>(), inputs[2].values::<T>()[0]);
+            let values = x.values::<T>();
+            let fill = inputs[2].values::<T>()[0];
             cx.team.for_chunks(out.values_mut(), rows * row_len, |chunk, out| {
                 for (number, out) in (chunk * rows..).zip(out.chunks_mut(row_len)) {
                     match source_row(&outer, number) {
@@ -94,7 +97,8 @@ impl Axis {
     /// The input's index for an index of the result; `None` for the fill value.
     fn source(&self, index: usize) -> Option<usize> {
         let kept = self.kept();
-        let (offset, size) = ((index as i64).saturating_sub(self.before) - kept.start, kept.end - kept.start);
+        let offset = (index as i64).saturating_sub(self.before) - kept.start;
+        let size = kept.end - kept.start;
         let mirror =
             |period: i64, shift: i64| offset.rem_euclid(period).min(period - shift - offset.rem_euclid(period));
         let offset = match self.mode {
@@ -125,10 +129,12 @@ impl Axis {
 }
 
 fn source_row(axes: &[Axis], mut number: usize) -> Option<usize> {
-    let (mut row, mut stride) = (0, 1);
+    let mut row = 0;
+    let mut stride = 1;
     for axis in axes.iter().rev() {
         row += axis.source(number % axis.padded)? * stride;
-        (number, stride) = (number / axis.padded, stride * axis.size);
+        number = number / axis.padded;
+        stride = stride * axis.size;
     }
     Some(row)
 }

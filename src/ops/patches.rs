@@ -23,10 +23,12 @@ impl Op for Patches {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut out) = (&inputs[0], cx.output(0)?);
+        let x = &inputs[0];
+        let mut out = cx.output(0)?;
         let placement = self.window.place(x.shape(), &self.size, out.shape());
         let fill = inputs[1].bytes().repeat(x.shape()[x.rank() - 1]);
-        let (pixel_len, patch_len) = (fill.len(), fill.len() * out.shape()[out.rank() - 2]);
+        let pixel_len = fill.len();
+        let patch_len = fill.len() * out.shape()[out.rank() - 2];
         let windows = cx.team.chunk_len(out.bytes().len(), COPY_COST).div_ceil(patch_len);
         cx.team.for_chunks(out.bytes_mut(), windows * patch_len, |chunk, out| {
             for (window, patch) in (chunk * windows..).zip(out.chunks_mut(patch_len)) {
@@ -64,7 +66,8 @@ impl PoolArgmax {
     fn search<T: Real>(&self, cx: &mut Context, x: &Tensor) -> Result<Tensors> {
         let mut out = cx.output(0)?;
         let placement = self.0.window.place(x.shape(), &self.0.size, out.shape());
-        let (channels, values) = (x.shape()[x.rank() - 1], x.values::<T>());
+        let channels = x.shape()[x.rank() - 1];
+        let values = x.values::<T>();
         let pixels: usize = placement.0.iter().map(|span| span.input).product();
         let windows = cx.team.chunk_len(out.len(), 8 * COPY_COST).div_ceil(channels);
         cx.team.for_chunks(out.values_mut::<i64>(), windows * channels, |chunk, out| {
@@ -75,7 +78,8 @@ impl PoolArgmax {
                     let own = (pixel % pixels) as i64;
                     for ((place, best), &value) in places.iter_mut().zip(&mut best).zip(&values[pixel * channels..]) {
                         if *place < 0 || value > *best || (value.is_nan() && !best.is_nan()) {
-                            (*place, *best) = (own, value);
+                            *place = own;
+                            *best = value;
                         }
                     }
                 });

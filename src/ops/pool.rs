@@ -40,7 +40,8 @@ impl Op for Pool {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut out) = (&inputs[0], cx.output(0)?);
+        let x = &inputs[0];
+        let mut out = cx.output(0)?;
         let placement = self.window.place(x.shape(), &self.size, out.shape());
         if x.dtype() == DType::F32 && self.on_kernel(cx.team, &placement, x, out.values_mut()).is_some() {
             return one(out);
@@ -72,7 +73,8 @@ impl Pool {
     }
 
     fn plain<T: Real>(&self, team: &Team, placement: &Placement, x: &Tensor, out: &mut [T]) {
-        let (channels, x) = (x.shape()[x.rank() - 1], x.values::<T>());
+        let channels = x.shape()[x.rank() - 1];
+        let x = x.values::<T>();
         let cost = self.size.iter().fold(channels * COPY_COST, |cost, &taps| cost.saturating_mul(taps));
         let windows = team.chunk_len(out.len() / channels, cost);
         team.for_chunks(out, windows * channels, |chunk, out| {

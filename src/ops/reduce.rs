@@ -63,7 +63,8 @@ impl Op for Reduce {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (shape, dtype) = (cx.output_shape(0)?, inputs[0].dtype());
+        let shape = cx.output_shape(0)?;
+        let dtype = inputs[0].dtype();
         let mut x = inputs[0].clone();
         if self.reducer == Reducer::Mean && dtype.is_integer() && dtype != DType::U64 {
             x = x.cast(DType::I64)?;
@@ -102,7 +103,9 @@ fn passes(shape: &[usize], reduced: &[bool]) -> Vec<(usize, usize, usize)> {
     }
     let axes: Vec<(usize, bool)> =
         shape.iter().copied().zip(reduced.iter().copied()).filter(|axis| axis.0 != 1).collect();
-    let (mut passes, mut outer, mut inner) = (Vec::new(), 1, shape.iter().product::<usize>());
+    let mut passes = Vec::new();
+    let mut outer = 1;
+    let mut inner = shape.iter().product::<usize>();
     for run in axes.chunk_by(|a, b| a.1 == b.1) {
         let len: usize = run.iter().map(|axis| axis.0).product();
         inner /= len;
@@ -139,7 +142,9 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     fn extremes(&self, out: &mut Tensor, largest: bool) {
-        let (x, len, chunk) = (self.x.values::<f32>(), self.len, self.team.chunk_len(out.len(), self.len * COPY_COST));
+        let x = self.x.values::<f32>();
+        let len = self.len;
+        let chunk = self.team.chunk_len(out.len(), self.len * COPY_COST);
         let plain = |row: &[f32]| match largest {
             true => reduce_row(row, f32::LOWEST, unchanged, f32::larger),
             false => reduce_row(row, f32::HIGHEST, unchanged, f32::smaller),
@@ -188,7 +193,8 @@ impl Pass<'_> {
                     convert,
                     combine,
                 );
-                (first, out) = (first + columns.len(), rest);
+                first = first + columns.len();
+                out = rest;
             }
         });
     }

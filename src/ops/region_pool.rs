@@ -33,7 +33,8 @@ impl Op for RegionPool {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [x, regions, images] = exactly(inputs)?;
         ensure!(x.dtype.is_float() && regions.dtype.is_float(), "expected floats, but found {x} and {regions}");
-        let (dims, region_dims) = (x.dims_of_rank(4, "the input")?, regions.dims_of_rank(2, "the regions")?);
+        let dims = x.dims_of_rank(4, "the input")?;
+        let region_dims = regions.dims_of_rank(2, "the regions")?;
         ensure!(region_dims[1].unify(&4.into()).is_some(), "a region has 4 coordinates, but these are {regions}");
         ensure!(!dims[1].is(0) && !dims[2].is(0), "the images, {x}, have no pixels");
         check_image_numbers(images, regions)?;
@@ -60,11 +61,16 @@ impl Op for RegionTaps {
     }
 
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let ((cuts, images), RegionPool { size: [rows, columns], bins, .. }) = (self.0.cuts(inputs)?, self.0);
-        let (mut owners, mut pixels, mut weights) = (Vec::new(), Vec::new(), Vec::new());
+        let (cuts, images) = self.0.cuts(inputs)?;
+        let RegionPool { size: [rows, columns], bins, .. } = self.0;
+        let mut owners = Vec::new();
+        let mut pixels = Vec::new();
+        let mut weights = Vec::new();
         for bin in 0..images.len() * rows * columns {
-            let ([y, x], image) = (&cuts[bin / (rows * columns)], images[bin / (rows * columns)]);
-            let (down, across) = (y.taps(bins, bin / columns % rows), x.taps(bins, bin % columns));
+            let [y, x] = &cuts[bin / (rows * columns)];
+            let image = images[bin / (rows * columns)];
+            let down = y.taps(bins, bin / columns % rows);
+            let across = x.taps(bins, bin % columns);
             let samples = if matches!(bins, Bins::Mean { .. }) { y.samples * x.samples } else { 1 };
             checked_len(DType::I64, &[3, owners.len() + down.len() * across.len()])?;
             for (&(row, a), &(column, b)) in down.iter().flat_map(|y| across.iter().map(move |x| (y, x))) {
@@ -83,7 +89,8 @@ impl RegionPool {
     /// Each region's two axes, and the number of its image.
     fn cuts(self, inputs: &[Tensor]) -> Result<(Vec<[Cut; 2]>, Vec<usize>)> {
         let [x, regions, images] = exactly(inputs)?;
-        let (images, regions) = (image_numbers(images, x)?, regions.floats()?);
+        let images = image_numbers(images, x)?;
+        let regions = regions.floats()?;
         let mut axes = Vec::with_capacity(images.len());
         for &[left, top, right, bottom] in regions.as_chunks().0 {
             let y = Cut::new(self, [top, bottom], self.size[0], x.shape()[1])?;
@@ -93,13 +100,17 @@ impl RegionPool {
     }
 
     fn run<T: Real>(self, cx: &mut Context, x: &Tensor, cuts: &[[Cut; 2]], images: &[usize]) -> Result<Tensors> {
-        let (mut out, channels, [rows, columns]) = (cx.output(0)?, x.shape()[3], self.size);
+        let mut out = cx.output(0)?;
+        let channels = x.shape()[3];
+        let [rows, columns] = self.size;
         let count = cx.team.chunk_len(out.len() / channels, 400 + 64 * channels);
         cx.team.for_chunks(out.values_mut::<T>(), count * channels, |chunk, out| {
             for (bin, out) in (chunk * count..).zip(out.chunks_mut(channels)) {
-                let (region, values) = (bin / (rows * columns), x.values::<T>());
+                let region = bin / (rows * columns);
+                let values = x.values::<T>();
                 let [y, x] = &cuts[region];
-                let (down, across) = (y.taps(self.bins, bin / columns % rows), x.taps(self.bins, bin % columns));
+                let down = y.taps(self.bins, bin / columns % rows);
+                let across = x.taps(self.bins, bin % columns);
                 let is_sum = matches!(self.bins, Bins::Mean { .. });
                 out.fill(if is_sum || down.is_empty() || across.is_empty() { T::ZERO } else { T::LOWEST });
                 for (&(row, a), &(column, b)) in down.iter().flat_map(|y| across.iter().map(move |x| (y, x))) {

@@ -26,7 +26,8 @@ impl Op for ReverseSequence {
             let (time, batch) = self.axes(rank)?;
             ensure!(time != batch, "axis {time} can't be both the sequence axis and the batch axis");
         }
-        let (steps, batch) = (x.dim(self.time_axis), x.dim(self.batch_axis));
+        let steps = x.dim(self.time_axis);
+        let batch = x.dim(self.batch_axis);
         ensure!(batch.unify(&count).is_some(), "there are {count} sequence lengths for a batch of {batch}");
         if let Some((lengths, steps)) = lengths.value().zip(steps.known()) {
             for (entry, length) in lengths.ints()?.into_iter().enumerate() {
@@ -41,12 +42,18 @@ impl Op for ReverseSequence {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, lengths, mut out) = (&inputs[0], inputs[1].ints()?, cx.output(0)?);
-        let ((time, batch), strides) = (self.axes(x.rank())?, strides_of(x.shape()));
-        let (steps, step_len, entry_len) = (x.shape()[time], strides[time] as usize, strides[batch] as usize);
+        let x = &inputs[0];
+        let lengths = inputs[1].ints()?;
+        let mut out = cx.output(0)?;
+        let (time, batch) = self.axes(x.rank())?;
+        let strides = strides_of(x.shape());
+        let steps = x.shape()[time];
+        let step_len = strides[time] as usize;
+        let entry_len = strides[batch] as usize;
         let cell = step_len.min(entry_len);
         let source = |at: usize| {
-            let (step, length) = (at / step_len % steps, lengths[at / entry_len % lengths.len()] as usize);
+            let step = at / step_len % steps;
+            let length = lengths[at / entry_len % lengths.len()] as usize;
             if step < length { at - step * step_len + (length - 1 - step) * step_len } else { at }
         };
         let chunk = cx.team.chunk_len(x.len(), COPY_COST).next_multiple_of(cell);

@@ -54,7 +54,8 @@ impl Scan {
         combine: impl Fn(T, T) -> T + Sync,
     ) -> Result<Tensors> {
         let (_, len, inner) = around(x.shape(), resolve_axis(self.axis, x.rank())?);
-        let (mut out, slab) = (cx.output(0)?, len * inner);
+        let mut out = cx.output(0)?;
+        let slab = len * inner;
         let chunk = cx.team.chunk_len(x.len(), 2 * COPY_COST).next_multiple_of(slab);
         let x = x.values::<T>();
         cx.team.for_chunks(out.values_mut(), chunk, |index, out| {
@@ -79,7 +80,8 @@ impl Scan {
 
     fn scan_rows<T: Copy, const N: usize>(self, x: &[T], out: &mut [T], start: T, combine: impl Fn(T, T) -> T) {
         let len = x.len() / N;
-        let (mut x, mut out) = (x.chunks_exact(len), out.chunks_exact_mut(len));
+        let mut x = x.chunks_exact(len);
+        let mut out = out.chunks_exact_mut(len);
         let mut rows: [_; N] = std::array::from_fn(|_| {
             let (x, out) = x.next().zip(out.next()).expect("there are N rows");
             (&x[..len], &mut out[..len], start)
@@ -114,6 +116,7 @@ impl Scan {
 }
 
 pub(super) fn log_add_exp<T: Real>(a: T, b: T) -> T {
-    let (high, low) = (a.larger(b).to_f64(), a.smaller(b).to_f64());
+    let high = a.larger(b).to_f64();
+    let low = a.smaller(b).to_f64();
     T::from_f64(if high.is_infinite() { high } else { high + (low - high).exp().ln_1p() })
 }

@@ -41,7 +41,9 @@ impl Op for Scatter {
     }
 
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (mut out, indices, updates) = (inputs[0].take(), &inputs[1], &inputs[2]);
+        let mut out = inputs[0].take();
+        let indices = &inputs[1];
+        let updates = &inputs[2];
         if updates.is_empty() {
             return one(out);
         }
@@ -49,7 +51,8 @@ impl Op for Scatter {
             Indexing::Coordinates => block_starts(out.shape(), indices, 0)?,
             Indexing::Elements(axis) => (element_positions(out.shape(), indices, axis)?, 1),
         };
-        let (dtype, blocks) = (out.dtype(), Blocks { starts, len, updates });
+        let dtype = out.dtype();
+        let blocks = Blocks { starts, len, updates };
         match self.update {
             Update::Replace => dispatch!(Width, dtype, T => blocks.write(&mut out, |_, new: T| new)),
             Update::Add => dispatch!(Number, dtype, T => blocks.write(&mut out, T::plus)),

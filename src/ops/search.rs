@@ -20,11 +20,13 @@ impl Op for NonZero {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut out) = (&inputs[0], cx.output(0)?);
+        let x = &inputs[0];
+        let mut out = cx.output(0)?;
         let positions = x.bytes().iter().enumerate().filter(|(_, truth)| **truth != 0);
         for (coordinates, (mut position, _)) in out.values_mut::<i64>().chunks_mut(x.rank()).zip(positions) {
             for (coordinate, size) in coordinates.iter_mut().zip(x.shape()).rev() {
-                (*coordinate, position) = ((position % size) as i64, position / size);
+                *coordinate = (position % size) as i64;
+                position = position / size;
             }
         }
         one(out)
@@ -48,7 +50,8 @@ impl Op for TopK {
         ensure!(x.dtype.is_real() && x.rank() != Some(0), "{x} can't be sorted");
         let count = count.elements()?.unwrap_or_else(|| [Dim::Unknown][..].into());
         ensure!(count.len() == 1, "the count must be one number");
-        let (count, len) = (&count[0], x.dim(-1));
+        let count = &count[0];
+        let len = x.dim(-1);
         let is_outside = count.known().is_some_and(|count| count < 0) || (count - &len).is_at_least(1);
         ensure!(!is_outside, "{count} values can't be taken from an axis of size {len}");
         let mut fact = x.retyped(DType::I64);
@@ -59,8 +62,10 @@ impl Op for TopK {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut out) = (&inputs[0], cx.output(0)?);
-        let (len, count) = (x.shape()[x.rank() - 1], out.shape()[x.rank() - 1]);
+        let x = &inputs[0];
+        let mut out = cx.output(0)?;
+        let len = x.shape()[x.rank() - 1];
+        let count = out.shape()[x.rank() - 1];
         let keys = sort_keys(x)?;
         let rows = (x.len() / len).div_ceil(cx.team.tasks_for(x.len() * 16 * COPY_COST));
         cx.team.for_chunks(out.values_mut::<i64>(), rows * count, |chunk, out| {

@@ -24,7 +24,8 @@ impl Op for Slice {
             self.axes.len()
         );
         ensure!(!self.steps.contains(&0), "a step of a slice is 0");
-        let (starts, ends) = (self.bounds(starts)?, self.bounds(ends)?);
+        let starts = self.bounds(starts)?;
+        let ends = self.bounds(ends)?;
         let Some(mut dims) = x.dims.clone() else { return one(x.form()) };
         let mut seen = Vec::new();
         for (index, &axis) in self.axes.iter().enumerate() {
@@ -37,8 +38,10 @@ impl Op for Slice {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, shape) = (&inputs[0], cx.output_shape(0)?);
-        let (mut strides, mut first) = (strides_of(x.shape()), 0);
+        let x = &inputs[0];
+        let shape = cx.output_shape(0)?;
+        let mut strides = strides_of(x.shape());
+        let mut first = 0;
         for ((&axis, &step), start) in self.axes.iter().zip(&self.steps).zip(inputs[1].ints()?) {
             let axis = resolve_axis(axis, x.rank())?;
             first += clamp(start, x.shape()[axis] as i64, step) as usize * strides[axis] as usize;
@@ -72,7 +75,8 @@ fn place(bound: &Dim, size: &Dim, step: i64) -> Dim {
     // Exporters write "to the end" as the largest `int32` or more.
     const FAR: i64 = i32::MAX as i64;
     let shift = i64::from(step < 0);
-    let (place, zero) = (bound + shift, Dim::Known(0));
+    let place = bound + shift;
+    let zero = Dim::Known(0);
     match bound.known() {
         Some(FAR..) => size.clone(),
         Some(bound) if bound <= -FAR => zero,

@@ -25,7 +25,8 @@ impl Op for SpaceToBatch {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (shape, axes) = (cx.output_shape(0)?, self.0.len());
+        let shape = cx.output_shape(0)?;
+        let axes = self.0.len();
         let x = pad(cx, inputs[0].take(), &inputs[1], 1)?;
         let space = shape[1..].iter().zip(&self.0).flat_map(|(&blocks, &block)| [blocks, block]);
         let split: Vec<usize> = [x.shape()[0]].into_iter().chain(space).chain([rest(&shape, axes)]).collect();
@@ -49,7 +50,9 @@ impl Op for BatchToSpace {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut shape, axes) = (inputs[0].take(), cx.output_shape(0)?, self.0.len());
+        let x = inputs[0].take();
+        let mut shape = cx.output_shape(0)?;
+        let axes = self.0.len();
         let split = [&self.0[..], &shape[..1], &x.shape()[1..=axes], &[rest(&shape, axes)]].concat();
         (1..).zip(&self.0).for_each(|(axis, block)| shape[axis] = x.shape()[axis] * block);
         let whole = cx.apply(&blocks_first(axes).inverse(), [x.reshaped(&split)?])?.reshaped(&shape)?;
@@ -64,7 +67,8 @@ impl Op for BatchToSpace {
 
 /// The sizes of the input, if it has a known rank, and the amounts.
 fn check(block: &[usize], inputs: &[Fact]) -> Result<Option<(Dims, Dims)>> {
-    let ([x, amounts], axes) = (exactly(inputs)?, block.len());
+    let [x, amounts] = exactly(inputs)?;
+    let axes = block.len();
     ensure!(!block.contains(&0), "the block {block:?} is empty");
     ensure!(
         Fact::new(amounts.dtype, [axes, 2]).admits(amounts),
@@ -94,7 +98,8 @@ fn blocks_first(axes: usize) -> Transpose {
 fn pad(cx: &mut Context, x: Tensor, pairs: &Tensor, sign: i64) -> Result<Tensor> {
     let mut amounts = vec![0; 2 * x.rank()];
     for (axis, pair) in (1..).zip(pairs.ints()?.chunks(2)) {
-        (amounts[axis], amounts[x.rank() + axis]) = (sign * pair[0], sign * pair[1]);
+        amounts[axis] = sign * pair[0];
+        amounts[x.rank() + axis] = sign * pair[1];
     }
     let zero = Tensor::zeros(x.dtype(), &[])?;
     cx.apply(&Pad::Constant, [x, Tensor::vector(&amounts), zero])

@@ -87,14 +87,18 @@ impl Walk {
     }
 
     fn read_as<const WIDTH: usize>(&self, source: &[u8], first: usize, out: &mut [u8]) {
-        let (source, mut out) = (source.as_chunks::<WIDTH>().0, out.as_chunks_mut::<WIDTH>().0);
+        let source = source.as_chunks::<WIDTH>().0;
+        let mut out = out.as_chunks_mut::<WIDTH>().0;
         let (&(length, step), outer) = self.axes.split_last().expect("a walk has an axis");
         let (rows, row_step) = outer.last().copied().unwrap_or((1, 0));
-        let (mut row, mut column) = (first / length, first % length);
-        let (mut row_start, mut rows_left) = (0, 0);
+        let mut row = first / length;
+        let mut column = first % length;
+        let mut row_start = 0;
+        let mut rows_left = 0;
         while !out.is_empty() {
             if rows_left == 0 {
-                (row_start, rows_left) = (self.position(row * length), rows - row % rows);
+                row_start = self.position(row * length);
+                rows_left = rows - row % rows;
             }
             let (run, rest) = out.split_at_mut((length - column).min(out.len()));
             let at = row_start.wrapping_add_signed(column as isize * step);
@@ -103,7 +107,10 @@ impl Walk {
                 1 => run.copy_from_slice(&source[at..][..run.len()]),
                 _ => (0..).zip(run).for_each(|(index, slot)| *slot = source[at.wrapping_add_signed(index * step)]),
             }
-            (out, column, row, rows_left) = (rest, 0, row + 1, rows_left - 1);
+            out = rest;
+            column = 0;
+            row = row + 1;
+            rows_left = rows_left - 1;
             row_start = row_start.wrapping_add_signed(row_step);
         }
     }

@@ -43,10 +43,16 @@ impl Op for Suppress {
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let [boxes, scores, _, overlap, least, sigma] = exactly(inputs)?;
-        let (overlap, least, sigma) = (overlap.float()? as f32, least.float()? as f32, sigma.float()? as f32);
-        let (mut numbers, mut final_scores) = (cx.output(0)?, cx.output(1)?);
-        let (count, limit, box_len) = (scores.shape()[2], numbers.shape()[2], boxes.shape()[3]);
-        let (selection, sharing) = (Selection { overlap, least, sigma }, scores.shape()[1] / boxes.shape()[1]);
+        let overlap = overlap.float()? as f32;
+        let least = least.float()? as f32;
+        let sigma = sigma.float()? as f32;
+        let mut numbers = cx.output(0)?;
+        let mut final_scores = cx.output(1)?;
+        let count = scores.shape()[2];
+        let limit = numbers.shape()[2];
+        let box_len = boxes.shape()[3];
+        let selection = Selection { overlap, least, sigma };
+        let sharing = scores.shape()[1] / boxes.shape()[1];
         let mut places: Vec<_> = numbers
             .values_mut::<i64>()
             .chunks_mut(limit)

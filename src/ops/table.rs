@@ -314,7 +314,8 @@ impl Table {
         let (shape, len) = self.values_shape(keys.shape())?;
         let is_shared = default.shape() == self.form.value_shape;
         ensure!(is_shared || default.shape() == shape, "the default, {default:?}, doesn't have the shape of a value");
-        let (defaults, step) = (self.values(default)?, if is_shared { 0 } else { len });
+        let defaults = self.values(default)?;
+        let step = if is_shared { 0 } else { len };
         let mut found = Vec::new();
         for (index, key) in self.keys(keys)?.iter().enumerate() {
             found.extend_from_slice(self.entries.get(key).map_or(&defaults[index * step..][..len], |value| value));

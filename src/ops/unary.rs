@@ -259,7 +259,8 @@ mod tests {
         let edges = [0.0, 0.3, 0.5, 0.7, 1.5, 2.5, 8_388_607.5, 8_388_609.0, f32::INFINITY];
         let others = (0..10_000).map(|_| f32::from_bits(rng.u32(..))).filter(|x| !f32::is_nan(*x));
         for x in edges.into_iter().chain(others).flat_map(|x| [x, -x]) {
-            let (ours, theirs) = ([round(x), floor(x), -floor(-x)], [x.round_ties_even(), x.floor(), x.ceil()]);
+            let ours = [round(x), floor(x), -floor(-x)];
+            let theirs = [x.round_ties_even(), x.floor(), x.ceil()];
             assert_eq!(ours.map(f32::to_bits), theirs.map(f32::to_bits), "{x}");
         }
     }

@@ -25,8 +25,10 @@ impl Op for Unique {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut inverse) = (&inputs[0], cx.output(1)?);
-        let (keys, (outer, len, inner)) = (&sort_keys(x)?, around(x.shape(), resolve_axis(self.axis, x.rank())?));
+        let x = &inputs[0];
+        let mut inverse = cx.output(1)?;
+        let keys = &sort_keys(x)?;
+        let (outer, len, inner) = around(x.shape(), resolve_axis(self.axis, x.rank())?);
         let rows = if inner == 0 { 0 } else { outer };
         let slice = |index: usize| (0..rows).flat_map(move |row| &keys[(row * len + index) * inner..][..inner]);
         let nan_differs = !self.sorted && x.dtype().is_float();
@@ -63,15 +65,18 @@ impl Op for SearchSorted {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [sorted, values] = exactly(inputs)?;
         ensure!(common_dtype(inputs, 0)?.is_real(), "{} can't be searched", sorted.dtype);
-        let (rows, dims) = (sorted.dims_of_rank(2, "the sorted rows")?, values.dims_of_rank(2, "the values")?);
+        let rows = sorted.dims_of_rank(2, "the sorted rows")?;
+        let dims = values.dims_of_rank(2, "the values")?;
         ensure!(rows[0].unify(&dims[0]).is_some(), "{sorted} and {values} must have as many rows");
         one(Fact::new(DType::I64, dims))
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let mut out = cx.output(0)?;
-        let (len, count) = (inputs[0].shape()[1], inputs[1].shape()[1]);
-        let (sorted, values) = (sort_keys(&inputs[0])?, sort_keys(&inputs[1])?);
+        let len = inputs[0].shape()[1];
+        let count = inputs[1].shape()[1];
+        let sorted = sort_keys(&inputs[0])?;
+        let values = sort_keys(&inputs[1])?;
         let has_nan = inputs[0].dtype().is_float();
         for (number, (out, value)) in out.values_mut::<i64>().iter_mut().zip(values).enumerate() {
             // As in C++, nothing is less than NaN, and NaN is less than nothing.

@@ -98,7 +98,8 @@ impl Window {
 
     /// The number of windows along an axis. In `ceil_mode`, one that runs over the end counts if it starts before it.
     pub(super) fn count(&self, axis: usize, input: &Dim, taps: &Dim, ceil_mode: bool) -> Result<Dim> {
-        let (extent, stride) = (self.extent(axis, taps)?, self.strides[axis] as i64);
+        let extent = self.extent(axis, taps)?;
+        let stride = self.strides[axis] as i64;
         let Padding::Explicit(amounts) = &self.padding else { return Ok(input.div_ceil(stride)) };
         let (before, after) = amounts[axis];
         let room = input + before + after - &extent;
@@ -121,8 +122,11 @@ impl Window {
     /// Lays the windows on an input. `input` and `output` are whole shapes, as the shape rule had them.
     pub(crate) fn place(&self, input: &[usize], taps: &[usize], output: &[usize]) -> Placement {
         let span = |axis: usize| {
-            let (input, output, taps) = (input[axis + 1], output[axis + 1], taps[axis]);
-            let (stride, dilation) = (self.strides[axis], self.dilations[axis]);
+            let input = input[axis + 1];
+            let output = output[axis + 1];
+            let taps = taps[axis];
+            let stride = self.strides[axis];
+            let dilation = self.dilations[axis];
             let covered = output.saturating_sub(1) * stride + (taps - 1) * dilation + 1;
             let (before, after) = self.padding.amounts(axis, covered.saturating_sub(input));
             Span { input, output, taps, stride, dilation, before, after }

@@ -12,7 +12,8 @@ const LARGEST_SCALE: f64 = 1e4;
 
 fn attention(term: Term) -> Option<Value> {
     let mixing = term.f32()?.op::<MatMul>().filter(|product| !product.transpose_a)?;
-    let (weights, rank) = (term.input(0).sole()?, term.rank().filter(|rank| (3..=4).contains(rank))?);
+    let weights = term.input(0).sole()?;
+    let rank = term.rank().filter(|rank| (3..=4).contains(rank))?;
     weights.op::<Softmax>().filter(|softmax| !softmax.log && [-1, rank as i64 - 1].contains(&softmax.axis))?;
     let masked = weights.input(0).sole()?;
     let splits = masked.either(Binary::Add).map(|[scores, mask]| (scores, Some(mask))).chain([(masked, None)]);
@@ -21,9 +22,9 @@ fn attention(term: Term) -> Option<Value> {
         splits.map(|(scores, mask)| (unscaled(scores), mask)).find(|((scores, _), _)| is_product(*scores))?;
     let scoring = scores.op::<MatMul>()?;
 
-    let queries = Operand::new(scores.input(0), scoring.transpose_a, rank, true)?;
-    let keys = Operand::new(scores.input(1), scoring.transpose_b, rank, true)?;
-    let values = Operand::new(term.input(1), mixing.transpose_b, rank, false)?;
+    let queries = Unmoved::new(scores.input(0), scoring.transpose_a, rank, true)?;
+    let keys = Unmoved::new(scores.input(1), scoring.transpose_b, rank, true)?;
+    let values = Unmoved::new(term.input(1), mixing.transpose_b, rank, false)?;
     let mut inputs = vec![queries.value, keys.value, values.value];
     if let Some(mask) = mask {
         inputs.push(with_four_axes(mask.value(), mask.rank().filter(|&own| own <= rank)?));
@@ -48,13 +49,13 @@ fn with_four_axes(value: Value, rank: usize) -> Value {
 }
 
 /// An operand as it is before the transposition and the scaling that it gets on its way to a product.
-struct Operand<'e> {
+struct Unmoved<'e> {
     value: Value<'e>,
     order: [usize; 4],
     scale: f64,
 }
 
-impl<'e> Operand<'e> {
+impl<'e> Unmoved<'e> {
     fn new(term: Term<'e>, transposed: bool, rank: usize, may_be_scaled: bool) -> Option<Self> {
         term.rank().filter(|&own| own == rank)?;
         let (mut term, scale) = if may_be_scaled { unscaled(term) } else { (term, 1.0) };

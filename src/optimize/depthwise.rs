@@ -64,7 +64,8 @@ pub(super) fn fuse_means(graph: &mut Graph) {
         let Some(producer) = blocks.remove(&node.inputs[0]) else { continue };
         let Some(block) = graph.body.nodes[producer].op::<DepthwiseBlock>() else { continue };
         let block = DepthwiseBlock { gives_means: true, ..block.clone() };
-        let (images, means) = (graph.fact(node.inputs[0]), Wire(graph.facts.len()));
+        let images = graph.fact(node.inputs[0]);
+        let means = Wire(graph.facts.len());
         graph.facts.push(Fact::new(images.dtype, [images.dim(0), images.dim(3)]));
         let nodes = &mut graph.body.nodes;
         nodes[producer].action = Action::Op(Arc::new(block));

@@ -20,7 +20,8 @@ fn dilate(term: Term) -> Option<Value> {
     if !is_plain || added_axis != unit_axis || blocks.op() != Some(&SpaceToBatch(block.clone())) {
         return None;
     }
-    let (x, amounts) = (blocks.input(0).value().of_rank(block.len() + 2), net_padding(blocks.input(1), term.input(1)));
+    let x = blocks.input(0).value().of_rank(block.len() + 2);
+    let amounts = net_padding(blocks.input(1), term.input(1));
     let (x, mut pairs) = match amounts {
         Ok(pairs) => (x, pairs),
         Err(amounts) => (x.pad(amounts.transpose(&[1, 0]).pad([0, 1, 0, 1]).flatten()), vec![(0, 0); block.len()]),

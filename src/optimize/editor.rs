@@ -109,8 +109,10 @@ impl Editor<'_> {
     }
 
     fn block(&mut self, block: Block) -> Block {
-        let (mut placed, mut duplicates) = (Vec::new(), Duplicates::with_capacity(block.nodes.len()));
-        let (mut originals, mut pending) = (block.nodes.into_iter(), Vec::new());
+        let mut placed = Vec::new();
+        let mut duplicates = Duplicates::with_capacity(block.nodes.len());
+        let mut originals = block.nodes.into_iter();
+        let mut pending = Vec::new();
         while let Some(mut node) = pending.pop().or_else(|| originals.next()) {
             node.inputs.iter_mut().for_each(|wire| *wire = self.resolve(*wire));
             for inner in node.action.blocks_mut() {
@@ -164,7 +166,8 @@ impl Editor<'_> {
 
     /// Redirects the uses of a node's outputs, and gives the nodes that a rule built for that.
     fn replace(&mut self, index: usize, replacements: &[Wire]) -> Vec<Node> {
-        let (built, first_new) = (self.builder.take_nodes(), self.wires.len());
+        let built = self.builder.take_nodes();
+        let first_new = self.wires.len();
         self.wires.resize(self.builder.wire_count(), WireState::default());
         built.iter().flat_map(|node| &node.inputs).for_each(|wire| self.wires[wire.0].uses += 1);
         for (&old, &new) in self.nodes[index].iter().flat_map(|node| &node.outputs).zip(replacements) {
@@ -181,7 +184,8 @@ impl Editor<'_> {
     /// Drops a node that nothing needs, and then those that only it needed, so that counts of uses stay exact. Gives
     /// the origins of the products among them.
     fn drop_if_unused(&mut self, index: usize) -> Vec<Origin> {
-        let (mut suspects, mut products) = (vec![index], Vec::new());
+        let mut suspects = vec![index];
+        let mut products = Vec::new();
         while let Some(index) = suspects.pop() {
             let is_unused = |node: &mut Node| {
                 node.outputs.iter().all(|wire| self.wires[wire.0].uses == 0) && !node.action.has_effects()

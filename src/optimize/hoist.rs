@@ -73,7 +73,8 @@ fn look_up_product(
     (source, index, wraps): (Wire, Wire, bool),
 ) -> Option<()> {
     let product = *node.op::<MatMul>().filter(|product| !product.transpose_a)?;
-    let (x, weights) = (builder.value(source), constants.get(builder.value(node.inputs[1]))?);
+    let x = builder.value(source);
+    let weights = constants.get(builder.value(node.inputs[1]))?;
     // A loop may run no step at all, so only what can't fail may be done ahead of it.
     let depth = *weights.shape().get(usize::from(product.transpose_b)).filter(|_| weights.shape().len() == 2)?;
     (x.dtype() == DType::F32 && x.fact().rank()? >= 3 && x.fact().dim(-1).size()? == depth).then_some(())?;

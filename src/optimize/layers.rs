@@ -53,17 +53,20 @@ fn halve_huge_weights(term: Term) -> Option<Value> {
         let end = if end == rows { i64::MAX } else { end as i64 };
         Some(builder.apply(product, &[if product.transpose_b { x } else { x.slice(-1, start as i64, end) }, weights]))
     };
-    let (upper, lower) = (half(0, rows / 2)?, half(rows / 2, rows)?);
+    let upper = half(0, rows / 2)?;
+    let lower = half(rows / 2, rows)?;
     Some(if product.transpose_b { builder.concat(&[upper, lower], -1) } else { upper + lower })
 }
 
 /// Zeros around an image become the padding of the convolution or the pool that reads it.
 fn padding(term: Term) -> Option<Value> {
     (term.op::<Conv>().is_some() || term.op::<Pool>().is_some()).then_some(())?;
-    let (builder, mut inputs) = (term.builder(), term.input_values());
+    let builder = term.builder();
+    let mut inputs = term.input_values();
     let padded = term.input(0);
     padded.op::<Pad>().filter(|&&pad| pad == Pad::Constant && padded.input(2).number() == Some(0.0))?;
-    let (x, amounts) = (padded.input(0), padded.input(1).constant()?.ints().ok()?);
+    let x = padded.input(0);
+    let amounts = padded.input(1).constant()?.ints().ok()?;
     inputs[0] = x.value();
     if let Some(conv) = term.op::<Conv>() {
         // Some ways to convolve skip the padding, which differs for a weight that is not finite.

@@ -25,14 +25,16 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn merge(term: Term) -> Option<Value> {
-    let (outer, x) = (term.op::<Transpose>()?, term.input(0));
+    let outer = term.op::<Transpose>()?;
+    let x = term.input(0);
     let inner = x.op::<Transpose>()?;
     Some(x.input(0).value().transpose(&outer.after(inner).0))
 }
 
 /// A product reads a transposed matrix where it lies. Its left operand is not worth it if the weights can be packed.
 fn into_product(term: Term) -> Option<Value> {
-    let (mut product, mut inputs) = (*term.op::<MatMul>()?, term.input_values());
+    let mut product = *term.op::<MatMul>()?;
+    let mut inputs = term.input_values();
     let swaps_last_two = |side: &usize| {
         let order = term.input(*side).op::<Transpose>().map_or(&[][..], |transpose| &transpose.0);
         let rank = order.len();
@@ -129,7 +131,8 @@ fn past_concat(term: Term) -> Option<Value> {
 /// Operators that keep the rank, and need only be told of other axes.
 fn past_axis_operator(term: Term) -> Option<Value> {
     let layout = ChannelsFirst::of(term.inputs().next()?)?;
-    let (builder, mut inputs) = (term.builder(), term.input_values());
+    let builder = term.builder();
+    let mut inputs = term.input_values();
     inputs[0] = term.input(0).input(0).value();
     let moved = if let Some(slice) = term.op::<Slice>() {
         builder.apply(Slice { axes: layout.axes(&slice.axes)?, ..slice.clone() }, &inputs)
@@ -153,7 +156,8 @@ fn past_axis_operator(term: Term) -> Option<Value> {
 }
 
 fn past_reduce(term: Term) -> Option<Value> {
-    let (reduce, layout) = (term.op::<Reduce>()?, ChannelsFirst::of(term.input(0))?);
+    let reduce = term.op::<Reduce>()?;
+    let layout = ChannelsFirst::of(term.input(0))?;
     let axes = reduce.axes.clone().unwrap_or_else(|| (0..layout.0 as i64).collect());
     let moved = term.input(0).input(0).value().reduce(reduce.reducer, &layout.axes(&axes)?, reduce.keep_axes);
     if reduce.keep_axes {
@@ -168,7 +172,8 @@ fn past_reduce(term: Term) -> Option<Value> {
 }
 
 fn past_split(term: Term) -> Option<Vec<Value>> {
-    let (split, layout) = (term.op::<Split>()?, ChannelsFirst::of(term.input(0))?);
+    let split = term.op::<Split>()?;
+    let layout = ChannelsFirst::of(term.input(0))?;
     let parts = term.input(0).input(0).value().split(layout.axis(split.axis)?, split.parts.clone()).ok()?;
     Some(parts.into_iter().map(|part| layout.redo(part)).collect())
 }
@@ -177,10 +182,13 @@ fn past_split(term: Term) -> Option<Vec<Value>> {
 fn past_shuffle(term: Term) -> Option<Value> {
     let swapped =
         term.viewed().filter(|swapped| swapped.op::<Transpose>().is_some_and(|order| order.0 == [0, 2, 1, 3, 4]))?;
-    let (grouped, dims) = (swapped.input(0), term.dims()?);
+    let grouped = swapped.input(0);
+    let dims = term.dims()?;
     let x = grouped.viewed().filter(|x| x.dims().as_ref() == Some(&dims))?;
-    let (layout, parts) = (ChannelsFirst::of(x)?, grouped.dims()?);
-    let (groups, size) = (parts[1].known()?, parts[2].known()?);
+    let layout = ChannelsFirst::of(x)?;
+    let parts = grouped.dims()?;
+    let groups = parts[1].known()?;
+    let size = parts[2].known()?;
     let channels = groups.checked_mul(size).filter(|&channels| channels <= 1 << 16)?;
     let splits_channels = dims[1].is(channels) && parts[0] == dims[0] && parts[3..] == dims[2..];
     let order =

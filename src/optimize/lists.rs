@@ -12,7 +12,8 @@ pub(super) const RULES: &[Rule] = &[Rule::One(lists), Rule::One(gather_of_all)];
 fn lists(term: Term) -> Option<Value> {
     match term.op()? {
         List::Scatter { .. } => {
-            let (reserved, count) = (term.input(0), unstacked(term.input(2))?.fact().dim(0));
+            let reserved = term.input(0);
+            let count = unstacked(term.input(2))?.fact().dim(0);
             reserved
                 .op::<List>()
                 .filter(|&op| *op == List::Resize && element(reserved.input(1)) == Some(count.clone()))?;

@@ -130,7 +130,8 @@ mod tests {
         fn layer(x: Value) -> Value {
             let zero_point = x.builder().scalar(DType::U8, 120.0);
             let bytes = x.quantize(Quantization { scale: x.alike(0.01), zero_point }).unwrap().channels_last(2);
-            let (filter, window) = (byte_weights(x, &[3, 3, 4, 4]), Window::dense(2, Padding::SameUpper));
+            let filter = byte_weights(x, &[3, 3, 4, 4]);
+            let window = Window::dense(2, Padding::SameUpper);
             let sums = bytes.integer_conv(filter, [zero_point, byte_weights(x, &[])], window, 1).unwrap();
             ((sums + byte_weights(x, &[4]).cast(DType::I32)).cast(DType::F32) * 1e-5).channels_first(2)
         }

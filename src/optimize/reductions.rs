@@ -12,7 +12,8 @@ const MOST_PARTS: usize = 16;
 
 fn before_concat(term: Term) -> Option<Value> {
     let joined = term.inputs().next()?.sole().filter(|joined| joined.inputs().count() <= MOST_PARTS)?;
-    let (axis, rank) = (joined.op::<Concat>()?.axis, joined.rank()?);
+    let axis = joined.op::<Concat>()?.axis;
+    let rank = joined.rank()?;
     let (marks, keeps_axes) = match term.op::<ArgExtreme>() {
         Some(search) => (mark_axes(&[search.axis], rank).ok()?, true),
         None => term.op::<Reduce>().and_then(|reduce| Some((reduce.marks(rank).ok()?, reduce.keep_axes)))?,

@@ -2,9 +2,9 @@
 
 use super::editor::Rule;
 use super::term::Term;
-use crate::builder::{Surrogate, Value};
+use crate::builder::{CustomGradient, Value};
 use crate::graph::Dim;
-use crate::ops::gradient::Steer;
+use crate::ops::gradient::GradientMark;
 use crate::ops::{Binary, Broadcast, Concat, Pad, Reshape, Select, Slice, Tile, Unary};
 
 pub(super) const RULES: &[Rule] = &[
@@ -17,7 +17,7 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn mark(term: Term) -> Option<Value> {
-    (term.op::<Steer>().is_some() || term.op::<Surrogate>().is_some()).then(|| term.input(0).value())
+    (term.op::<GradientMark>().is_some() || term.op::<CustomGradient>().is_some()).then(|| term.input(0).value())
 }
 
 /// Operators that can only be the identity if they keep their input's shape.
@@ -78,7 +78,8 @@ fn view_of_view(term: Term) -> Option<Value> {
 
 /// `x` in the shape of `model`, if a constant can say what that is.
 fn reshape_like<'e>(x: Term<'e>, model: Term<'e>) -> Option<Value<'e>> {
-    let (from, to) = (x.fact(), model.dims()?);
+    let from = x.fact();
+    let to = model.dims()?;
     let entry = |(axis, size): (i64, &Dim)| match size.known() {
         _ if *size == from.dim(axis) && size.known().is_none() => Some(0),
         Some(0) => None,

@@ -11,19 +11,20 @@ use super::weights::are_finite;
 use crate::builder::Builder;
 use crate::graph::{Action, Block, Graph, Loop, Node, Wire};
 use crate::ops::MatMul;
-use crate::ops::gradient::Ledger;
+use crate::ops::gradient::GradientList;
 use crate::tensor::DType;
 use crate::weights::Constant;
 
 pub(super) fn sink(mut graph: Graph, target: Target) -> Graph {
     let body = std::mem::take(&mut graph.body);
-    let (builder, uses) = (Builder::resume(graph), count_uses(&body));
+    let builder = Builder::resume(graph);
+    let uses = count_uses(&body);
     let constants = Constants::of(&body);
     // A slice that the loop leaves out stays zero only if the weights are finite.
     let finite_matrix = |wire| {
         constants.get(builder.value(wire)).filter(|weights| weights.shape().len() == 2 && are_finite(weights, target))
     };
-    let is_stack = |node: &Node| node.op() == Some(&Ledger::Stack(DType::F32));
+    let is_stack = |node: &Node| node.op() == Some(&GradientList::Stack(DType::F32));
     let only_stacked: HashSet<Wire> = body
         .nodes
         .iter()
@@ -34,7 +35,8 @@ pub(super) fn sink(mut graph: Graph, target: Target) -> Graph {
     let is_empty_list =
         |node: &&Node| matches!(&node.action, Action::Const(list) if list.items().is_ok_and(<[_]>::is_empty));
     let empty: HashSet<Wire> = body.nodes.iter().filter(is_empty_list).map(|node| node.outputs[0]).collect();
-    let (mut owed, mut nodes) = (HashMap::new(), Vec::with_capacity(body.nodes.len()));
+    let mut owed = HashMap::new();
+    let mut nodes = Vec::with_capacity(body.nodes.len());
     for mut node in body.nodes {
         if let Action::Loop(repeat) = &mut node.action {
             for (at, (first, last)) in node.inputs.iter().zip(&node.outputs).enumerate() {
@@ -66,15 +68,18 @@ fn leave_out_product(
     at: usize,
     weights_of: impl Fn(Wire) -> Option<Constant>,
 ) -> Option<(MatMul, Constant)> {
-    let (ledger, result, uses) = (repeat.state[at], repeat.body.results[at], count_uses(&repeat.body));
+    let gradients = repeat.state[at];
+    let result = repeat.body.results[at];
+    let uses = count_uses(&repeat.body);
     let is_private =
-        uses.get(&ledger) == Some(&1) && uses[&result] == 1 && !count_uses(&repeat.test).contains_key(&ledger);
+        uses.get(&gradients) == Some(&1) && uses[&result] == 1 && !count_uses(&repeat.test).contains_key(&gradients);
     let producer = |wire: Wire| repeat.body.nodes.iter().position(|node| node.outputs[..] == [wire]);
-    let (deposit, nodes) = (producer(result).filter(|_| is_private)?, &repeat.body.nodes);
-    let (Some(Ledger::Deposit), &[into, _, item]) = (nodes[deposit].op(), &nodes[deposit].inputs[..]) else {
+    let deposit = producer(result).filter(|_| is_private)?;
+    let nodes = &repeat.body.nodes;
+    let (Some(GradientList::Deposit), &[into, _, item]) = (nodes[deposit].op(), &nodes[deposit].inputs[..]) else {
         return None;
     };
-    let source = &nodes[producer(item).filter(|_| into == ledger)?];
+    let source = &nodes[producer(item).filter(|_| into == gradients)?];
     let product = *source.op::<MatMul>().filter(|product| !product.transpose_a)?;
     let weights = weights_of(source.inputs[1])?;
     repeat.body.nodes[deposit].inputs[2] = source.inputs[0];
@@ -86,7 +91,7 @@ fn multiply_stack(builder: &Builder, node: &mut Node, product: MatMul, weights: 
     builder.set_origin(node.origin.clone());
     let depth = weights.shape()[usize::from(product.transpose_b)] as i64;
     let shape = builder.value(node.inputs[1]).slice(0, 0, -1).concat_with(depth);
-    let operands = builder.apply(Ledger::Stack(DType::F32), &[builder.value(node.inputs[0]), shape]);
+    let operands = builder.apply(GradientList::Stack(DType::F32), &[builder.value(node.inputs[0]), shape]);
     node.action = Action::Op(Arc::new(product));
     node.inputs = [operands.wire(), emit(builder, weights).wire()].into();
 }

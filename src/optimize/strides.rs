@@ -30,7 +30,8 @@ fn is_dense(window: &Window) -> bool {
 
 fn part_from_convolution(term: Term) -> Option<Value> {
     let Conv { window, groups: 1 } = term.f32()?.op()? else { return None };
-    let (weights, axes) = (term.input(1).weights()?, window.axes());
+    let weights = term.input(1).weights()?;
+    let axes = window.axes();
     let only_skips = !is_dense(window) && window.is_unpadded() && weights.shape()[..axes].iter().all(|&taps| taps == 1);
     only_skips.then(|| {
         let conv = Conv { window: Window::dense(axes, Padding::none(axes)), groups: 1 };

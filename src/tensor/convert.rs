@@ -43,7 +43,8 @@ pub(crate) fn convert(from: &Tensor, to: &mut Tensor) -> Result<()> {
 }
 
 fn convert_narrow(from: &Tensor, to: &mut Tensor) -> Result<()> {
-    let (source, target) = (from.dtype(), to.dtype());
+    let source = from.dtype();
+    let target = to.dtype();
     match (Format::of(source), Format::of(target)) {
         (Some(format), _) if target == DType::F32 => {
             let values: [f32; 256] = std::array::from_fn(|code| format.decode(code as u8) as f32);

@@ -43,7 +43,8 @@ pub(crate) fn assert_close(got: &Tensor, expected: &Tensor) {
         _ => tensor.floats(),
     };
     if got.dtype().is_float() || got.dtype().is_complex() {
-        let (got_values, expected_values) = (parts(got).unwrap(), parts(expected).unwrap());
+        let got_values = parts(got).unwrap();
+        let expected_values = parts(expected).unwrap();
         let tolerance = if got.dtype().is_short_float() { 1e-2 } else { 1e-4 };
         for (index, (a, b)) in got_values.iter().zip(&expected_values).enumerate() {
             let is_near = b.is_finite() && (a - b).abs() <= tolerance * (0.1 + b.abs());
@@ -62,7 +63,8 @@ pub(crate) fn optimize(graph: Graph, team: &Team) -> Result<Graph> {
 }
 
 pub(crate) fn run(graph: &Graph, inputs: &[Tensor], threads: usize) -> Result<Vec<Tensor>> {
-    let (team, mut state) = (Team::new(threads), RunState::default());
+    let team = Team::new(threads);
+    let mut state = RunState::default();
     Plan::new(graph).run(&mut Context::new(&team, &mut state), &mut Frame::default(), inputs.to_vec(), None)
 }
 

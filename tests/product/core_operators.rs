@@ -83,14 +83,17 @@ fn cumsum_scans_any_axes_in_row_major_order() {
         let rng = &mut Rng::with_seed(1);
         for round in 0..24 {
             let shape = shape(rng, 0, usize::from(round > 3));
-            let (x, (axes, marks)) = (numbers::<T>(rng, &shape), some_axes(rng, shape.len()));
-            let (exclusive, reverse) = (round % 2 == 0, round % 4 < 2);
+            let x = numbers::<T>(rng, &shape);
+            let (axes, marks) = some_axes(rng, shape.len());
+            let exclusive = round % 2 == 0;
+            let reverse = round % 4 < 2;
             let expected = ArrayD::from_shape_fn(&shape[..], |at| {
                 let counts =
                     |index: &[usize]| if index == at.slice() { !exclusive } else { (index > at.slice()) == reverse };
                 make(lane(&x, &marks, at.slice()).filter(|(index, _)| counts(index)).map(|(_, value)| value).sum())
             });
-            let (scan, given) = (Scan::default().exclusive(exclusive).reverse(reverse), scrambled(rng, &x, make));
+            let scan = Scan::default().exclusive(exclusive).reverse(reverse);
+            let given = scrambled(rng, &x, make);
             let mut out = scrambled(rng, &x, make);
             eager::cumsum_into(&given.view(), axes.clone(), scan, &mut out.view_mut()).unwrap();
             assert_eq!(out, expected, "{x} {axes:?} {scan:?}");
@@ -153,7 +156,8 @@ fn index_reductions_give_the_row_major_position_within_their_axes() {
         let rng = &mut Rng::with_seed(2);
         for (round, (definition, on_array, into, build)) in table.iter().cycle().take(72).enumerate() {
             let shape = shape(rng, 0, usize::from(round % 6 < 4 || round > 24));
-            let (x, (axes, marks)) = (numbers::<T>(rng, &shape), some_axes(rng, shape.len()));
+            let x = numbers::<T>(rng, &shape);
+            let (axes, marks) = some_axes(rng, shape.len());
             let kept: Vec<usize> = shape.iter().zip(&marks).map(|(&size, &mark)| if mark { 1 } else { size }).collect();
             let mut expected = ArrayD::from_shape_fn(kept, |at| {
                 let values: Vec<i8> = lane(&x, &marks, at.slice()).map(|(_, value)| value).collect();
@@ -163,7 +167,8 @@ fn index_reductions_give_the_row_major_position_within_their_axes() {
             for axis in (0..shape.len()).rev().filter(|&axis| marks[axis] && !keeps) {
                 expected = expected.remove_axis(Axis(axis));
             }
-            let (axes, given) = (if keeps { Axes::keep(axes) } else { axes }, scrambled(rng, &x, make));
+            let axes = if keeps { Axes::keep(axes) } else { axes };
+            let given = scrambled(rng, &x, make);
             let mut out = scrambled(rng, &ArrayD::from_elem(expected.shape(), 99), i64::from);
             into(&given.view(), axes.clone(), make(2), &mut out).unwrap();
             assert_eq!(out, expected, "operator {} of {x} over {axes:?}", round % 6);
@@ -200,13 +205,16 @@ fn reverse_sequence_reverses_the_start_of_each_sequence() {
                 rng.shuffle(&mut order);
                 axes = axes.batch_dim(order[0] as i64).seq_dim(order[1] as i64 - shape.len() as i64);
             }
-            let (x, batch, time) = (numbers::<T>(rng, &shape), order[0], order[1]);
+            let x = numbers::<T>(rng, &shape);
+            let batch = order[0];
+            let time = order[1];
             let lengths: Vec<usize> = (0..shape[batch]).map(|_| rng.usize(..=shape[time])).collect();
             let expected = ArrayD::from_shape_fn(&shape[..], |mut at| {
                 at[time] = lengths[at[batch]].checked_sub(at[time] + 1).unwrap_or(at[time]);
                 make(x[at])
             });
-            let (given, mut out) = (scrambled(rng, &x, make), scrambled(rng, &x, make));
+            let given = scrambled(rng, &x, make);
+            let mut out = scrambled(rng, &x, make);
             eager::reverse_sequence_into(&given, &lengths, axes, &mut out).unwrap();
             assert_eq!([&out, &eager::reverse_sequence(&given, &lengths, axes).unwrap()], [&expected; 2]);
 
@@ -228,20 +236,21 @@ fn stack_unstack_and_merge_max_take_any_number_of_parts() {
         let rng = &mut Rng::with_seed(4);
         for count in 1..8 {
             let shape = shape(rng, 0, usize::from(count != 2));
-            let (parts, axis) =
-                ((0..count).map(|_| numbers::<T>(rng, &shape)).collect::<Vec<_>>(), rng.usize(..=shape.len()));
+            let parts = (0..count).map(|_| numbers::<T>(rng, &shape)).collect::<Vec<_>>();
+            let axis = rng.usize(..=shape.len());
             let whole = [&shape[..axis], &[count], &shape[axis..]].concat();
             let whole = ArrayD::from_shape_fn(whole, |at| {
                 parts[at[axis]][IxDyn(&[&at.slice()[..axis], &at.slice()[axis + 1..]].concat())]
             });
             let largest =
                 ArrayD::from_shape_fn(&shape[..], |at| make(parts.iter().map(|part| part[&at]).max().unwrap()));
-            let (expected, axis) = (whole.mapv(make), axis as i64 - (count % 2 * whole.ndim()) as i64);
+            let expected = whole.mapv(make);
+            let axis = axis as i64 - (count % 2 * whole.ndim()) as i64;
             let given: Vec<ArrayD<T>> = parts.iter().map(|part| scrambled(rng, part, make)).collect();
             let views: Vec<_> = given.iter().map(|part| part.view()).collect();
 
-            let (mut stacked, mut merged) =
-                (scrambled(rng, &ArrayD::zeros(whole.shape()), make), scrambled(rng, &parts[0], make));
+            let mut stacked = scrambled(rng, &ArrayD::zeros(whole.shape()), make);
+            let mut merged = scrambled(rng, &parts[0], make);
             eager::stack_into(&views, axis, &mut stacked).unwrap();
             eager::merge_max_into(&views, &mut merged).unwrap();
             assert_eq!([&stacked, &eager::stack(&views, axis).unwrap()], [&expected; 2]);
@@ -267,8 +276,10 @@ fn stack_unstack_and_merge_max_take_any_number_of_parts() {
 
 #[test]
 fn misuse_is_an_error_that_leaves_the_output_alone() {
-    let (x, mut out) = (array![[1f32, 2., 3.], [4., 5., 6.]], Array2::from_elem((1, 3), 7f32));
-    let (scan, sequences) = (Scan::default(), SequenceAxes::default());
+    let x = array![[1f32, 2., 3.], [4., 5., 6.]];
+    let mut out = Array2::from_elem((1, 3), 7f32);
+    let scan = Scan::default();
+    let sequences = SequenceAxes::default();
     for (result, message) in [
         (
             eager::cumsum_into(&x, 0, scan, &mut out),

@@ -14,11 +14,14 @@ fn floats(tensor: &Tensor) -> &[f32] {
 #[test]
 fn each_operator_computes_what_its_name_says() -> Result<()> {
     let graph = Graph::new();
-    let (x, y) = (graph.placeholder("x", DType::F32, ["n"])?, graph.constant(array![4f32, 1., 0.25])?);
+    let x = graph.placeholder("x", DType::F32, ["n"])?;
+    let y = graph.constant(array![4f32, 1., 0.25])?;
     let each = |function: fn(f32) -> f32| [-1.5, 1., 2.].map(function).to_vec();
     let of_y = |function: fn(f32) -> f32| [4., 1., 0.25].map(function).to_vec();
-    let (total, deviation) = (each(f32::exp).iter().sum::<f32>(), (6.5f32 / 3.0).sqrt());
-    let (image, indices) = (x.reshape(&[1, -1, 1])?, graph.constant(array![2, 0])?);
+    let total = each(f32::exp).iter().sum::<f32>();
+    let deviation = (6.5f32 / 3.0).sqrt();
+    let image = x.reshape(&[1, -1, 1])?;
+    let indices = graph.constant(array![2, 0])?;
     let table = [
         (x * y + x, vec![-7.5, 2., 2.5]),
         (x - y / x, vec![-1.5 + 4. / 1.5, 0., 1.875]),
@@ -100,9 +103,11 @@ fn named_sizes_are_carried_through() -> Result<()> {
 
 #[test]
 fn a_mismatch_is_an_error_of_its_call_and_leaves_the_graph_usable() -> Result<()> {
-    let (graph, other) = (Graph::new(), Graph::new());
+    let graph = Graph::new();
+    let other = Graph::new();
     let x = graph.placeholder("x", DType::F32, ("batch", 3))?;
-    let (pair, counts) = (graph.constant(array![1f32, 2.])?, graph.constant(array![1u8, 2, 3])?);
+    let pair = graph.constant(array![1f32, 2.])?;
+    let counts = graph.constant(array![1u8, 2, 3])?;
     let open = graph.placeholder("open", DType::F32, Shape::UNKNOWN)?;
     let digits = Model::load("testdata/digits/onnx/model.onnx")?;
     let table: [(Result<Expr>, &str); 13] = [
@@ -136,7 +141,8 @@ fn a_mismatch_is_an_error_of_its_call_and_leaves_the_graph_usable() -> Result<()
 #[test]
 fn a_run_checks_names_of_sizes_and_needs_only_what_its_outputs_do() -> Result<()> {
     let graph = Graph::new();
-    let (a, b) = (graph.placeholder("a", DType::F32, ["n"])?, graph.placeholder("b", DType::F32, ["n"])?);
+    let a = graph.placeholder("a", DType::F32, ["n"])?;
+    let b = graph.placeholder("b", DType::F32, ["n"])?;
     let twice = (a * 2)?;
     let model = graph.finish([("twice", twice), ("sum", (twice + b)?)])?;
     let ones = |len| Array1::<f32>::ones(len);
@@ -156,7 +162,9 @@ fn a_model_can_be_extended_at_both_ends_and_extended_again() -> Result<()> {
     let pixels = Array2::from_shape_fn((5, 64), |(n, at)| if at % 8 == n + 2 { 255u8 } else { 0 });
     let images = Array4::from_shape_fn((5, 8, 8, 1), |(n, _, x, _)| f32::from(x == n + 2));
     for path in DIGITS {
-        let (digits, graph, outer) = (Model::load(path)?, Graph::new(), Graph::new());
+        let digits = Model::load(path)?;
+        let graph = Graph::new();
+        let outer = Graph::new();
         let bytes = graph.placeholder("bytes", DType::U8, ("count", 64))?;
         let image = (bytes.cast(DType::F32)? / 255)?.reshape(&[0, 8, 8, 1])?;
         let [probabilities] = graph.import(&digits, &[("image", image)], ["probabilities"])?;
@@ -179,7 +187,8 @@ fn a_failed_import_leaves_no_placeholder_behind() -> Result<()> {
 #[test]
 fn two_models_with_state_are_refused_since_their_names_could_meet() -> Result<()> {
     let [first, second] = [(); 2].map(|()| Model::load("testdata/tensorflow/vocabulary").unwrap());
-    let (input, output) = (first.inputs()?.remove(0), first.outputs().remove(0));
+    let input = first.inputs()?.remove(0);
+    let output = first.outputs().remove(0);
     let graph = Graph::new();
     let feeds = [(input.name(), graph.placeholder("x", input.dtype(), input.shape())?)];
     graph.import(&first, &feeds, [output.name()])?;
@@ -192,9 +201,12 @@ fn two_models_with_state_are_refused_since_their_names_could_meet() -> Result<()
 fn the_core_operators_have_the_gradients_of_their_definitions() -> Result<()> {
     let graph = Graph::new();
     let x = graph.placeholder("x", DType::F32, ("rows", 2))?;
-    let (weights, row) = (graph.constant(array![[1f32, 10.], [100., 1000.]])?, graph.constant(array![3f32, 2.])?);
-    let (lengths, columns) = (graph.constant(array![2, 1])?, x.unstack(1)?);
-    let (largest, copy) = (graph.merge_max(&[x, row, row])?, x.cast(DType::F32)?);
+    let weights = graph.constant(array![[1f32, 10.], [100., 1000.]])?;
+    let row = graph.constant(array![3f32, 2.])?;
+    let lengths = graph.constant(array![2, 1])?;
+    let columns = x.unstack(1)?;
+    let largest = graph.merge_max(&[x, row, row])?;
+    let copy = x.cast(DType::F32)?;
     for (number, (y, wrt, expected)) in [
         (x.cumsum(.., Scan::default()), x, vec![1111., 1110., 1100., 1000.]),
         (x.cumsum([0, 1], Scan::default().exclusive(true).reverse(true)), x, vec![0., 1., 11., 111.]),
@@ -220,14 +232,16 @@ fn the_core_operators_have_the_gradients_of_their_definitions() -> Result<()> {
 
 #[test]
 fn a_gradient_flows_through_an_imported_model() -> Result<()> {
-    let (digits, graph) = (Model::load("testdata/digits/onnx/model.onnx")?, Graph::new());
+    let digits = Model::load("testdata/digits/onnx/model.onnx")?;
+    let graph = Graph::new();
     let image = graph.placeholder("image", DType::F32, ("batch", 8, 8, 1))?;
     let [probabilities] = graph.import(&digits, &[("image", image)], ["probabilities"])?;
     let model = graph.finish([("saliency", probabilities.slice(1, 7, 8)?.gradient(image)?)])?;
     let image = Tensor::from(Array4::from_shape_fn((1, 8, 8, 1), |(_, y, x, _)| ((y * 3 + x) % 5) as f32 / 4.0));
     let seven = Tensor::from(Array2::from_shape_fn((1, 10), |(_, digit)| f32::from(digit == 7)));
     let direct = digits.gradient("probabilities", ["image"])?.run([("image", &image), ("upstream", &seven)])?;
-    let (built, direct) = (model.run([("image", image)])?, floats(&direct[0]));
+    let built = model.run([("image", image)])?;
+    let direct = floats(&direct[0]);
     let largest = direct.iter().fold(0f32, |largest, value| largest.max(value.abs()));
     assert!(largest > 0.0 && floats(&built[0]).iter().zip(direct).all(|(a, b)| (a - b).abs() <= 1e-4 * largest));
     Ok(())

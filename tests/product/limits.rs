@@ -54,7 +54,8 @@ fn a_tiny_graph_that_asks_for_a_terabyte_is_refused() {
     let huge = || ints("huge", &[1 << 20, 1 << 20]);
     let repeated = message().int(1, INT32).bytes(2, shape(&[1 << 20, 1 << 20])).int(7, 5);
     let doubled = |step: i32| {
-        let (name, half) = (if step == 40 { "y".to_owned() } else { format!("d{step}") }, format!("d{}", step - 1));
+        let name = if step == 40 { "y".to_owned() } else { format!("d{step}") };
+        let half = format!("d{}", step - 1);
         node(&name, "ConcatV2", &[&half, &half, "0"])
     };
     let table = [
@@ -88,7 +89,8 @@ fn known_sizes_are_summed_before_any_is_allocated() {
 #[test]
 fn folded_constants_count_too() {
     let layer = |step: i32| {
-        let (constant, sum) = (format!("c{step}"), if step == 99 { "y".to_owned() } else { format!("s{step}") });
+        let constant = format!("c{step}");
+        let sum = if step == 99 { "y".to_owned() } else { format!("s{step}") };
         let before = if step == 0 { "n".to_owned() } else { format!("s{}", step - 1) };
         let value = format!("{constant}/value");
         [int(&value, step), node(&constant, "Fill", &["row", &value]), node(&sum, "AddV2", &[&before, &constant])]
@@ -245,10 +247,8 @@ fn eight_threads_get_one_threads_results_in_steady_memory() {
     std::thread::scope(|scope| {
         for thread in 0..8 {
             scope.spawn(move || {
-                let (mut session, mut rng) = (
-                    model.session(Options::default().threads(1 + thread % 2)),
-                    fastrand::Rng::with_seed(thread as u64),
-                );
+                let mut session = model.session(Options::default().threads(1 + thread % 2));
+                let mut rng = fastrand::Rng::with_seed(thread as u64);
                 for (input, expected) in (0..10_000 / 8).map(|_| &cases[rng.usize(..cases.len())]) {
                     assert!(session.run([("x", *input)]).unwrap().iter().eq(expected.iter()));
                 }

@@ -125,7 +125,8 @@ impl DepthwiseBlock<'_> {
             }
         }
         for (image, means) in means.into_iter().flat_map(|means| means.chunks_mut(filter.channels)).enumerate() {
-            let (sums, lines) = (run.line_sums(image, 0), if width == 0 { 0 } else { height });
+            let sums = run.line_sums(image, 0);
+            let lines = if width == 0 { 0 } else { height };
             // SAFETY: every line's sums have been written.
             unsafe {
                 dispatch!(
@@ -164,14 +165,15 @@ impl Run<'_> {
 
     /// Each task takes some channels through the first two stages. The last needs them all, and comes afterwards.
     unsafe fn by_channels(&self, team: &Team, target: Target) {
-        let (Geometry { batch, y, x }, channels, pixels) =
-            (self.geometry, self.filter.channels, self.geometry.output_pixels());
+        let Geometry { batch, y, x } = self.geometry;
+        let channels = self.filter.channels;
+        let pixels = self.geometry.output_pixels();
         let wide = self.block.project.map(|_| Scratch::new(product([pixels, channels])));
         let middle = wide.as_ref().map_or(target, |wide| self.block.depthwise.target(wide.at(0), channels));
         let width = crate::gemm::pack::panel_vectors(team.level()) * team.level().lanes();
         // A narrow last panel joins the one before, since the depthwise kernel likes whole vectors.
-        let (panels, piece_panels) =
-            ((channels / width).max(1), (PIECE_LEN / (width * (y.input * x.input).max(1))).max(1));
+        let panels = (channels / width).max(1);
+        let piece_panels = (PIECE_LEN / (width * (y.input * x.input).max(1))).max(1);
         let tasks = whole_rounds(team, team.tasks_for(self.work()).min(panels));
         team.for_each(tasks, |task| {
             let piece = Scratch::new(y.input * x.input * (piece_panels + 1) * width);
@@ -232,12 +234,13 @@ impl Run<'_> {
     }
 
     unsafe fn run_band(&self, team: &Team, image: usize, band: Range<usize>, target: Target) {
-        let (Geometry { y, x, .. }, channels) = (self.geometry, self.filter.channels);
+        let Geometry { y, x, .. } = self.geometry;
+        let channels = self.filter.channels;
         let step = STEP_PIXELS.div_ceil(x.output);
         let reach = (step - 1).saturating_mul(y.stride).saturating_add((y.taps - 1) * y.dilation + 1);
         let period = if self.expansion.is_some() { reach.min(y.input) } else { 0 };
-        let (ring, wide) =
-            (Scratch::new(product([period, x.input, channels])), Scratch::new(step * x.output * channels));
+        let ring = Scratch::new(product([period, x.input, channels]));
+        let wide = Scratch::new(step * x.output * channels);
         let lines = self.lines(image, &ring, 0..channels, period);
         let input_line = |row: usize, tap: usize| (row * y.stride + tap * y.dilation).saturating_sub(y.before as usize);
         let mut expanded = 0;
@@ -287,7 +290,8 @@ impl Run<'_> {
     unsafe fn expand(&self, team: &Team, image: usize, mut rows: Range<usize>, columns: Range<usize>, to: Lines) {
         let Some((stage, geometry @ Geometry { y, x, .. })) = &self.expansion else { return };
         while !rows.is_empty() && x.output > 0 {
-            let (slot, first) = (rows.start % to.period, (image * y.output + rows.start) * x.output);
+            let slot = rows.start % to.period;
+            let first = (image * y.output + rows.start) * x.output;
             let count = rows.len().min(to.period - slot);
             let target = stage.target(to.pixels.at(slot * x.output).cast_mut(), to.pixels.stride);
             // SAFETY: the caller vouches for the lines, which end before the ring does.
@@ -337,7 +341,8 @@ impl Run<'_> {
 #[inline(always)]
 unsafe fn sum_pixels<V: Simd>(pixels: Pixels, count: usize, channels: usize, to: *mut f32) {
     for channel in (0..channels).step_by(V::LANES) {
-        let (mut sums, lanes) = ([V::zero(); 2], channels - channel);
+        let mut sums = [V::zero(); 2];
+        let lanes = channels - channel;
         // SAFETY: the caller vouches for the pixels and for as many channels at `to`.
         unsafe {
             for pixel in 0..count {

@@ -84,7 +84,8 @@ impl Direct {
         scale: Option<&[f32]>,
         target: Target,
     ) {
-        let (shape, strides) = ([pixels, self.inputs], [input.stride, 1]);
+        let shape = [pixels, self.inputs];
+        let strides = [input.stride, 1];
         // SAFETY: the caller's promise. The gaps between pixels lie in the same slice or scratch space.
         unsafe {
             let values = std::slice::from_raw_parts(input.start, span(shape, strides));
@@ -139,8 +140,10 @@ impl Direct {
         let Geometry { y, x, .. } = geometry;
         let merged = self.inputs < SHORT_RUN && input.stride == self.inputs && x.dilation == 1;
         let taps_per_run = if merged { x.taps } else { 1 };
-        let (runs, run) = (product([y.taps, x.taps / taps_per_run]), taps_per_run * self.inputs);
-        let (table_len, copies_len) = (product([runs, 2]), if merged { self.packing.depth } else { 0 });
+        let runs = product([y.taps, x.taps / taps_per_run]);
+        let run = taps_per_run * self.inputs;
+        let table_len = product([runs, 2]);
+        let copies_len = if merged { self.packing.depth } else { 0 };
         let block_rows =
             self.packing.block_rows(self.inputs * self.groups * y.stride.min(y.taps) * x.stride.min(x.taps));
         let block_rows = block_rows.min(TABLE_BUDGET / (table_len + copies_len)).clamp(1, pixels.len().max(1));
@@ -199,12 +202,17 @@ impl Table {
     /// # Safety
     /// The table must have space for these pixels, and the input the geometry's shape.
     unsafe fn fill(&self, input: Pixels, Geometry { y, x, .. }: &Geometry, mut pixels: Range<usize>) {
-        let (runs_across, inside) = (x.taps / self.taps_per_run, x.inside());
-        let (block_len, step) = (pixels.len(), x.stride.wrapping_mul(input.stride));
-        let (mut entries, mut copy) = (self.entries, self.copies);
+        let runs_across = x.taps / self.taps_per_run;
+        let inside = x.inside();
+        let block_len = pixels.len();
+        let step = x.stride.wrapping_mul(input.stride);
+        let mut entries = self.entries;
+        let mut copy = self.copies;
         while !pixels.is_empty() {
-            let (line, column) = (pixels.start / x.output, pixels.start % x.output);
-            let (image, row) = (line / y.output, line % y.output);
+            let line = pixels.start / x.output;
+            let column = pixels.start % x.output;
+            let image = line / y.output;
+            let row = line % y.output;
             // Away from the edges, each pixel's runs lie one step after the last pixel's.
             let count = if inside.contains(&column) { pixels.len().min(inside.end - column) } else { 1 };
             for tap_y in 0..y.taps {
@@ -230,7 +238,8 @@ impl Table {
                     }
                 }
             }
-            (pixels.start, entries) = (pixels.start + count, entries.wrapping_add(count));
+            pixels.start = pixels.start + count;
+            entries = entries.wrapping_add(count);
         }
     }
 

@@ -59,7 +59,8 @@ impl PackedConv {
     pub fn new(team: &Team, filter: Filter<'_>, options: ConvOptions) -> Self {
         let [_, _, inputs, outputs] = filter.shape;
         options.check(outputs);
-        let (source, outputs) = (filter.source(inputs), outputs / options.groups);
+        let source = filter.source(inputs);
+        let outputs = outputs / options.groups;
         // SAFETY: `source` checked the filter, whose groups follow each other along the outputs.
         unsafe { Self::pack(team, source, outputs, outputs * source.strides[1], filter.scale, options) }
     }
@@ -135,7 +136,8 @@ impl PackedConv {
         assert_eq!(scales.len(), product([batch, channels]), "the scales have the wrong length");
         let target = Target::new(out, out_stride, [product([batch, height, width]), self.outputs], epilogue);
         for image in 0..batch {
-            let (pixels, scales) = (height * width, &scales[image * channels..][..channels]);
+            let pixels = height * width;
+            let scales = &scales[image * channels..][..channels];
             let input = Pixels { start: input.pixels().at(image * pixels), ..input.pixels() };
             // SAFETY: the image, the level, the scales and the target have been checked.
             unsafe { direct.run_pointwise(team, input, pixels, Some(scales), target.at(image * pixels, 0)) };
@@ -158,7 +160,9 @@ impl PackedConv {
 
     fn geometry(&self, [batch, height, width, _]: [usize; 4], padding: Padding) -> Geometry {
         let [y, x] = [(0, height), (1, width)].map(|(axis, input)| {
-            let (taps, stride, dilation) = (self.taps[axis], self.options.strides[axis], self.options.dilations[axis]);
+            let taps = self.taps[axis];
+            let stride = self.options.strides[axis];
+            let dilation = self.options.dilations[axis];
             let padded = input.saturating_add(padding[axis][0]).saturating_add(padding[axis][1]);
             assert!(isize::try_from(padded).is_ok(), "the padding overflows");
             let reach = (taps - 1).saturating_mul(dilation);

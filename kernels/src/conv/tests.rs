@@ -19,8 +19,8 @@ pub(super) struct Case {
 impl Case {
     pub fn random(rng: &mut Rng, channels: [usize; 2], groups: usize) -> Self {
         let mut pair = |most: usize| [(); 2].map(|()| if rng.bool() { 1 } else { rng.usize(1..=most) });
-        let (taps, options) =
-            (pair(5), ConvOptions { strides: pair(4), dilations: pair(3), groups, allows_winograd: true });
+        let taps = pair(5);
+        let options = ConvOptions { strides: pair(4), dilations: pair(3), groups, allows_winograd: true };
         let padding = [pair(4), pair(4)].map(|sides| sides.map(|side| side - 1));
         Self { image: [rng.usize(1..3), rng.usize(..9), rng.usize(..24)], taps, channels, options, padding }
     }
@@ -58,13 +58,14 @@ impl Data {
     pub fn new(rng: &mut Rng, case: Case, transposed: bool) -> Self {
         let [inputs, outputs] =
             if transposed { [case.input_shape()[3], case.channels[1]] } else { [case.channels[0], case.outputs()] };
-        let (shape, taps) = ([case.taps[0], case.taps[1], inputs, outputs], case.taps[0] * case.taps[1]);
+        let shape = [case.taps[0], case.taps[1], inputs, outputs];
+        let taps = case.taps[0] * case.taps[1];
         let strides =
             if rng.bool() { Filter::hwio(&[], shape).strides } else { [case.taps[1], 1, taps, taps * inputs] };
         let pixel_stride = case.input_shape()[3] + usize::from(rng.u8(..4) == 0);
         let input = random_values(rng, case.image.iter().product::<usize>() * pixel_stride);
-        let (weights, scale) =
-            (random_values(rng, taps * inputs * outputs), rng.bool().then(|| random_values(rng, case.outputs())));
+        let weights = random_values(rng, taps * inputs * outputs);
+        let scale = rng.bool().then(|| random_values(rng, case.outputs()));
         Self { case, input, pixel_stride, weights, shape, strides, scale, transposed }
     }
 
@@ -119,7 +120,8 @@ impl Data {
 
     #[track_caller]
     pub fn check(&self, rng: &mut Rng, teams: &[Team], tolerance: f32) {
-        let (case, size) = (self.case, self.case.output_size());
+        let case = self.case;
+        let size = self.case.output_size();
         let sums = self.sums(size, case.padding.map(|sides| sides[0] as isize));
         let shape = [case.image[0] * size[0] * size[1], case.outputs()];
         RandomEpilogue::new(rng, shape).check(teams, &sums, tolerance, case, |team, epilogue, out, stride| {
@@ -141,7 +143,8 @@ fn random_channels(rng: &mut Rng) -> ([usize; 2], usize) {
 
 #[test]
 fn convolution_matches_its_definition() {
-    let (mut rng, teams) = (Rng::with_seed(1), teams());
+    let mut rng = Rng::with_seed(1);
+    let teams = teams();
     for _ in 0..600 {
         let (channels, groups) = random_channels(&mut rng);
         let case = Case::random(&mut rng, channels, groups);
@@ -151,19 +154,22 @@ fn convolution_matches_its_definition() {
 
 #[test]
 fn depthwise_convolution_matches_its_definition() {
-    let (mut rng, teams) = (Rng::with_seed(2), teams());
+    let mut rng = Rng::with_seed(2);
+    let teams = teams();
     for _ in 0..400 {
         let groups = rng.usize(2..80);
         let mut case = Case::random(&mut rng, [1, 1], groups);
-        (case.taps[1], case.options.strides[1], case.options.dilations[1]) =
-            (3 + 2 * rng.usize(..3), rng.usize(1..3), rng.usize(..4).max(1));
+        case.taps[1] = 3 + 2 * rng.usize(..3);
+        case.options.strides[1] = rng.usize(1..3);
+        case.options.dilations[1] = rng.usize(..4).max(1);
         Data::new(&mut rng, case, false).check(&mut rng, &teams, 1e-5);
     }
 }
 
 #[test]
 fn huge_dilation_and_padding_cost_nothing() {
-    let (mut rng, teams) = (Rng::with_seed(3), teams());
+    let mut rng = Rng::with_seed(3);
+    let teams = teams();
     for (channels, groups) in [([32, 32], 1), ([1, 1], 20)] {
         let options = ConvOptions { dilations: [1 << 30; 2], groups, ..ConvOptions::default() };
         let case = Case { image: [1, 9, 9], taps: [3, 3], channels, options, padding: [[1 << 30; 2]; 2] };
@@ -177,8 +183,8 @@ fn padding_times_an_infinite_weight_is_nan_at_every_level() {
         let mut weights = vec![1.0; 9 * 4 / groups];
         weights[0] = f32::INFINITY;
         let filter = Filter::hwio(crate::bytes_of(&weights), [3, 3, 2 / groups, 2]);
-        let (conv, mut out) =
-            (PackedConv::new(team, filter, ConvOptions { groups, ..ConvOptions::default() }), [0.0; 2]);
+        let conv = PackedConv::new(team, filter, ConvOptions { groups, ..ConvOptions::default() });
+        let mut out = [0.0; 2];
         conv.run(team, Image::dense(&[1.0; 2], [1, 1, 1, 2]), [[1; 2]; 2], Epilogue::default(), &mut out, 2);
         assert!(out[0].is_nan() && out[1] == 2.0 / groups as f32, "{out:?}");
     }
@@ -186,15 +192,16 @@ fn padding_times_an_infinite_weight_is_nan_at_every_level() {
 
 #[test]
 fn transposed_convolution_matches_its_definition() {
-    let (mut rng, teams) = (Rng::with_seed(4), teams());
+    let mut rng = Rng::with_seed(4);
+    let teams = teams();
     for _ in 0..400 {
         let (channels, groups) = random_channels(&mut rng);
         let case = Case::random(&mut rng, channels, groups);
         let data = Data::new(&mut rng, case, true);
         let window =
             OutputWindow { crop: [rng.isize(-2..4), rng.isize(-2..4)], size: [rng.usize(..12), rng.usize(..50)] };
-        let (sums, shape) =
-            (data.sums(window.size, window.crop), [case.image[0] * window.size[0] * window.size[1], case.outputs()]);
+        let sums = data.sums(window.size, window.crop);
+        let shape = [case.image[0] * window.size[0] * window.size[1], case.outputs()];
         RandomEpilogue::new(&mut rng, shape).check(
             &teams,
             &sums,
@@ -231,10 +238,12 @@ fn run_stage(team: &Team, stage: Stage<'_>, input: Image<'_>, residual: Option<&
 
 #[test]
 fn a_block_matches_its_stages_run_in_turn() {
-    let (mut rng, teams) = (Rng::with_seed(5), teams());
+    let mut rng = Rng::with_seed(5);
+    let teams = teams();
     for _ in 0..200 {
         let [inputs, wide, outputs] = [6, 150, 30].map(|most| rng.usize(2..most));
-        let (expands, projects) = (rng.bool(), rng.bool());
+        let expands = rng.bool();
+        let projects = rng.bool();
         let image = [rng.usize(1..3), rng.usize(..40), rng.usize(..30)];
         let pointwise = Case {
             image,
@@ -249,8 +258,10 @@ fn a_block_matches_its_stages_run_in_turn() {
             Case { image, ..Case::random(&mut rng, [1, 1], wide) },
             Case { channels: [wide, outputs], ..pointwise },
         ];
-        let (data, bias) = (cases.map(|case| Data::new(&mut rng, case, false)), random_values(&mut rng, 150));
-        let (input, activations) = (data[usize::from(!expands)].image(), [(); 3].map(|()| ALL[rng.usize(..7)]));
+        let data = cases.map(|case| Data::new(&mut rng, case, false));
+        let bias = random_values(&mut rng, 150);
+        let input = data[usize::from(!expands)].image();
+        let activations = [(); 3].map(|()| ALL[rng.usize(..7)]);
         for team in &teams {
             let convs = [0, 1, 2].map(|index| PackedConv::new(team, data[index].filter(), cases[index].options));
             let stage = |index: usize| Stage {
@@ -266,7 +277,8 @@ fn a_block_matches_its_stages_run_in_turn() {
             };
             let shape = block.output_shape(input.shape());
             let residual = random_values(&mut rng, shape.iter().product());
-            let (mut out, mut means) = (vec![f32::NAN; residual.len()], vec![9.0; shape[0] * wide]);
+            let mut out = vec![f32::NAN; residual.len()];
+            let mut means = vec![9.0; shape[0] * wide];
             block.run(team, input, Some(&residual), &mut out, shape[3], Some(&mut means));
 
             let expanded = block.expand.map(|stage| run_stage(team, stage, input, None));
@@ -288,18 +300,21 @@ fn a_block_matches_its_stages_run_in_turn() {
 
 #[test]
 fn run_time_scales_multiply_the_input_channels() {
-    let (mut rng, teams) = (Rng::with_seed(6), teams());
+    let mut rng = Rng::with_seed(6);
+    let teams = teams();
     for _ in 0..50 {
-        let (image, channels) = ([3, 20, 20].map(|most| rng.usize(..most)), [90, 40].map(|most| rng.usize(1..most)));
+        let image = [3, 20, 20].map(|most| rng.usize(..most));
+        let channels = [90, 40].map(|most| rng.usize(1..most));
         let case = Case { image, taps: [1, 1], channels, options: ConvOptions::default(), padding: [[0; 2]; 2] };
-        let (mut data, scales) = (Data::new(&mut rng, case, false), random_values(&mut rng, image[0] * channels[0]));
+        let mut data = Data::new(&mut rng, case, false);
+        let scales = random_values(&mut rng, image[0] * channels[0]);
         let unscaled = data.input.clone();
         for (pixel, values) in data.input.chunks_mut(data.pixel_stride).enumerate() {
             let scales = &scales[pixel / (image[1] * image[2]) * channels[0]..][..channels[0]];
             values.iter_mut().zip(scales).for_each(|(value, scale)| *value *= scale);
         }
-        let (sums, input) =
-            (data.sums([image[1], image[2]], [0, 0]), Image::strided(&unscaled, case.input_shape(), data.pixel_stride));
+        let sums = data.sums([image[1], image[2]], [0, 0]);
+        let input = Image::strided(&unscaled, case.input_shape(), data.pixel_stride);
         RandomEpilogue::new(&mut rng, [image.iter().product(), channels[1]]).check(
             &teams,
             &sums,

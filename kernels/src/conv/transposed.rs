@@ -34,7 +34,8 @@ struct Phase {
 
 impl Phase {
     fn all(taps: usize, stride: usize, dilation: usize) -> impl Iterator<Item = Self> + Clone {
-        let (mut divisor, mut rest) = (stride, dilation);
+        let mut divisor = stride;
+        let mut rest = dilation;
         while rest != 0 {
             (divisor, rest) = (rest, divisor % rest);
         }
@@ -94,9 +95,11 @@ impl PackedConvTranspose {
         out: &mut [f32],
         out_stride: usize,
     ) {
-        let ([batch, height, width, inputs], first) = (input.shape(), &self.phases[0].1);
+        let [batch, height, width, inputs] = input.shape();
+        let first = &self.phases[0].1;
         first.check(team, inputs);
-        let (pixels, channels) = (product([batch, size[0], size[1]]), first.outputs);
+        let pixels = product([batch, size[0], size[1]]);
+        let channels = first.outputs;
         let target = Target::new(out, out_stride, [pixels, channels], epilogue);
         if pixels == 0 || channels == 0 {
             return;
@@ -144,7 +147,9 @@ unsafe fn run_phase(
     geometry: &Geometry,
     line_target: &(dyn Fn(usize) -> Target + Sync),
 ) {
-    let (lines, width, channels) = (geometry.batch * geometry.y.output, geometry.x.output, conv.outputs);
+    let lines = geometry.batch * geometry.y.output;
+    let width = geometry.x.output;
+    let channels = conv.outputs;
     if lines == 1 {
         // SAFETY: the caller's promise.
         return unsafe { conv.convolve(team, input, geometry, line_target(0)) };

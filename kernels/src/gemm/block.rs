@@ -63,7 +63,8 @@ struct Depths {
 
 #[inline(always)]
 unsafe fn multiply_slabs<V: Simd>(a: Rows, b: Panels, columns: Range<usize>, target: Target, again: bool) {
-    let (depth, width) = (b.packing.depth, panel_vectors(V::LEVEL) * V::LANES);
+    let depth = b.packing.depth;
+    let width = panel_vectors(V::LEVEL) * V::LANES;
     let whole = Depths { taps: 0..a.taps, run: 0..a.run };
     if a.count <= MAX_ROWS {
         // SAFETY: the caller's promise.

@@ -79,7 +79,8 @@ pub fn gemm(
     out: &mut [f32],
     out_stride: usize,
 ) {
-    let ([rows, depth], [b_depth, columns]) = (a.shape(), b.shape());
+    let [rows, depth] = a.shape();
+    let [b_depth, columns] = b.shape();
     assert!(depth == b_depth && team.level() == b.packing.level, "the operands don't match");
     let target = Target::new(out, out_stride, [rows, columns], epilogue);
     let panels = Panels { backwards: turn % 2 == 1, ..b.packing.panels(b.buffer.at(0)) };
@@ -101,7 +102,8 @@ pub fn matmul<'a>(
     }
     assert!(batch > 0, "the output has the wrong length");
     let (a, b) = operands(0);
-    let ([rows, depth], [_, columns]) = (a.shape(), b.shape());
+    let [rows, depth] = a.shape();
+    let [_, columns] = b.shape();
     assert_eq!(out.len(), product([batch, rows, columns]), "the output has the wrong length");
     let tasks = if batch < team.threads() { 1 } else { team.tasks_for(out.len().saturating_mul(depth + 8)).min(batch) };
     let target = Target::new(out, columns, [batch * rows, columns], Epilogue::default());
@@ -168,16 +170,19 @@ unsafe fn multiply_part(
     columns: Range<usize>,
     target: Target,
 ) {
-    let (depth, block_rows) = (a.shape()[1], b.packing.block_rows(a.shape()[1]));
+    let depth = a.shape()[1];
+    let block_rows = b.packing.block_rows(a.shape()[1]);
     let needs_copy = scale.is_some() || (a.strides()[1] != 1 && depth > 1);
     let copy = needs_copy.then(|| Scratch::new(product([block_rows.min(rows.len()), depth])));
     let mut table = [MaybeUninit::uninit(); MAX_BLOCK_ROWS];
     for block in blocks(rows.clone(), block_rows) {
-        let (mut first, mut stride) = (a.at(block.start, 0), a.strides()[0]);
+        let mut first = a.at(block.start, 0);
+        let mut stride = a.strides()[0];
         if let Some(copy) = &copy {
             // SAFETY: the rows are inside `a`, and the scratch space holds a block.
             unsafe { dispatch!(team, copy_rows(a, block.clone(), scale, copy.at(0))) };
-            (first, stride) = (copy.at(0), depth);
+            first = copy.at(0);
+            stride = depth;
         }
         for (row, entry) in table[..block.len()].iter_mut().enumerate() {
             entry.write(first.wrapping_add(row * stride));
@@ -197,10 +202,12 @@ unsafe fn copy_rows<V: Simd>(a: Matrix<'_>, rows: Range<usize>, scale: Option<&[
     let depth = a.shape()[1];
     // SAFETY: the caller's promise.
     unsafe {
-        let (mut from, mut stride) = (a.at(rows.start, 0), a.strides()[0]);
+        let mut from = a.at(rows.start, 0);
+        let mut stride = a.strides()[0];
         if a.strides()[1] != 1 || scale.is_none() {
             pack::copy::<V>(from, a.strides(), [rows.len(), depth], to, depth);
-            (from, stride) = (to, depth);
+            from = to;
+            stride = depth;
         }
         let Some(scale) = scale else { return };
         for row in 0..rows.len() {

@@ -65,12 +65,14 @@ unsafe impl Sync for Source {}
 
 impl Source {
     pub fn of(matrix: Matrix<'_>) -> Self {
-        let (start, run) = (matrix.at(0, 0), matrix.shape()[0]);
+        let start = matrix.at(0, 0);
+        let run = matrix.shape()[0];
         Self { start, taps: [1, 1], tap_strides: [0, 0], run, strides: matrix.strides() }
     }
 
     pub fn at(&self, row: usize, column: usize) -> *const f32 {
-        let (tap, along) = (row / self.run, row % self.run);
+        let tap = row / self.run;
+        let along = row % self.run;
         let [y, x] = [tap / self.taps[1], tap % self.taps[1]].map(|index| index as isize);
         let tap = self.start.wrapping_offset(y * self.tap_strides[0] + x * self.tap_strides[1]);
         tap.wrapping_add(along * self.strides[0] + column * self.strides[1])
@@ -121,10 +123,12 @@ impl Packing {
         if self.len() == 0 {
             return;
         }
-        let (panels, packed) = (self.columns.div_ceil(self.width()), self.panels(to));
+        let panels = self.columns.div_ceil(self.width());
+        let packed = self.panels(to);
         let tasks = team.tasks_for(self.len().saturating_mul(8)).min(panels).min(team.threads());
         team.for_each(tasks, |task| {
-            let (panels, packed) = (part(panels, tasks, task), &packed);
+            let panels = part(panels, tasks, task);
+            let packed = &packed;
             let columns = panels.start * self.width()..self.columns.min(panels.end * self.width());
             // SAFETY: the caller's promise; tasks have disjoint panels.
             unsafe { dispatch!(team, fill_columns(*packed, &source, scale, columns)) }
@@ -136,14 +140,16 @@ impl Packing {
 /// As for [`Packing::fill`]; the columns must start a panel.
 #[inline(always)]
 unsafe fn fill_columns<V: Simd>(packed: Panels, source: &Source, scale: Option<&[f32]>, columns: Range<usize>) {
-    let (packing, to) = (packed.packing, packed.start.cast_mut());
+    let packing = packed.packing;
+    let to = packed.start.cast_mut();
     // Few enough rows at a time for the processor to follow them all across a row-major source.
     let (rows_at_once, columns_at_once) =
         if source.strides[1] == 1 { (16, columns.len()) } else { (512, packing.width()) };
     for first in columns.clone().step_by(columns_at_once) {
         let mut row = 0;
         while row < packing.depth {
-            let (rows, from) = (rows_at_once.min(source.run - row % source.run), source.at(row, 0));
+            let rows = rows_at_once.min(source.run - row % source.run);
+            let from = source.at(row, 0);
             for column in (first..columns.end.min(first + columns_at_once)).step_by(packing.width()) {
                 let count = packing.width().min(columns.end - column);
                 let scale = scale.map(|scale| &scale[column..column + count]);
@@ -195,7 +201,8 @@ unsafe fn fill_panel<V: Simd>(
     scale: Option<&[f32]>,
     to: *mut f32,
 ) {
-    let (width, mut stride) = (columns.next_multiple_of(V::LANES), strides[0]);
+    let width = columns.next_multiple_of(V::LANES);
+    let mut stride = strides[0];
     // SAFETY: the caller's promise.
     unsafe {
         if strides[1] != 1 {
@@ -203,7 +210,8 @@ unsafe fn fill_panel<V: Simd>(
             if scale.is_none() && width == columns {
                 return;
             }
-            (from, stride) = (to, width);
+            from = to;
+            stride = width;
         }
         for column in (0..columns).step_by(V::LANES) {
             let factor = if let Some(scale) = scale { V::load_partial(&scale[column..]) } else { V::splat(1.0) };

@@ -47,7 +47,8 @@ impl Split {
         if tasks == 1 {
             return Self { rows, packing, row_parts: 1, column_parts: 1 };
         }
-        let (tiles, panels) = (rows.div_ceil(MAX_ROWS), packing.columns.div_ceil(packing.width()));
+        let tiles = rows.div_ceil(MAX_ROWS);
+        let panels = packing.columns.div_ceil(packing.width());
         // Every task reads all of the operand that isn't cut, so cut the larger one. Cutting rows also leaves each
         // thread with what it wrote in the layer before, and helps when a few panels can't be shared evenly.
         let uneven = 9 * packing.columns < 8 * panels.next_multiple_of(team.threads()) * packing.width();
@@ -69,7 +70,8 @@ impl Split {
     /// A task's rows and columns.
     #[inline]
     pub fn task(&self, index: usize) -> (Range<usize>, Range<usize>) {
-        let (width, columns) = (self.packing.width(), self.packing.columns);
+        let width = self.packing.width();
+        let columns = self.packing.columns;
         if self.tasks() == 1 {
             return (0..self.rows, 0..columns);
         }

@@ -77,7 +77,8 @@ impl Strip {
         columns: usize,
         ahead: &mut *const u8,
     ) -> usize {
-        let (width, count) = (VECTORS * V::LANES, columns / (VECTORS * V::LANES));
+        let width = VECTORS * V::LANES;
+        let count = columns / (VECTORS * V::LANES);
         for tile in (0..count).map(|tile| if self.backwards { count - 1 - tile } else { tile }) {
             // SAFETY: the caller's promise.
             unsafe { self.tiles::<V, ROWS, VECTORS>(tile * width..(tile + 1) * width, ahead) };
@@ -89,7 +90,8 @@ impl Strip {
     unsafe fn panels<V: Simd, const ROWS: usize>(&self, columns: Range<usize>, ahead: &mut *const u8) {
         let last_vectors = columns.len().div_ceil(V::LANES) % panel_vectors(V::LEVEL);
         let split = columns.end.min(columns.end.next_multiple_of(V::LANES) - last_vectors * V::LANES);
-        let (full, last) = (columns.start..split, split..columns.end);
+        let full = columns.start..split;
+        let last = split..columns.end;
         // SAFETY: the caller's promise; each call has the width of its panels.
         unsafe {
             if const { panel_vectors(V::LEVEL) == 4 } {
@@ -175,7 +177,8 @@ impl Strip {
                 }
             }
             limit(sums.as_flattened_mut(), self.limits);
-            let (out, stride) = (self.out.add(column), self.stride);
+            let out = self.out.add(column);
+            let stride = self.stride;
             for (row, sums) in sums.iter().enumerate() {
                 for (vector, sum) in sums.iter().enumerate() {
                     sum.write_up_to(out.add(row * stride + vector * V::LANES), lanes(vector));
@@ -207,13 +210,17 @@ impl Strip {
         ahead: &mut *const u8,
     ) {
         let width = VECTORS.min(panel_vectors(V::LEVEL)) * V::LANES;
-        let (panel_len, prefetch_step, mut later) = (self.depth * width, self.prefetch_step, *ahead);
+        let panel_len = self.depth * width;
+        let prefetch_step = self.prefetch_step;
+        let mut later = *ahead;
         // SAFETY: the caller's promise; `step` stays inside a run, and `weights` moves one row for each.
         unsafe {
             let mut weights = self.weights.add(column * self.depth);
-            let (mut table, end) = (self.table, self.offset + self.run);
+            let mut table = self.table;
+            let end = self.offset + self.run;
             for _ in 0..self.taps {
-                let (rows, mut step) = (table.cast::<[*const f32; ROWS]>().read(), self.offset);
+                let rows = table.cast::<[*const f32; ROWS]>().read();
+                let mut step = self.offset;
                 while step < end.saturating_sub(3) {
                     for unrolled in 0..4 {
                         if ROWS > 2 && unrolled % steps_per_prefetch(V::LEVEL) == 0 {
@@ -222,11 +229,13 @@ impl Strip {
                         }
                         multiply_add(sums, &rows, step + unrolled, weights.add(unrolled * width), panel_len);
                     }
-                    (step, weights) = (opaque(step + 4), weights.add(4 * width));
+                    step = opaque(step + 4);
+                    weights = weights.add(4 * width);
                 }
                 while step < end {
                     multiply_add(sums, &rows, step, weights, panel_len);
-                    (step, weights) = (opaque(step + 1), weights.add(width));
+                    step = opaque(step + 1);
+                    weights = weights.add(width);
                 }
                 table = table.wrapping_add(self.table_stride);
             }

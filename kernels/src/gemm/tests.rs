@@ -35,10 +35,12 @@ fn random_shape(rng: &mut Rng) -> [usize; 3] {
 
 #[test]
 fn gemm_matches_the_plain_product_at_any_thread_count() {
-    let (mut rng, teams) = (Rng::with_seed(1), teams());
+    let mut rng = Rng::with_seed(1);
+    let teams = teams();
     for _ in 0..400 {
         let shape @ [m, k, n] = random_shape(&mut rng);
-        let (a, b) = (Operand::new(&mut rng, [m, k]), Operand::new(&mut rng, [k, n]));
+        let a = Operand::new(&mut rng, [m, k]);
+        let b = Operand::new(&mut rng, [k, n]);
         let scale = rng.bool().then(|| random_values(&mut rng, n));
         let mut sums = a.times(&b);
         sums.iter_mut().zip(scale.iter().flatten().cycle()).for_each(|(sum, &scale)| *sum *= f64::from(scale));
@@ -60,9 +62,11 @@ fn gemm_matches_the_plain_product_at_any_thread_count() {
 
 #[test]
 fn matmul_matches_the_plain_product() {
-    let (mut rng, teams) = (Rng::with_seed(2), teams());
+    let mut rng = Rng::with_seed(2);
+    let teams = teams();
     for _ in 0..300 {
-        let (shape @ [m, k, n], batch) = (random_shape(&mut rng), rng.usize(..5));
+        let shape @ [m, k, n] = random_shape(&mut rng);
+        let batch = rng.usize(..5);
         let pairs: Vec<_> =
             (0..batch).map(|_| (Operand::new(&mut rng, [m, k]), Operand::new(&mut rng, [k, n]))).collect();
         let expected: Vec<f32> = pairs.iter().flat_map(|(a, b)| a.times(b)).map(|sum| sum as f32).collect();

@@ -116,7 +116,9 @@ impl<const LANES: usize, const PAIRS: bool> Dot for Plain<LANES, PAIRS> {
     fn multiply_add(self, values: Self, weights: Self) -> Self {
         Self(std::array::from_fn(|lane| {
             let product = |byte: u32| (values.0[lane] >> (8 * byte) & 255) * (weights.0[lane] << (24 - 8 * byte) >> 24);
-            let (sum, low, high) = (self.0[lane], product(0) + product(1), product(2) + product(3));
+            let sum = self.0[lane];
+            let low = product(0) + product(1);
+            let high = product(2) + product(3);
             let add = |sum: i32, pair: i32| sum.wrapping_add(pair.clamp(i16::MIN.into(), i16::MAX.into())) & 0xffff;
             if PAIRS { add(sum, low) | add(sum >> 16, high) << 16 } else { sum.wrapping_add(low + high) }
         }))

@@ -108,7 +108,9 @@ fn multiply(
     out: &mut [f32],
 ) {
     a.check(0);
-    let ([rows, depth], columns, panels) = (a.shape, b.shape[1], b.panels.len());
+    let [rows, depth] = a.shape;
+    let columns = b.shape[1];
+    let panels = b.panels.len();
     assert!(depth == b.shape[0] && out.len() == product([rows, columns]), "the operands don't match");
     if out.is_empty() {
         return;
@@ -162,11 +164,12 @@ impl Part<'_> {
     /// Fills the terms of the rows from `first` on, and gives those rows as unsigned bytes, `stride` apart.
     #[inline(always)]
     fn prepare(&self, first: usize, terms: &mut [RowTerms], copy: Option<&Scratch>, stride: usize) -> *const u8 {
-        let (depth, flip) = (self.a.shape[1], self.a.flip_to(false));
+        let depth = self.a.shape[1];
+        let flip = self.a.flip_to(false);
         let bytes = &self.a.bytes[first * depth..];
         for (index, terms) in terms.iter_mut().enumerate() {
-            let (row, zero_point) =
-                (&bytes[index * depth..][..depth], i32::from(self.a.zero_point(first + index) ^ flip));
+            let row = &bytes[index * depth..][..depth];
+            let zero_point = i32::from(self.a.zero_point(first + index) ^ flip);
             *terms = RowTerms { zero_point, sum: 0 };
             if self.b.has_zero_points {
                 let sum = row.iter().fold(0i32, |sum, &value| sum.wrapping_add((value ^ flip).into()));
@@ -187,10 +190,12 @@ impl Part<'_> {
     /// There must be a row of values for each of the terms, with a byte for each weight of a panel's steps.
     #[inline(always)]
     unsafe fn multiply_block<D: Dot>(&self, first_row: usize, terms: &[RowTerms], values: *const u8, stride: usize) {
-        let (width, mut tile) = (2 * D::LANES, Tile::new());
+        let width = 2 * D::LANES;
+        let mut tile = Tile::new();
         let tiles = terms.len().div_ceil(MAX_ROWS);
         for number in self.panels.clone() {
-            let (panel, column) = (&self.b.panels[number], number * width);
+            let panel = &self.b.panels[number];
+            let column = number * width;
             let target = self.target.at(first_row, column);
             // SAFETY: the caller's promise; the panel's columns and the block's rows lie inside the target.
             unsafe {

@@ -93,14 +93,16 @@ impl WithDot for Pack<'_> {
     type Output = Vec<Panel>;
 
     fn run<D: Dot>(self) -> Vec<Panel> {
-        let (width, [depth, columns]) = (2 * D::LANES, self.weights.shape);
+        let width = 2 * D::LANES;
+        let [depth, columns] = self.weights.shape;
         let mut panels = vec![Panel::default(); columns.div_ceil(width)];
         let chunk = panels.len().div_ceil(self.team.tasks_for(8 * depth * columns));
         self.team.for_chunks(&mut panels, chunk, |index, panels| {
             D::outlined(
                 #[inline(always)]
                 || {
-                    let (mut lines, mut runs) = (Vec::new(), Vec::new());
+                    let mut lines = Vec::new();
+                    let mut runs = Vec::new();
                     for (number, panel) in (index * chunk..).zip(panels) {
                         *panel = match width {
                             LINE_WIDTH => {
@@ -165,7 +167,8 @@ fn pack_panel<const LINES: usize>(
 /// Reads a step's weights as signed numbers, with zeros beyond the matrix.
 #[inline(always)]
 fn read_step<const LINES: usize>(weights: IntegerMatrix<'_>, first_row: usize, first_column: usize) -> Step<LINES> {
-    let ([depth, columns], flip) = (weights.shape, weights.flip_to(true));
+    let [depth, columns] = weights.shape;
+    let flip = weights.flip_to(true);
     let mut step = [[[0; 2 * LINE_WIDTH]; LINES]; 2];
     for line in 0..LINES {
         let mut rows = [[flip; LINE_WIDTH]; STEP];
@@ -207,7 +210,9 @@ impl<const LINES: usize> Cutter<'_, LINES> {
             _ => {
                 self.close_run();
                 self.runs.push(Run { first: index, end: index + 1 });
-                (self.head, self.sums, self.magnitudes) = (self.lines.len(), [[0; 2 * LINE_WIDTH]; LINES], own);
+                self.head = self.lines.len();
+                self.sums = [[0; 2 * LINE_WIDTH]; LINES];
+                self.magnitudes = own;
                 self.lines.extend([Line([[0; 2]; 2 * LINE_WIDTH]); LINES]);
             }
         }

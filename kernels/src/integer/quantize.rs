@@ -24,7 +24,8 @@ pub struct Quantization {
 impl Quantization {
     /// The unsigned one that just spans these values and zero. NaNs are left out.
     pub fn spanning(team: &Team, values: &[f32]) -> Self {
-        let (chunk, range) = (team.chunk_len(values.len(), 2), Mutex::new([0.0f32; 2]));
+        let chunk = team.chunk_len(values.len(), 2);
+        let range = Mutex::new([0.0f32; 2]);
         team.for_each(values.len().div_ceil(chunk), |index| {
             let values = &values[index * chunk..values.len().min((index + 1) * chunk)];
             let [least, most] = dispatch!(team, extremes(values));
@@ -59,10 +60,12 @@ pub fn dequantize(team: &Team, quantization: Quantization, bytes: &[u8], out: &m
 
 #[inline(always)]
 fn extremes<V: Simd>(values: &[f32]) -> [f32; 2] {
-    let (mut least, mut most) = ([V::zero(); 4], [V::zero(); 4]);
+    let mut least = [V::zero(); 4];
+    let mut most = [V::zero(); 4];
     let groups = values.chunks_exact(4 * V::LANES);
     for rest in groups.remainder().chunks(V::LANES) {
-        (least[0], most[0]) = (V::load_partial(rest).min(least[0]), V::load_partial(rest).max(most[0]));
+        least[0] = V::load_partial(rest).min(least[0]);
+        most[0] = V::load_partial(rest).max(most[0]);
     }
     for group in groups {
         for index in 0..4 {
@@ -77,7 +80,8 @@ fn extremes<V: Simd>(values: &[f32]) -> [f32; 2] {
 #[inline(always)]
 fn to_bytes<V: Simd>(quantization: Quantization, values: &[f32], out: &mut [u8]) {
     let (below, _) = quantization.unsigned();
-    let (least, most) = (V::splat(-f32::from(below)), V::splat(f32::from(255 - below)));
+    let least = V::splat(-f32::from(below));
+    let most = V::splat(f32::from(255 - below));
     let mut rounded = [0.0; 256];
     for (out, values) in out.chunks_mut(rounded.len()).zip(values.chunks(rounded.len())) {
         for (rounded, values) in rounded.chunks_exact_mut(V::LANES).zip(values.chunks(V::LANES)) {

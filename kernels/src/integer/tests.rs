@@ -16,7 +16,8 @@ struct Operand {
 impl Operand {
     /// Bytes within some distance of the middle of their range, or at its ends, where sums overflow soonest.
     fn new(rng: &mut Rng, shape: [usize; 2], zero_point_axis: usize) -> Self {
-        let (signed, spread) = (rng.bool(), [3, 16, 32, 64, 65, 128][rng.usize(..6)]);
+        let signed = rng.bool();
+        let spread = [3, 16, 32, 64, 65, 128][rng.usize(..6)];
         let ends: &[i32] = [&[][..], &[], &[-1], &[1], &[-1, 1], &[0, 0, -1, 1]][rng.usize(..6)];
         let mut byte = || {
             let offset: i32 = rng.choice(ends).map_or_else(|| rng.i32(-spread..=spread), |end| end * spread);
@@ -70,7 +71,8 @@ fn setups() -> Vec<(Team, Instructions)> {
 
 #[test]
 fn products_are_exact_with_all_instructions() {
-    let (mut rng, setups) = (Rng::with_seed(1), setups());
+    let mut rng = Rng::with_seed(1);
+    let setups = setups();
     for _ in 0..500 {
         let (a, b) = random_operands(&mut rng);
         let expected = a.times(&b);
@@ -90,7 +92,8 @@ fn products_are_exact_with_all_instructions() {
 #[test]
 fn sums_wrap_at_32_bits() {
     let operand = |shape| Operand { bytes: vec![255; 70_000], shape, signed: false, zero_points: vec![0] };
-    let (a, b) = (operand([1, 70_000]), operand([70_000, 1]));
+    let a = operand([1, 70_000]);
+    let b = operand([70_000, 1]);
     for (team, instructions) in setups() {
         let mut out = [0];
         integer_gemm(&team, a.matrix(), &PackedIntegers::for_instructions(&team, instructions, b.matrix()), &mut out);
@@ -100,10 +103,13 @@ fn sums_wrap_at_32_bits() {
 
 #[test]
 fn scaled_products_match_the_separate_steps() {
-    let (mut rng, setups) = (Rng::with_seed(2), setups());
+    let mut rng = Rng::with_seed(2);
+    let setups = setups();
     for _ in 0..150 {
         let (a, b) = random_operands(&mut rng);
-        let (sums, n, activation) = (a.times(&b), b.shape[1], ALL[rng.usize(..7)]);
+        let sums = a.times(&b);
+        let n = b.shape[1];
+        let activation = ALL[rng.usize(..7)];
         let offsets: Option<Vec<i32>> = rng.bool().then(|| (0..n).map(|_| rng.i32(-9999..9999)).collect());
         let [columns, bias, residual] = [n, n, sums.len()].map(|len| rng.bool().then(|| random_values(&mut rng, len)));
         let at = |values: &Option<Vec<f32>>, index: usize, or| values.as_ref().map_or(or, |values| values[index]);
@@ -116,8 +122,8 @@ fn scaled_products_match_the_separate_steps() {
         let scaling = Scaling { offsets: offsets.as_deref(), whole: 1e-4, columns: columns.as_deref() };
         let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), activation };
         for (team, instructions) in &setups {
-            let (mut out, b) =
-                (vec![7.0; sums.len()], PackedIntegers::for_instructions(team, *instructions, b.matrix()));
+            let mut out = vec![7.0; sums.len()];
+            let b = PackedIntegers::for_instructions(team, *instructions, b.matrix());
             scaled_integer_gemm(team, a.matrix(), &b, scaling, epilogue, &mut out);
             assert_close(&out, &expected, 1e-6, 1e-30, (team, instructions, activation));
         }
@@ -131,10 +137,12 @@ fn quantisation_rounds_to_even_saturates_and_is_undone() {
         let quantization =
             Quantization { scale: [0.25, 0.013][rng.usize(..2)], zero_point: rng.u8(..), signed: rng.bool() };
         let number = |byte: u8| if quantization.signed { f32::from(byte as i8) } else { f32::from(byte) };
-        let (least, zero) = (number(if quantization.signed { 0x80 } else { 0 }), number(quantization.zero_point));
+        let least = number(if quantization.signed { 0x80 } else { 0 });
+        let zero = number(quantization.zero_point);
         let mut values: Vec<f32> = (0..rng.usize(..700)).map(|_| rng.i32(-600..600) as f32 / 8.0).collect();
         values.extend([f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 1e30]);
-        let (mut bytes, mut restored) = (vec![7; values.len()], vec![7.0; values.len()]);
+        let mut bytes = vec![7; values.len()];
+        let mut restored = vec![7.0; values.len()];
         quantize(team, quantization, &values, &mut bytes);
         dequantize(team, quantization, &bytes, &mut restored);
         for ((value, &byte), restored) in values.iter().zip(&bytes).zip(restored) {

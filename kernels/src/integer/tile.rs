@@ -61,11 +61,13 @@ impl ColumnTerms {
     /// The tile's rows must be dense and whole vectors, and the target must have them for `count` columns.
     #[inline(always)]
     unsafe fn write<V: Simd>(&self, tile: Block, target: Target) {
-        let (count, is_activated) = (self.count, target.activation != Activation::Identity);
+        let count = self.count;
+        let is_activated = target.activation != Activation::Identity;
         // SAFETY: the caller's promise; no access to the target passes `count`.
         unsafe {
             for row in 0..tile.rows {
-                let (values, target) = (tile.to.add(row * tile.stride), target.at(row, 0));
+                let values = tile.to.add(row * tile.stride);
+                let target = target.at(row, 0);
                 for column in (0..tile.columns).step_by(V::LANES).take_while(|&column| column < count) {
                     let mut value = V::read(values.add(column));
                     if let Some(scales) = &self.scales {
@@ -129,7 +131,8 @@ impl Tile {
                 totals.write_bytes(0, ROWS);
                 let mut weights = panel.lines.as_ptr().cast::<[D; 2]>();
                 for run in &panel.runs {
-                    let (mut sums, mut step) = ([*weights; ROWS], run.first as usize);
+                    let mut sums = [*weights; ROWS];
+                    let mut step = run.first as usize;
                     loop {
                         weights = weights.add(1);
                         let [left, right] = *weights;
@@ -163,7 +166,8 @@ impl Tile {
     /// The target must have as many rows and columns as the terms.
     #[inline(always)]
     pub unsafe fn finish<D: Dot>(&mut self, rows: &[RowTerms], panel: &Panel, columns: &ColumnTerms, target: Target) {
-        let (width, totals) = (2 * D::LANES, self.0.as_mut_ptr());
+        let width = 2 * D::LANES;
+        let totals = self.0.as_mut_ptr();
         // SAFETY: the tile and the terms have room for the widest panel; the rest is the caller's promise.
         unsafe {
             for (index, row) in rows.iter().enumerate() {

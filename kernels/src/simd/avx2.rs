@@ -150,7 +150,8 @@ impl Simd for Avx2 {
     fn zip(self, other: Self) -> (Self, Self) {
         // SAFETY: see the type.
         unsafe {
-            let (low, high) = (_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0));
+            let low = _mm256_unpacklo_ps(self.0, other.0);
+            let high = _mm256_unpackhi_ps(self.0, other.0);
             (Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high)))
         }
     }

@@ -95,7 +95,8 @@ impl Team {
             len if len <= chunk_len => return task(0, out),
             _ => {}
         }
-        let (len, out) = (out.len(), Disjoint::new(out));
+        let len = out.len();
+        let out = Disjoint::new(out);
         self.for_each(len.div_ceil(chunk_len), |index| {
             let start = index * chunk_len;
             // SAFETY: each index comes once, so the chunks are disjoint parts of the borrowed slice.
@@ -157,7 +158,8 @@ mod tests {
 
     #[test]
     fn nested_and_concurrent_calls_complete() {
-        let (team, calls) = (Team::new(3), AtomicUsize::new(0));
+        let team = Team::new(3);
+        let calls = AtomicUsize::new(0);
         std::thread::scope(|scope| {
             for _ in 0..3 {
                 scope.spawn(|| team.for_each(50, |_| team.for_each(20, |_| _ = calls.fetch_add(1, Relaxed))));

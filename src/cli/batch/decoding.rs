@@ -48,7 +48,8 @@ impl<'a> Decoder<'a> {
     pub(super) fn open_table(&self, path: &Path, keep: &[String], with_notes: bool) -> Result<(Arc<Sheet>, Rows)> {
         let formats = if with_notes { &self.telling } else { &self.silent };
         let rows = Rows::open(File::open(path)?, &path.display().to_string(), &self.ports, keep, formats)?;
-        let (head, mut columns) = (rows.head().clone(), Vec::new());
+        let head = rows.head().clone();
+        let mut columns = Vec::new();
         let kept = head.find(keep)?;
         for (name, wanted) in &self.ports {
             ensure!(

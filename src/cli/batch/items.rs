@@ -161,7 +161,9 @@ pub(super) fn file_of(item: &str) -> &str {
 
 /// The pictures, sounds and arrays at any depth, in the order of their paths. Hidden ones are left out.
 fn files_under(root: &Path) -> Result<Vec<Box<Path>>> {
-    let (mut files, mut others, mut visited) = (Vec::new(), 0, HashSet::new());
+    let mut files = Vec::new();
+    let mut others = 0;
+    let mut visited = HashSet::new();
     let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
         // Links may lead in circles.
@@ -169,8 +171,8 @@ fn files_under(root: &Path) -> Result<Vec<Box<Path>>> {
             continue;
         }
         for entry in folder.read_dir().with_context(|| folder.display().to_string())? {
-            let (entry, is_item) =
-                (entry?, |ending: &str| picture::ENDINGS.contains(&ending) || ENDINGS.contains(&ending));
+            let entry = entry?;
+            let is_item = |ending: &str| picture::ENDINGS.contains(&ending) || ENDINGS.contains(&ending);
             match entry.path() {
                 _ if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
                 path if path.is_dir() => folders.push(path),

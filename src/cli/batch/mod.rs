@@ -74,7 +74,9 @@ pub(super) struct Batch {
 
 impl Batch {
     pub(super) fn execute(&self) -> Result<Verdict> {
-        let (model, top, started) = (self.job.load()?, self.classes.top()?, Instant::now());
+        let model = self.job.load()?;
+        let top = self.classes.top()?;
+        let started = Instant::now();
         let read = [&self.files, self.classes.labels.as_slice()].concat();
         self.job.check_target("--save", self.save.as_deref(), &model, &read)?;
         let fetches = self.fetching.announced(&model);

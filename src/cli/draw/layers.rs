@@ -75,7 +75,8 @@ impl Layers {
         let mut rows = vec![Vec::new(); self.rows];
         (0..self.slots.len()).for_each(|slot| rows[self.slots[slot].row].push(slot));
         for sweep in 0..=SWEEPS {
-            let (goes_down, straightens) = (sweep % 2 == 0, sweep + 3 > SWEEPS);
+            let goes_down = sweep % 2 == 0;
+            let straightens = sweep + 3 > SWEEPS;
             for step in 0..self.rows {
                 let row = &mut rows[if goes_down { step } else { self.rows - 1 - step }];
                 let mut wishes: Vec<_> =
@@ -105,7 +106,9 @@ impl Layers {
     /// Gives a row the places nearest to its wishes that keep its order and its gaps, by pooling those that collide.
     fn place(&mut self, wishes: &[(usize, f64)]) {
         // With the least distances taken out, the places need only be in order. A pool has a size, a weight and a place.
-        let (mut offsets, mut pools, mut edge) = (Vec::new(), Vec::<(usize, f64, f64)>::new(), 0.0);
+        let mut offsets = Vec::new();
+        let mut pools = Vec::<(usize, f64, f64)>::new();
+        let mut edge = 0.0;
         for &(slot, wish) in wishes {
             let slot = &self.slots[slot];
             let room = self.half_width(slot) + if slot.is_box { BOX_GAP } else { LANE_GAP } / 2.0;
@@ -130,7 +133,8 @@ impl Layers {
 
 /// An order of the boxes, and the edges turned so that all follow it.
 fn without_cycles(sources: &[BTreeSet<usize>]) -> (Vec<usize>, Vec<Link>) {
-    let (mut order, mut places) = (Vec::new(), vec![None; sources.len()]);
+    let mut order = Vec::new();
+    let mut places = vec![None; sources.len()];
     loop {
         let waiting = (0..sources.len()).filter(|&index| places[index].is_none());
         let is_ready = |index: &usize| sources[*index].iter().all(|&source| places[source].is_some());

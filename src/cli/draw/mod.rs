@@ -58,7 +58,8 @@ struct View {
 /// `inspect --draw`
 pub(super) fn draw(model: &Model, model_path: &Path, fetches: &[String], path: &Path) -> Result<()> {
     let outline = model.source().outline(&[], fetches).map_err(|error| model.locate(error))?;
-    let (diagram, title) = (Diagram::new(model, &outline, None), model_path.display().to_string());
+    let diagram = Diagram::new(model, &outline, None);
+    let title = model_path.display().to_string();
     let markup = match ending(path).as_str() {
         "svg" => diagram.picture(),
         "html" | "htm" => {
@@ -75,8 +76,10 @@ pub(super) fn draw(model: &Model, model_path: &Path, fetches: &[String], path: &
 impl<'a> Diagram<'a> {
     /// Constants are left out, unless they differ or are all that there is.
     pub(super) fn new(model: &Model, outline: &'a Outline, marks: Option<&'a [Mark]>) -> Self {
-        let (count, is_constant) = (outline.nodes.len(), outline.constant_nodes());
-        let (mut is_output, mut readers) = (vec![false; count], vec![Vec::new(); count]);
+        let count = outline.nodes.len();
+        let is_constant = outline.constant_nodes();
+        let mut is_output = vec![false; count];
+        let mut readers = vec![Vec::new(); count];
         (0..count).for_each(|node| outline.sources(node).for_each(|source| readers[source].push(node)));
         for result in outline.results.iter().filter_map(|name| outline.producer(name)) {
             is_output[result] = marks.is_none() || readers[result].is_empty();
@@ -88,7 +91,8 @@ impl<'a> Diagram<'a> {
         let is_hidden =
             |node: usize| is_idle(node) || (has_data && is_constant[node] && !is_output[node] && !differs(node));
         let is_shown = (0..count).map(|node| !is_hidden(node));
-        let (forms, is_shown) = (forms(model, outline), is_shown.collect());
+        let forms = forms(model, outline);
+        let is_shown = is_shown.collect();
         let mut diagram = Self { outline, forms, marks, is_output, is_shown, readers, views: Vec::new() };
         diagram.add_views();
         diagram
@@ -110,7 +114,8 @@ impl<'a> Diagram<'a> {
             parent,
             groups: groups.into_iter().map(|group| (group, None)).collect(),
         };
-        let (mut views, mut next) = (vec![view("Overview", None, top)], 0);
+        let mut views = vec![view("Overview", None, top)];
+        let mut next = 0;
         while next < views.len() {
             for index in 0..views[next].groups.len() {
                 let (Group { label, members }, _) = &views[next].groups[index];

@@ -62,7 +62,8 @@ impl<'a> Scopes<'a> {
         let first = &self.paths[members[0]];
         let shared = |node: &usize| self.paths[*node].iter().zip(first).take_while(|(a, b)| a == b).count();
         let depth = members.iter().map(shared).min().unwrap_or(0);
-        let (mut groups, mut by_scope) = (Vec::<Group>::new(), HashMap::new());
+        let mut groups = Vec::<Group>::new();
+        let mut by_scope = HashMap::new();
         for &node in members {
             let scope = self.paths[node].get(depth);
             let index = scope.map_or(groups.len(), |scope| *by_scope.entry(scope).or_insert(groups.len()));
@@ -78,8 +79,10 @@ impl<'a> Scopes<'a> {
 
     /// Joins neighbours. It cuts where the fewest tensors cross, and then where the names change most.
     fn stretches(&self, parts: &[Group]) -> Vec<Group> {
-        let (size, crossing) = (STRETCH.max(parts.len().div_ceil(FEW / 2)), self.crossing(parts));
-        let (mut stretches, mut start) = (Vec::new(), 0);
+        let size = STRETCH.max(parts.len().div_ceil(FEW / 2));
+        let crossing = self.crossing(parts);
+        let mut stretches = Vec::new();
+        let mut start = 0;
         while start < parts.len() {
             let cost = |&cut: &usize| {
                 let likeness = shared_start(&parts[cut - 1].label, &parts[cut].label).len();

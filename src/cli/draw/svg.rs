@@ -32,7 +32,8 @@ impl Diagram<'_> {
         let tiles = self.tiles(view);
         let box_width = tiles.iter().map(wanted_width).fold(NARROWEST, f64::max).min(WIDEST).ceil();
         let layers = Layers::new(&self.sources(&tiles), box_width);
-        let (width, height) = ((layers.width + 2.0 * MARGIN).ceil(), (top(layers.rows) - ROW_GAP + MARGIN).max(MARGIN));
+        let width = (layers.width + 2.0 * MARGIN).ceil();
+        let height = (top(layers.rows) - ROW_GAP + MARGIN).max(MARGIN);
         html! {
             svg.graph xmlns="http://www.w3.org/2000/svg" width=(width) height=(height) style=[is_on_page.then(|| format!("min-width: {:.0}px", width * SMALLEST_SCALE))] viewBox={ "0 0 " (width) " " (height) } {
                 @if !is_on_page {
@@ -102,14 +103,19 @@ fn draw_tile(tile: &Tile, slot: &Slot, width: f64) -> Markup {
 }
 
 fn edge(layers: &Layers, link: &Link, box_width: f64) -> Markup {
-    let (upper, lower) = (&layers.slots[link.upper], &layers.slots[link.lower]);
+    let upper = &layers.slots[link.upper];
+    let lower = &layers.slots[link.lower];
     // An edge meets a box on the side that it comes from.
     let meeting = |own: &Slot, other: &Slot| {
         let reach = if own.is_box { box_width / 2.0 - 16.0 } else { 0.0 };
         (MARGIN + own.x + ((other.x - own.x) * 0.4).clamp(-reach, reach)).round()
     };
-    let (x1, y1, x2, y2) = (meeting(upper, lower), top(upper.row) + BOX_HEIGHT, meeting(lower, upper), top(lower.row));
-    let (middle, has_head) = (y1.midpoint(y2), if link.runs_upwards { upper.is_box } else { lower.is_box });
+    let x1 = meeting(upper, lower);
+    let y1 = top(upper.row) + BOX_HEIGHT;
+    let x2 = meeting(lower, upper);
+    let y2 = top(lower.row);
+    let middle = y1.midpoint(y2);
+    let has_head = if link.runs_upwards { upper.is_box } else { lower.is_box };
     let (bend, end) = if lower.is_box { (y2 - 5.0, y2) } else { (y2, y2 + BOX_HEIGHT) };
     let (x, y, back) = if link.runs_upwards { (x1, y1, 6) } else { (x2, y2, -6) };
     html! {

@@ -16,7 +16,9 @@ pub(super) struct Parameters {
 
 impl Parameters {
     pub(super) fn of(graph: &Graph) -> Self {
-        let (mut parameters, mut seen, mut blocks) = (Self::default(), HashSet::new(), vec![&graph.body]);
+        let mut parameters = Self::default();
+        let mut seen = HashSet::new();
+        let mut blocks = vec![&graph.body];
         let is_weight = |tensor: &Tensor| {
             let is_other = matches!(tensor.dtype(), DType::I32 | DType::I64 | DType::Bool);
             tensor.len() > 1 && tensor.dtype().width().is_some() && !is_other

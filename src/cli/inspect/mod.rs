@@ -93,7 +93,8 @@ impl SignatureKeys {
 
     fn describe(&self) -> String {
         let keys = |keys: &[String]| abridged(keys.to_vec(), MOST_PORTS).join(", ");
-        let (inputs, outputs) = (keys(&self.inputs), keys(&self.outputs));
+        let inputs = keys(&self.inputs);
+        let outputs = keys(&self.outputs);
         format!("{}: {inputs} -> {outputs}{}", self.name, if self.chosen { " (chosen)" } else { "" })
     }
 }
@@ -110,7 +111,8 @@ impl Inspect {
         self.draw.iter().try_for_each(|path| draw(&model, &self.model, &fetches, path))?;
         let inputs = shapes::inputs(&model, &self.shapes, &fetches)?;
         let imported = model.import_for(&inputs, &fetches);
-        let (graph, problem) = (imported.as_ref().ok(), imported.as_ref().err().cloned());
+        let graph = imported.as_ref().ok();
+        let problem = imported.as_ref().err().cloned();
         let (multiply_adds, command) = graph.map(|graph| self.example(&model, &inputs, &fetches, graph)).unzip();
         let nodes = self.nodes.then(|| Node::all(&model, &inputs, &fetches)).transpose()?;
         let operators = metadata.operator_counts.clone();

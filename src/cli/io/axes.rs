@@ -34,7 +34,8 @@ pub(super) fn holding(len: usize, dims: &[Dim]) -> Option<Vec<usize>> {
 
 /// Joins tensors of one type and shape along their first axis.
 pub(crate) fn joined(parts: &[&Tensor]) -> Result<Tensor> {
-    let (dtype, mut shape) = (parts[0].dtype(), parts[0].shape().to_vec());
+    let dtype = parts[0].dtype();
+    let mut shape = parts[0].shape().to_vec();
     ensure!(parts.iter().all(|part| part.dtype() == dtype && part.shape() == shape), "the parts differ in shape");
     shape[0] *= parts.len();
     checked_len(dtype, &shape)?;

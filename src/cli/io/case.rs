@@ -23,7 +23,8 @@ pub(crate) struct Settings {
 
 /// The folders under the roots, at any depth, that hold a model or expected tensors.
 pub(crate) fn find(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let (mut cases, mut visited) = (Vec::new(), HashSet::new());
+    let mut cases = Vec::new();
+    let mut visited = HashSet::new();
     let mut pending: Vec<PathBuf> = roots.iter().rev().cloned().collect();
     while let Some(folder) = pending.pop() {
         let entries = entries(&folder)?;

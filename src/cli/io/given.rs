@@ -55,7 +55,8 @@ impl Given {
 
     /// The value as an input of this model: converted if that loses nothing, and with a batch axis if that is missing.
     pub(crate) fn fit(&self, wanted: &Fact, model: &Path) -> Result<Tensor> {
-        let (Self { name, origin, formats, .. }, held) = (self, self.decode(wanted)?);
+        let Self { name, origin, formats, .. } = self;
+        let held = self.decode(wanted)?;
         let form = Fact::form_of(&held);
         let misfit = || format!("input `{name}` of {} wants {wanted}, but {origin} holds {form}", model.display());
         let mut tensor = conform(&held, wanted, is_convertible).with_context(misfit)?;

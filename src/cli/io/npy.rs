@@ -58,7 +58,8 @@ pub(crate) fn read(mut reader: impl Read, file_len: u64, padding: Padding) -> Re
     let shape = header.shape().iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>()?;
     let len = checked_len(dtype, &shape)?;
     let width = element.num_bytes().filter(|&width| width > 0 || len == 0).context("its elements have no size")?;
-    let (wanted, held) = ((len as u64).saturating_mul(width as u64), file_len.saturating_sub(header_len as u64));
+    let wanted = (len as u64).saturating_mul(width as u64);
+    let held = file_len.saturating_sub(header_len as u64);
     ensure!(wanted == held, "its header says {dtype} {shape:?}, which takes {wanted} bytes, but {held} follow");
     let mut data = Vec::new();
     reader.take(wanted + 1).read_to_end(&mut data)?;

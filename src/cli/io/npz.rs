@@ -25,7 +25,8 @@ pub(super) fn read_with(bytes: &[u8], model: &Model, padding: Padding) -> Result
 
 fn read_arrays(bytes: &[u8], padding: Padding) -> Result<Vec<(String, Tensor)>> {
     let mut archive = ZipArchive::new(Cursor::new(bytes)).context("it is not an .npz archive, or is truncated")?;
-    let (count, mut unpacked) = (archive.len(), 0u64);
+    let count = archive.len();
+    let mut unpacked = 0u64;
     for index in 0..count {
         unpacked = unpacked.saturating_add(archive.by_index_raw(index)?.size());
     }
@@ -39,7 +40,8 @@ fn read_arrays(bytes: &[u8], padding: Padding) -> Result<Vec<(String, Tensor)>> 
     );
     let read_array = |index| {
         let member = archive.by_index(index)?;
-        let (name, size) = (String::from_utf8_lossy(member.name_raw()), member.size());
+        let name = String::from_utf8_lossy(member.name_raw());
+        let size = member.size();
         let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
         let tensor = npy::read(member, size, padding).with_context(|| format!("array `{name}`"))?;
         Ok((name, tensor))

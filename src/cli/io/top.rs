@@ -53,7 +53,8 @@ impl Top {
             return Ok(rankings);
         }
         let forms: Vec<_> = outputs.iter().map(|(name, tensor)| format!("`{name}` is {tensor:?}")).collect();
-        let (forms, hint) = (forms.join(", "), "--output picks the tensor of scores");
+        let forms = forms.join(", ");
+        let hint = "--output picks the tensor of scores";
         let Some(Labels { origin, names }) = &self.labels else {
             bail!(Error::input(format_args!("no output holds the scores of classes: {forms}")).with_hint(hint));
         };
@@ -77,9 +78,11 @@ impl Top {
     }
 
     fn ranking(&self, tensor: &Tensor, axis: usize) -> Result<Ranking> {
-        let (width, values) = (tensor.shape()[axis], tensor.floats()?);
+        let width = tensor.shape()[axis];
+        let values = tensor.floats()?;
         let count = self.count.min(width);
-        let (mut classes, mut scores) = (Vec::new(), Vec::new());
+        let mut classes = Vec::new();
+        let mut scores = Vec::new();
         for row in values.chunks(width) {
             let order = best(row, count);
             classes.extend(order.iter().map(|&class| class as i64));

@@ -83,7 +83,8 @@ impl Report<'_> {
 
     fn culprit(&self) -> Markup {
         let Some(first) = &self.findings.first_divergence else { return html! {} };
-        let (node, check) = (&first.node, &self.findings.tensors[first.check]);
+        let node = &first.node;
+        let check = &self.findings.tensors[first.check];
         let remarks: Vec<String> =
             check.cause.iter().flat_map(|_| check.remarks()).take(1).chain(first.remarks()).collect();
         html! {

@@ -29,8 +29,10 @@ impl Report<'_> {
     }
 
     fn row(&self, index: usize) -> Markup {
-        let (check, mark) = (&self.findings.tensors[index], self.mark(index));
-        let (comparison, found) = (&check.comparison, check.comparison.differences.as_ref());
+        let check = &self.findings.tensors[index];
+        let mark = self.mark(index);
+        let comparison = &check.comparison;
+        let found = check.comparison.differences.as_ref();
         let scientific = |error: f64| if error == 0.0 { "0".to_owned() } else { format!("{error:.2e}") };
         html! {
             tr class=(mark.class()) {

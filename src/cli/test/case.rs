@@ -66,7 +66,8 @@ impl Runner<'_> {
         let fetches: Vec<String> = references.iter().map(|reference| reference.name.clone()).collect();
         let model = gradient_of.map_or_else(|| Ok(self.model.clone()), |of| self.model.gradient(of, &fetches))?;
         if gradient_of.is_some() && folder.join(case::UPSTREAM).exists() {
-            let (name, upstream) = (self.model.upstream_name(), npy::load(&folder.join(case::UPSTREAM))?);
+            let name = self.model.upstream_name();
+            let upstream = npy::load(&folder.join(case::UPSTREAM))?;
             let upstream = conform(&upstream, &model.expected(&name)?, is_widened)?;
             inputs.push((name, upstream));
         }
@@ -76,9 +77,10 @@ impl Runner<'_> {
 
     /// The files go with the graph's inputs and outputs by their order.
     fn check_data_set(&self, folder: &Path) -> Result<()> {
-        let (input_files, output_files) =
-            (case::numbered_files(folder, "input"), case::numbered_files(folder, "output"));
-        let (ports, mut fetches) = (self.model.metadata().positional_inputs.clone(), self.model.source().outputs());
+        let input_files = case::numbered_files(folder, "input");
+        let output_files = case::numbered_files(folder, "output");
+        let ports = self.model.metadata().positional_inputs.clone();
+        let mut fetches = self.model.source().outputs();
         ensure!(input_files.len() <= ports.len(), "it has more input files than the model has inputs");
         ensure!(output_files.len() <= fetches.len(), "it has more output files than the model has outputs");
         fetches.truncate(output_files.len());

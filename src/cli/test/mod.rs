@@ -99,7 +99,8 @@ impl Test {
                 let work = move || indices.all(|index| sender.send((index, self.judge(&cases[index], known))).is_ok());
                 thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?;
             }
-            let (mut outcomes, mut early) = (Vec::new(), BTreeMap::new());
+            let mut outcomes = Vec::new();
+            let mut early = BTreeMap::new();
             for (index, outcome) in receiver {
                 early.insert(index, outcome);
                 while let Some(outcome) = early.remove(&outcomes.len()) {

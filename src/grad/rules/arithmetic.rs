@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI};
 
 use defrost_kernels::Activation;
 
-use super::{Backward, Rule, Step, rule};
+use super::{Backward, BackwardStep, Rule, rule};
 use crate::builder::Value;
 use crate::error::{Error, Result};
 use crate::ops::{Binary, Bitcast, Cast, Dequantize, Range, Reducer, Select, Unary};
@@ -18,7 +18,7 @@ pub(super) fn one_minus(x: Value) -> Value {
 }
 
 impl Backward for Unary {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [x, y, dy] = step.main();
         step.give(0, || match *self {
             Self::Activate(activation) => through_activation(activation, x, y, dy),
@@ -84,7 +84,8 @@ fn through_activation<'b>(activation: Activation, x: Value<'b>, y: Value<'b>, dy
             dy * ((x * FRAC_1_SQRT_2).activate(Activation::Erf) * 0.5 + 0.5 + x * density)
         }
         Activation::GeluTanh => {
-            let (scale, cubic) = (2.0 * FRAC_2_PI.sqrt(), x.square() * 0.044715);
+            let scale = 2.0 * FRAC_2_PI.sqrt();
+            let cubic = x.square() * 0.044715;
             gated((x * (cubic + 1.0) * scale).sigmoid(), (cubic * 3.0 + 1.0) * scale)
         }
         Activation::Exp => dy * y.conjugate(),
@@ -93,8 +94,9 @@ fn through_activation<'b>(activation: Activation, x: Value<'b>, y: Value<'b>, dy
 }
 
 impl Backward for Binary {
-    fn backward(&self, step: &Step) -> Result<()> {
-        let ([a, y, dy], b) = (step.main(), step.inputs[1]);
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
+        let [a, y, dy] = step.main();
+        let b = step.inputs[1];
         let give = |left: &dyn Fn() -> _, right: &dyn Fn() -> _| {
             step.give_summed(0, left);
             step.give_summed(1, right);
@@ -131,7 +133,7 @@ fn log_or_zero(x: Value) -> Value {
 }
 
 impl Backward for Select {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [condition, _, dy] = step.main();
         step.give_summed(1, || condition.select(dy, 0.0));
         step.give_summed(2, || condition.select(dy.alike(0.0), dy));
@@ -140,7 +142,7 @@ impl Backward for Select {
 }
 
 impl Backward for Cast {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [x, _, dy] = step.main();
         step.give(0, || dy.cast(x.dtype()));
         Ok(())
@@ -148,7 +150,7 @@ impl Backward for Cast {
 }
 
 impl Backward for Bitcast {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [x, _, dy] = step.main();
         if x.dtype().real_part() != self.0.real_part() {
             return Err(Error::unsupported(format_args!("reading {} as {} has no gradient", x.dtype(), self.0)));
@@ -159,7 +161,7 @@ impl Backward for Bitcast {
 }
 
 impl Backward for Range {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let dy = step.gradient(0);
         step.give(0, || dy.reduce_all(Reducer::Sum));
         step.give(2, || (dy * step.builder.iota(dy.size(0)).cast(dy.dtype())).reduce_all(Reducer::Sum));
@@ -168,7 +170,7 @@ impl Backward for Range {
 }
 
 impl Backward for Dequantize {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [bytes, _, dy] = step.main();
         step.give_summed(1, || dy * (bytes.cast(DType::F32) - step.inputs[2].cast(DType::F32)));
         Ok(())

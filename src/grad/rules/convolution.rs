@@ -2,7 +2,7 @@
 
 use super::movement::pad_axes;
 use super::network::rows;
-use super::{Backward, Rule, Step, rule};
+use super::{Backward, BackwardStep, Rule, rule};
 use crate::builder::Value;
 use crate::error::Result;
 use crate::ops::{Conv, ConvTranspose, Indexing, Padding, Patches, Pool, PoolArgmax, Pooling, Scatter, Update, Window};
@@ -25,10 +25,13 @@ fn swap_channels(filter: Value) -> Value {
 
 /// The gradient by the filter of a convolution that makes results like `dy` from `x`.
 fn by_filter<'b>(conv: &Conv, x: Value<'b>, dy: Value<'b>, filter_shape: Value<'b>, taps: Vec<usize>) -> Value<'b> {
-    let (builder, axes, groups) = (x.builder(), taps.len() as i64, x.builder().int(conv.groups as i64));
+    let builder = x.builder();
+    let axes = taps.len() as i64;
+    let groups = x.builder().int(conv.groups as i64);
     let patches =
         builder.apply(Patches { size: taps, window: conv.window.clone() }, &[x.conjugate(), builder.zero(x.dtype())]);
-    let (patches, dy) = (patches.merge_axes(0, axes + 1), rows(dy));
+    let patches = patches.merge_axes(0, axes + 1);
+    let dy = rows(dy);
     if conv.groups == 1 {
         return patches.merge_axes(1, 3).matmul_transposed(dy, true, false).reshape(filter_shape);
     }
@@ -42,8 +45,9 @@ fn taps(filter: Value, window: &Window) -> Result<Vec<usize>> {
 }
 
 impl Backward for Conv {
-    fn backward(&self, step: &Step) -> Result<()> {
-        let ([x, _, dy], filter) = (step.main(), step.inputs[1]);
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
+        let [x, _, dy] = step.main();
+        let filter = step.inputs[1];
         step.give(0, || spread(dy, swap_channels(filter), spatial_sizes(x, &self.window), &self.window, self.groups));
         if step.wants(1) {
             let taps = taps(filter, &self.window)?;
@@ -54,12 +58,15 @@ impl Backward for Conv {
 }
 
 impl Backward for ConvTranspose {
-    fn backward(&self, step: &Step) -> Result<()> {
-        let ([x, _, dy], filter, axes) = (step.main(), step.inputs[1], self.window.axes());
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
+        let [x, _, dy] = step.main();
+        let filter = step.inputs[1];
+        let axes = self.window.axes();
         // The gradient is padded to the result as it was before it was cropped.
         let amounts = |axis: usize| {
-            let (at, stride, dilation) =
-                (axis as i64 + 1, self.window.strides[axis] as i64, self.window.dilations[axis] as i64);
+            let at = axis as i64 + 1;
+            let stride = self.window.strides[axis] as i64;
+            let dilation = self.window.dilations[axis] as i64;
             let cropped = (x.size(at) - 1) * stride + (filter.size(at - 1) - 1) * dilation + 1 - dy.size(at);
             let shared = (cropped + self.output_padding[axis] as i64).max(0);
             let before = match &self.window.padding {
@@ -81,7 +88,7 @@ impl Backward for ConvTranspose {
 }
 
 impl Backward for Pool {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [x, _, dy] = step.main();
         let gradient = if self.kind == Pooling::Max { to_maxima(self, x, dy) } else { to_windows(self, x, dy)? };
         step.give(0, || gradient);
@@ -91,8 +98,10 @@ impl Backward for Pool {
 
 /// As in TensorFlow, the first maximum of a window gets the gradient.
 fn to_maxima<'b>(pool: &Pool, x: Value<'b>, dy: Value<'b>) -> Value<'b> {
-    let (builder, end) = (x.builder(), pool.window.axes() as i64 + 1);
-    let (places, mut dy) = (x.apply(PoolArgmax(pool.clone())).merge_axes(1, end), dy.merge_axes(1, end));
+    let builder = x.builder();
+    let end = pool.window.axes() as i64 + 1;
+    let places = x.apply(PoolArgmax(pool.clone())).merge_axes(1, end);
+    let mut dy = dy.merge_axes(1, end);
     // A window that lies wholly on the padding has the place -1.
     if pool.window.padding != Padding::none(pool.window.axes()) {
         dy = places.greater(-1).select(dy, 0.0);
@@ -104,7 +113,9 @@ fn to_maxima<'b>(pool: &Pool, x: Value<'b>, dy: Value<'b>) -> Value<'b> {
 }
 
 fn to_windows<'b>(pool: &Pool, x: Value<'b>, dy: Value<'b>) -> Result<Value<'b>> {
-    let (sizes, channels, mut dy) = (spatial_sizes(x, &pool.window), x.known_size(-1)?, dy.widened());
+    let sizes = spatial_sizes(x, &pool.window);
+    let channels = x.known_size(-1)?;
+    let mut dy = dy.widened();
     let one = dy.alike(1.0);
     if pool.kind != Pooling::Sum {
         // The mean of ones over their sum is the weight of each pixel of a window.

@@ -1,7 +1,7 @@
 //! Linear algebra. Where a function reads one triangle of a symmetric matrix, the gradient is laid out as TensorFlow's.
 
 use super::movement::pad_axes;
-use super::{Backward, Rule, Step, rule};
+use super::{Backward, BackwardStep, Rule, rule};
 use crate::builder::Value;
 use crate::error::{Error, Result};
 use crate::ops::{Linalg, Reducer};
@@ -10,14 +10,15 @@ use crate::tensor::DType;
 pub(super) const RULES: &[Rule] = &[rule::<Linalg>];
 
 impl Backward for Linalg {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [a, y, dy] = step.main();
         a.rank()?;
         let gradient = match *self {
             Self::Solve | Self::SolveTriangular { .. } | Self::SolveTridiagonal => return through_solver(*self, step),
             Self::Determinant => (dy * y.conjugate()).unsqueeze(&[-2, -1]) * adjoint(a.apply(Self::Inverse)),
             Self::LogDeterminant => {
-                let (size, turn) = (step.gradient(1).real(), (y.conjugate() * dy).imaginary());
+                let size = step.gradient(1).real();
+                let turn = (y.conjugate() * dy).imaginary();
                 let factor = if a.dtype().is_complex() { size.with_imaginary(turn) } else { size };
                 factor.unsqueeze(&[-2, -1]) * adjoint(a.apply(Self::Inverse))
             }
@@ -42,7 +43,8 @@ impl Backward for Linalg {
             Self::Eigen => through_eigen(step).cast(a.dtype()),
             // The function of [[A', G], [0, A']] has the gradient in its corner.
             Self::SquareRoot | Self::Logarithm => {
-                let (builder, size) = (step.builder, a.size(-1));
+                let builder = step.builder;
+                let size = a.size(-1);
                 let rows = [[adjoint(a), dy], [builder.zeros(a.dtype(), a.shape()), adjoint(a)]]
                     .map(|row| builder.concat(&row, -1));
                 builder.concat(&rows, -2).apply(*self).slice(-2, 0, size).slice(-1, size, i64::MAX)
@@ -95,8 +97,9 @@ fn over_adjoint<'b>(x: Value<'b>, upper: Value<'b>) -> Value<'b> {
     adjoint(solve_triangular(upper, adjoint(x), false))
 }
 
-fn through_solver(solver: Linalg, step: &Step) -> Result<()> {
-    let (builder, [a, y, dy]) = (step.builder, step.main());
+fn through_solver(solver: Linalg, step: &BackwardStep) -> Result<()> {
+    let builder = step.builder;
+    let [a, y, dy] = step.main();
     // Each element along the axis takes the place of the one `by` before it.
     let shifted = |x, axis, by: i64| builder.or_void(pad_axes(x, &[(axis, [builder.int(-by), builder.int(by)])]));
     let db = match solver {
@@ -121,8 +124,8 @@ fn through_solver(solver: Linalg, step: &Step) -> Result<()> {
 }
 
 fn through_lu<'b>(factors: Value<'b>, order: Value<'b>, dy: Value<'b>) -> Value<'b> {
-    let (lower, upper) =
-        (offsets(factors).equal(0).select(factors.alike(1.0), band(factors, i64::MIN, -1)), band(factors, 0, i64::MAX));
+    let lower = offsets(factors).equal(0).select(factors.alike(1.0), band(factors, i64::MIN, -1));
+    let upper = band(factors, 0, i64::MAX);
     let inner = band(adjoint(lower).matmul(band(dy, i64::MIN, -1)), i64::MIN, -1)
         + band(band(dy, 0, i64::MAX).matmul(adjoint(upper)), 0, i64::MAX);
     let permuted = over_adjoint(solve_triangular(adjoint(lower), inner, false), upper);
@@ -139,9 +142,10 @@ fn undetermined() -> Error {
     Error::unsupported("the extra vectors of full matrices are not unique, so they have no gradient")
 }
 
-fn through_qr<'b>(step: &Step<'b>, full: bool) -> Result<Value<'b>> {
+fn through_qr<'b>(step: &BackwardStep<'b>, full: bool) -> Result<Value<'b>> {
     let [a, q, dq] = step.main();
-    let (rows, columns) = (a.known_size(-2)?, a.known_size(-1)?);
+    let rows = a.known_size(-2)?;
+    let columns = a.known_size(-1)?;
     if full && rows > columns && step.gradients[0].is_some() {
         return Err(undetermined());
     }
@@ -149,23 +153,28 @@ fn through_qr<'b>(step: &Step<'b>, full: bool) -> Result<Value<'b>> {
     let [r, dr] = [step.outputs[1], step.gradient(1)].map(|x| x.slice(-2, 0, size as i64));
     // Columns past the square part are just multiplied by Q.
     let [rest, rest_gradient] = [a, dr].map(|x| x.slice(-1, size as i64, i64::MAX));
-    let (q, dq) = (leading(q, size), leading(dq, size) + rest.matmul(adjoint(rest_gradient)));
-    let (r, dr) = (leading(r, size), leading(dr, size));
+    let q = leading(q, size);
+    let dq = leading(dq, size) + rest.matmul(adjoint(rest_gradient));
+    let r = leading(r, size);
+    let dr = leading(dr, size);
     let lower = halved_lower(r.matmul(adjoint(dr)) - adjoint(dq).matmul(q));
     let square = over_adjoint(dq + q.matmul(lower + adjoint(lower)), r);
     Ok(step.builder.concat(&[square, q.matmul(rest_gradient)], -1))
 }
 
-fn through_svd<'b>(step: &Step<'b>, full: bool) -> Result<Value<'b>> {
+fn through_svd<'b>(step: &BackwardStep<'b>, full: bool) -> Result<Value<'b>> {
     let [a, values, gradient] = step.main();
-    let (rows, columns) = (a.known_size(-2)?, a.known_size(-1)?);
+    let rows = a.known_size(-2)?;
+    let columns = a.known_size(-1)?;
     let size = rows.min(columns);
     let [u, v] = [1, 2].map(|side| leading(step.outputs[side], size));
     let mut whole = (u * gradient.real().cast(a.dtype()).unsqueeze(&[-2])).matmul(adjoint(v));
-    let (gaps, row) = (inverse_gaps(values.real().square()).cast(a.dtype()), values.unsqueeze(&[-2]));
+    let gaps = inverse_gaps(values.real().square()).cast(a.dtype());
+    let row = values.unsqueeze(&[-2]);
     for (side, own, other, len) in [(1, u, v, rows), (2, v, u, columns)] {
         let Some(given) = step.gradients[side] else { continue };
-        let (along, over_values) = (adjoint(own).matmul(leading(given, size)), reciprocal(row));
+        let along = adjoint(own).matmul(leading(given, size));
+        let over_values = reciprocal(row);
         let skew = along - adjoint(along);
         let mut part = own.matmul(gaps * skew * row);
         if side == 2 && a.dtype().is_complex() {
@@ -184,8 +193,9 @@ fn through_svd<'b>(step: &Step<'b>, full: bool) -> Result<Value<'b>> {
     Ok(whole)
 }
 
-fn through_eigen<'b>(step: &Step<'b>) -> Value<'b> {
-    let ([_, values, gradient], vectors) = (step.main(), step.outputs[1]);
+fn through_eigen<'b>(step: &BackwardStep<'b>) -> Value<'b> {
+    let [_, values, gradient] = step.main();
+    let vectors = step.outputs[1];
     let (dtype, mut inner): (DType, _) = (values.dtype(), diagonal(gradient));
     if let Some(given) = step.gradients[1] {
         // The vectors keep their length of 1.

@@ -1,7 +1,7 @@
 //! Operators that move elements about: the gradient goes back the way they came.
 
 use super::reduction::divided;
-use super::{Backward, Rule, Step, rule};
+use super::{Backward, BackwardStep, Rule, rule};
 use crate::builder::Value;
 use crate::error::{Error, Result};
 use crate::graph::Handling;
@@ -33,12 +33,14 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 /// The rule for any such operator: it is applied to the numbers of the elements, which shows where each one went.
-pub(super) fn by_places(step: &Step) -> Result<()> {
+pub(super) fn by_places(step: &BackwardStep) -> Result<()> {
     let (builder, Handling::Movement(moves)) = (step.builder, step.op.handling()) else {
         return Err(Error::unsupported("its gradient is not implemented"));
     };
     // Number 0 is for the zeros that an operator fills with.
-    let (mut end, mut operands, mut starts) = (builder.int(1), step.inputs.clone(), Vec::new());
+    let mut end = builder.int(1);
+    let mut operands = step.inputs.clone();
+    let mut starts = Vec::new();
     for (at, operand) in operands.iter_mut().enumerate().filter(|(at, _)| moves(*at)) {
         starts.push((at, end));
         (*operand, end) = ((builder.iota(operand.count()) + end).reshape(operand.shape()), end + operand.count());
@@ -55,7 +57,7 @@ pub(super) fn by_places(step: &Step) -> Result<()> {
 }
 
 impl Backward for Reshape {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [x, _, dy] = step.main();
         step.give(0, || dy.reshape(x.shape()));
         Ok(())
@@ -63,7 +65,7 @@ impl Backward for Reshape {
 }
 
 impl Backward for Squeeze {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [x, _, dy] = step.main();
         step.give(0, || dy.reshape(x.shape()));
         Ok(())
@@ -71,35 +73,35 @@ impl Backward for Squeeze {
 }
 
 impl Backward for Unsqueeze {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         step.give(0, || step.gradient(0).squeeze(&self.0));
         Ok(())
     }
 }
 
 impl Backward for Upstream {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         step.give(0, || step.gradient(0));
         Ok(())
     }
 }
 
 impl Backward for Transpose {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         step.give(0, || step.gradient(0).transpose(&self.inverse().0));
         Ok(())
     }
 }
 
 impl Backward for Broadcast {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         step.give_summed(0, || step.gradient(0));
         Ok(())
     }
 }
 
 impl Backward for Concat {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let dy = step.gradient(0);
         let sizes: Option<Vec<i64>> = step.inputs.iter().map(|x| x.fact().dim(self.axis).known()).collect();
         if let Some(sizes) = sizes {
@@ -118,7 +120,7 @@ impl Backward for Concat {
 }
 
 impl Backward for Split {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let parts: Vec<Value> = (0..step.outputs.len()).map(|at| step.gradient(at)).collect();
         step.give(0, || step.builder.concat(&parts, self.axis));
         Ok(())
@@ -127,28 +129,34 @@ impl Backward for Split {
 
 /// Pads some axes with zeros, by the amounts before and after each. Negative ones crop.
 pub(super) fn pad_axes<'b>(x: Value<'b>, amounts: &[(i64, [Value<'b>; 2])]) -> Result<Value<'b>> {
-    let (builder, rank) = (x.builder(), x.rank()?);
+    let builder = x.builder();
+    let rank = x.rank()?;
     let mut all = vec![builder.int(0); 2 * rank];
     for &(axis, [before, after]) in amounts {
         let axis = x.axis(axis)?;
-        (all[axis], all[rank + axis]) = (before, after);
+        all[axis] = before;
+        all[rank + axis] = after;
     }
     Ok(if amounts.is_empty() { x } else { x.pad(builder.vector(&all)) })
 }
 
 impl Backward for Slice {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         if self.steps.iter().any(|stride| stride.unsigned_abs() != 1) {
             return by_places(step);
         }
-        let ([x, _, dy], starts) = (step.main(), step.inputs[1].cast(DType::I64).flatten());
-        let (mut amounts, mut reversed) = (Vec::new(), Vec::new());
+        let [x, _, dy] = step.main();
+        let starts = step.inputs[1].cast(DType::I64).flatten();
+        let mut amounts = Vec::new();
+        let mut reversed = Vec::new();
         for ((number, &axis), &stride) in (0..).zip(&self.axes).zip(&self.steps) {
             reversed.extend((stride < 0).then_some(axis));
             if x.fact().rank().is_some() && x.fact().dim(axis) == dy.fact().dim(axis) {
                 continue;
             }
-            let (size, len, start) = (x.size(axis), dy.size(axis), starts.gather(number, 0));
+            let size = x.size(axis);
+            let len = dy.size(axis);
+            let start = starts.gather(number, 0);
             let start = start.less(0).select(start + size, start);
             let before = if stride > 0 { start.clamp(0, size) } else { start.clamp(-1, size - 1) + 1 - len };
             amounts.push((axis, [before, size - len - before]));
@@ -160,7 +168,7 @@ impl Backward for Slice {
 }
 
 impl Backward for Pad {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         if *self != Self::Constant || step.wants(2) {
             return by_places(step);
         }
@@ -170,21 +178,21 @@ impl Backward for Pad {
 }
 
 impl Backward for ReverseSequence {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         step.give(0, || step.builder.apply(*self, &[step.gradient(0), step.inputs[1]]));
         Ok(())
     }
 }
 
 impl Backward for SpaceToBatch {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         step.give(0, || step.builder.apply(BatchToSpace(self.0.clone()), &[step.gradient(0), step.inputs[1]]));
         Ok(())
     }
 }
 
 impl Backward for BatchToSpace {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         step.give(0, || step.builder.apply(SpaceToBatch(self.0.clone()), &[step.gradient(0), step.inputs[1]]));
         Ok(())
     }
@@ -202,21 +210,24 @@ fn gather<'b>(indexing: Indexing, x: Value<'b>, indices: Value<'b>) -> Value<'b>
 }
 
 /// The rule of a gather that a scatter undoes.
-fn scatter_back<'b>(step: &Step<'b>, indexing: Indexing, indices: Value<'b>, dy: Value<'b>) -> Result<()> {
+fn scatter_back<'b>(step: &BackwardStep<'b>, indexing: Indexing, indices: Value<'b>, dy: Value<'b>) -> Result<()> {
     step.update(0, |sum| scatter(indexing, Update::Add, [sum, indices, dy]));
     Ok(())
 }
 
 impl Backward for Gather {
-    fn backward(&self, step: &Step) -> Result<()> {
-        let ([x, _, dy], indices) = (step.main(), step.inputs[1]);
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
+        let [x, _, dy] = step.main();
+        let indices = step.inputs[1];
         let axis = if self.axis == 0 { 0 } else { x.axis(self.axis)? };
         if axis == 0 {
             return scatter_back(step, Indexing::Coordinates, indices.unsqueeze(&[-1]), dy);
         }
         // Each index is spread over its slice, so that a loop along this axis adds a slice at a time too.
-        let (shared, added) = (self.batch_axes as i64, (indices.rank()? - self.batch_axes) as i64);
-        let (axis, rank) = (axis as i64, x.rank()? as i64);
+        let shared = self.batch_axes as i64;
+        let added = (indices.rank()? - self.batch_axes) as i64;
+        let axis = axis as i64;
+        let rank = x.rank()? as i64;
         let slices = dy.merge_axes(axis, axis + added);
         let others: Vec<i64> = (shared..rank).filter(|&other| other != axis).collect();
         let places = indices.merge_axes(shared, shared + added).unsqueeze(&others).broadcast(slices.shape());
@@ -225,7 +236,7 @@ impl Backward for Gather {
 }
 
 impl Backward for GatherNd {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         match self.batch_axes {
             0 => scatter_back(step, Indexing::Coordinates, step.inputs[1], step.gradient(0)),
             _ => by_places(step),
@@ -234,14 +245,16 @@ impl Backward for GatherNd {
 }
 
 impl Backward for GatherElements {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         scatter_back(step, Indexing::Elements(self.axis), step.inputs[1], step.gradient(0))
     }
 }
 
 impl Backward for Scatter {
-    fn backward(&self, step: &Step) -> Result<()> {
-        let ([x, y, dy], indices, updates) = (step.main(), step.inputs[1], step.inputs[2]);
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
+        let [x, y, dy] = step.main();
+        let indices = step.inputs[1];
+        let updates = step.inputs[2];
         let put = |update, into, values| scatter(self.indexing, update, [into, indices, values]);
         let take = |from| gather(self.indexing, from, indices);
         match self.update {
@@ -260,14 +273,16 @@ impl Backward for Scatter {
             }
             // As in TensorFlow, equal extremes share the gradient.
             Update::Max | Update::Min => {
-                let (stays, wins) = (x.equal(y), updates.equal(take(y)));
+                let stays = x.equal(y);
+                let wins = updates.equal(take(y));
                 let share = divided(dy, put(Update::Add, stays.cast(DType::I32), wins.cast(DType::I32)));
                 step.give(0, || stays.select(share, 0.0));
                 step.give(2, || wins.select(take(share), 0.0));
             }
             Update::Mul => {
                 let is_zero = updates.equal(0.0);
-                let (zeros, factors) = (is_zero.cast(DType::I32), is_zero.select(x.alike(1.0), updates));
+                let zeros = is_zero.cast(DType::I32);
+                let factors = is_zero.select(x.alike(1.0), updates);
                 let other_zeros = take(put(Update::Add, step.builder.zeros(DType::I32, x.shape()), zeros)) - zeros;
                 let others = other_zeros.equal(0).select(take(put(Update::Mul, x, factors)) / factors, 0.0);
                 step.give(0, || put(Update::Mul, dy, updates.conjugate()));

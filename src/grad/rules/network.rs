@@ -1,6 +1,6 @@
 //! Matrix products, softmax and normalisation.
 
-use super::{Backward, Rule, Step, rule};
+use super::{Backward, BackwardStep, Rule, rule};
 use crate::builder::Value;
 use crate::error::Result;
 use crate::ops::{MatMul, Normalize, Reducer, Softmax, Unary};
@@ -8,8 +8,10 @@ use crate::ops::{MatMul, Normalize, Reducer, Softmax, Unary};
 pub(super) const RULES: &[Rule] = &[rule::<MatMul>, rule::<Softmax>, rule::<Normalize>];
 
 impl Backward for MatMul {
-    fn backward(&self, step: &Step) -> Result<()> {
-        let ([a, _, dy], b, &Self { transpose_a, transpose_b }) = (step.main(), step.inputs[1], self);
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
+        let [a, _, dy] = step.main();
+        let b = step.inputs[1];
+        let &Self { transpose_a, transpose_b } = self;
         step.give_summed(0, || match transpose_a {
             false => dy.matmul_transposed(b.conjugate(), false, !transpose_b),
             true => b.conjugate().matmul_transposed(dy, transpose_b, true),
@@ -34,7 +36,7 @@ pub(super) fn rows(x: Value) -> Value {
 }
 
 impl Backward for Softmax {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [x, y, dy] = step.main();
         let [y, dy] = [y, dy].map(Value::widened);
         let gradient = match self.log {
@@ -47,8 +49,9 @@ impl Backward for Softmax {
 }
 
 impl Backward for Normalize {
-    fn backward(&self, step: &Step) -> Result<()> {
-        let ([x, y, dy], dtype) = (step.main().map(Value::widened), step.inputs[0].dtype());
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
+        let [x, y, dy] = step.main().map(Value::widened);
+        let dtype = step.inputs[0].dtype();
         let mean = |x| Value::reduce(x, Reducer::Mean, &self.axes, true);
         let centred = |x| if self.subtract_mean { x - mean(x) } else { x };
         let scale = (mean(centred(x).square()) + self.epsilon).apply(Unary::Rsqrt);

@@ -1,6 +1,6 @@
 //! Reductions and scans.
 
-use super::{Backward, Rule, Step, rule};
+use super::{Backward, BackwardStep, Rule, rule};
 use crate::builder::Value;
 use crate::error::Result;
 use crate::ops::gradient::SumTo;
@@ -10,7 +10,7 @@ use crate::tensor::DType;
 pub(super) const RULES: &[Rule] = &[rule::<Reduce>, rule::<Scan>, rule::<SumTo>];
 
 impl Backward for Reduce {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [x, y, dy] = step.main();
         let marks = self.marks(x.rank()?)?;
         let axes: Vec<i64> = (0..).zip(&marks).filter_map(|(axis, &is_reduced)| is_reduced.then_some(axis)).collect();
@@ -42,7 +42,8 @@ pub(super) fn divided<'b>(x: Value<'b>, count: Value<'b>) -> Value<'b> {
 fn product_of_others<'b>(x: Value<'b>, is_reduced: &[bool]) -> Value<'b> {
     let mut order: Vec<usize> = (0..is_reduced.len()).collect();
     order.sort_by_key(|&axis| is_reduced[axis]);
-    let (moved, kept) = (x.transpose(&order), is_reduced.iter().filter(|&&is_reduced| !is_reduced).count());
+    let moved = x.transpose(&order);
+    let kept = is_reduced.iter().filter(|&&is_reduced| !is_reduced).count();
     let rows = moved.merge_axes(kept as i64, order.len() as i64);
     let [before, after] =
         [false, true].map(|reverse| rows.apply(Scan { kind: Running::Product, axis: -1, exclusive: true, reverse }));
@@ -50,7 +51,7 @@ fn product_of_others<'b>(x: Value<'b>, is_reduced: &[bool]) -> Value<'b> {
 }
 
 impl Backward for Scan {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [x, y, dy] = step.main();
         step.give(0, || match self.kind {
             Running::Sum => dy.apply(Self { reverse: !self.reverse, ..*self }),
@@ -64,7 +65,8 @@ impl Backward for Scan {
 /// Each factor is divided out of the products that it is in. For the first zero of a row they are made without it; a
 /// later one changes none.
 fn through_product<'b>(scan: Scan, x: Value<'b>, y: Value<'b>, dy: Value<'b>) -> Value<'b> {
-    let (sum, is_zero) = (Scan { kind: Running::Sum, ..scan }, x.equal(0.0));
+    let sum = Scan { kind: Running::Sum, ..scan };
+    let is_zero = x.equal(0.0);
     let is_first_zero = is_zero & is_zero.cast(DType::I64).apply(Scan { exclusive: true, ..sum }).equal(0);
     let later = |products: Value<'b>| (products * dy).apply(Scan { reverse: !scan.reverse, ..sum });
     let one = x.alike(1.0);
@@ -84,7 +86,7 @@ fn through_log_sum<'b>(scan: Scan, x: Value<'b>, y: Value<'b>, dy: Value<'b>) ->
 }
 
 impl Backward for SumTo {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [x, _, dy] = step.main();
         step.give(0, || dy.broadcast(x.shape()));
         Ok(())

@@ -1,7 +1,7 @@
 //! Resizing, and reading images between their pixels.
 
 use super::arithmetic::one_minus;
-use super::{Backward, Rule, Step, rule};
+use super::{Backward, BackwardStep, Rule, rule};
 use crate::builder::Value;
 use crate::error::{Error, Result};
 use crate::ops::{
@@ -13,7 +13,7 @@ use crate::tensor::DType;
 pub(super) const RULES: &[Rule] = &[rule::<Resize>, rule::<ResizeBack>, rule::<Interpolate>, rule::<RegionPool>];
 
 impl Backward for Resize {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let operands = [&[step.gradient(0)], &step.inputs[..]].concat();
         step.give(0, || step.builder.apply(ResizeBack(self.clone()), &operands));
         Ok(())
@@ -21,7 +21,7 @@ impl Backward for Resize {
 }
 
 impl Backward for ResizeBack {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let mut resize = self.0.clone();
         if let Coordinates::Crop { fill } = &mut resize.coordinates {
             *fill = 0.0;
@@ -33,19 +33,21 @@ impl Backward for ResizeBack {
 
 /// The operator is spelt out as a reduction of weighted pixels.
 impl Backward for RegionPool {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         if step.wants(1) {
             return Err(Error::unsupported("the gradient by the regions is not implemented"));
         }
         step.through(|builder, inputs| {
-            let (x, taps) = (inputs[0].of_rank(4), builder.emit(RegionTaps(*self), inputs)?);
+            let x = inputs[0].of_rank(4);
+            let taps = builder.emit(RegionTaps(*self), inputs)?;
             let terms = x.merge_axes(0, 3).gather(taps[1], 0) * taps[2].unsqueeze(&[1]);
             let (update, start) = if matches!(self.bins, Bins::Mean { .. }) {
                 (Update::Add, 0.0)
             } else {
                 (Update::Max, f64::NEG_INFINITY)
             };
-            let (regions, [rows, columns]) = (inputs[1].size(0), self.size.map(|size| size as i64));
+            let regions = inputs[1].size(0);
+            let [rows, columns] = self.size.map(|size| size as i64);
             let bins = terms.combine_segments(taps[0], regions * rows * columns, update, x.alike(start));
             Ok(vec![bins.split_axis(0, &[regions, builder.ints(&[rows, columns])])])
         })
@@ -54,17 +56,20 @@ impl Backward for RegionPool {
 
 /// The operator is spelt out as weights and a gather, whose gradients are known.
 impl Backward for Interpolate {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         step.through(|builder, inputs| {
-            let (x, dtype) = (inputs[0].widened(), inputs[0].dtype());
-            let (axes, rank) = (x.rank()? as i64 - 2, inputs[1].rank()?);
+            let x = inputs[0].widened();
+            let dtype = inputs[0].dtype();
+            let axes = x.rank()? as i64 - 2;
+            let rank = inputs[1].rank()?;
             let points = inputs[1].cast(x.dtype());
             // For each point, along a last axis: its pixels, their weights, and whether they lie inside.
             let mut pixels = inputs[2].cast(DType::I64).flatten().with_rank(rank);
-            let (mut weights, mut inside) =
-                (x.alike(1.0).with_rank(rank), builder.scalar(DType::Bool, 1.0).with_rank(rank));
+            let mut weights = x.alike(1.0).with_rank(rank);
+            let mut inside = builder.scalar(DType::Bool, 1.0).with_rank(rank);
             for axis in 0..axes {
-                let (at, size) = (points.slice(-1, axis, axis + 1), x.size(axis + 1));
+                let at = points.slice(-1, axis, axis + 1);
+                let size = x.size(axis + 1);
                 let is_number = at.equal(at);
                 let (taps, own_weights) = taps(self.interpolation, is_number.select(at, 0.0).clamp(-2e9, 2e9))?;
                 let (own_pixels, own_inside) = resolve(self.border, taps, size);
@@ -86,8 +91,10 @@ impl Backward for Interpolate {
 
 /// The positions around coordinates whose last axis has size 1, and their weights.
 fn taps(interpolation: Interpolation, at: Value) -> Result<(Value, Value)> {
-    let (builder, below) = (at.builder(), at.apply(Unary::Floor));
-    let (after, before) = (at - below, one_minus(at - below));
+    let builder = at.builder();
+    let below = at.apply(Unary::Floor);
+    let after = at - below;
+    let before = one_minus(at - below);
     let (first, weights) = match interpolation {
         Interpolation::Nearest(rounding) => (nearest(rounding, at), vec![at.alike(1.0).broadcast(at.shape())]),
         Interpolation::Linear => (below, vec![before, after]),

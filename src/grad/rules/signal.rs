@@ -1,7 +1,7 @@
 //! Fourier transforms, whose gradients are their adjoints.
 
 use super::movement::pad_axes;
-use super::{Backward, Rule, Step, rule};
+use super::{Backward, BackwardStep, Rule, rule};
 use crate::error::Result;
 use crate::ops::signal::{Fourier, Transform};
 use crate::tensor::DType;
@@ -9,8 +9,10 @@ use crate::tensor::DType;
 pub(super) const RULES: &[Rule] = &[rule::<Fourier>];
 
 impl Backward for Fourier {
-    fn backward(&self, step: &Step) -> Result<()> {
-        let ([x, _, dy], builder, axis) = (step.main(), step.builder, self.axis);
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
+        let [x, _, dy] = step.main();
+        let builder = step.builder;
+        let axis = self.axis;
         let length = step.inputs[1].cast(DType::I64).as_scalar();
         let adjoint = match self.transform {
             Transform::Forward | Transform::FromReal => {

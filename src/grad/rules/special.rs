@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, TAU};
 
 use super::arithmetic::one_minus;
-use super::{Backward, Rule, Step, rule};
+use super::{Backward, BackwardStep, Rule, rule};
 use crate::builder::Value;
 use crate::error::Result;
 use crate::ops::Special::{self, *};
@@ -13,7 +13,7 @@ use crate::tensor::DType;
 pub(super) const RULES: &[Rule] = &[rule::<Special>];
 
 impl Backward for Special {
-    fn backward(&self, step: &Step) -> Result<()> {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
         let [_, y, dy] = step.main();
         for at in 0..step.inputs.len() {
             step.give_summed(at, || match step.inputs[..] {
@@ -57,7 +57,8 @@ fn slope<'b>(function: Special, x: Value<'b>, y: Value<'b>) -> Value<'b> {
 
 /// It is worked out in double precision, since logarithms of gamma functions cancel.
 fn partial_slope<'b>(function: Special, arguments: &[Value<'b>], by: usize) -> Value<'b> {
-    let (builder, wide) = (arguments[0].builder(), arguments.iter().map(|x| x.cast(DType::F64)).collect::<Vec<_>>());
+    let builder = arguments[0].builder();
+    let wide = arguments.iter().map(|x| x.cast(DType::F64)).collect::<Vec<_>>();
     let log_gamma = |x: Value<'b>| x.apply(LogGamma);
     let log_power = |base: Value<'b>, exponent: Value<'b>| {
         exponent * (exponent.equal(0.0) & base.equal(0.0)).select(base.alike(1.0), base).log()

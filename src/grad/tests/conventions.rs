@@ -6,7 +6,7 @@ use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::grad::gradients;
 use crate::graph::{Action, Fact};
-use crate::ops::gradient::Ledger;
+use crate::ops::gradient::GradientList;
 use crate::ops::{Dequantize, MatMul, fused::PackedLayer};
 use crate::tensor::{DType, Tensor};
 use crate::testing::optimize;
@@ -28,7 +28,9 @@ fn gradients_of(case: &Case, inputs: &[Tensor]) -> Result<Tensor> {
 
 #[test]
 fn ties_kinks_and_straight_through_rules_follow_the_format() {
-    let (tf, int, float) = (tensorflow, Tensor::scalar::<i32>, Tensor::scalar::<f32>);
+    let tf = tensorflow;
+    let int = Tensor::scalar::<i32>;
+    let float = Tensor::scalar::<f32>;
     let pair = || vec![floats([1., 2., 3.]), floats([2., 2., 2.])];
     let pool = |name, size: [i64; 5]| tf(name).attr("ksize", size).attr("strides", [1; 5]).attr("padding", "VALID");
     let dilation = tf("Dilation2D").attr("strides", [1; 4]).attr("rates", [1; 4]).attr("padding", "VALID");
@@ -89,16 +91,19 @@ fn a_gradient_that_we_lack_is_an_error_that_names_the_node() {
 #[test]
 fn the_scale_of_quantised_values_has_a_gradient() {
     let builder = Builder::new();
-    let (scale, bytes) = (builder.input(Fact::scalar(DType::F32)), builder.constant(tensor([2], [3u8, 9])));
+    let scale = builder.input(Fact::scalar(DType::F32));
+    let bytes = builder.constant(tensor([2], [3u8, 9]));
     let found = gradients(builder.apply(Dequantize, &[bytes, scale, bytes.alike(4)]), None, &[scale]).unwrap();
     assert_close(&run(&builder.finish(&found).unwrap(), &[Tensor::scalar(2f32)], 1).unwrap()[0], &Tensor::scalar(4f32));
 }
 
 #[test]
 fn a_backward_loop_keeps_only_the_product_of_the_recurrence_and_tapes_no_weights() {
-    let (builder, x) = (Builder::new(), random([5, 2, 3], 0));
+    let builder = Builder::new();
+    let x = random([5, 2, 3], 0);
     let input = builder.input(Fact::form_of(&x));
-    let (steps, first) = (input.to_list(0), [builder.int(0), builder.zeros(DType::F32, [2, 4])]);
+    let steps = input.to_list(0);
+    let first = [builder.int(0), builder.zeros(DType::F32, [2, 4])];
     let last = builder.repeat(
         &first,
         |state| Ok(state[0].less(4)),
@@ -120,5 +125,5 @@ fn a_backward_loop_keeps_only_the_product_of_the_recurrence_and_tapes_no_weights
         [1, 0],
         "{graph}"
     );
-    assert_eq!(count(|node| matches!(node.op(), Some(Ledger::Read(facts)) if facts.len() == 2)), 1, "{graph}");
+    assert_eq!(count(|node| matches!(node.op(), Some(GradientList::Read(facts)) if facts.len() == 2)), 1, "{graph}");
 }

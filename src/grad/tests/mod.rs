@@ -44,8 +44,8 @@ impl Row {
 
     /// The same function of complex tensors, whose parts lie along a last axis.
     fn complex(&self) -> Self {
-        let (function, shapes) =
-            (self.function.clone(), self.shapes.iter().map(|shape| [shape, &[2][..]].concat()).collect());
+        let function = self.function.clone();
+        let shapes = self.shapes.iter().map(|shape| [shape, &[2][..]].concat()).collect();
         let on_parts =
             row("", &[], move |x| function(&x.iter().map(|x| x.apply(Bitcast(DType::C128))).collect::<Values>()));
         Self { name: format!("complex {}", self.name), shapes, range: self.range, ..on_parts }
@@ -66,7 +66,8 @@ impl Row {
 
     /// Gives a number that depends on the function, or for the second order on its gradients; then its own gradients.
     fn graph(&self, order: usize, known: fn(&Tensor) -> Fact) -> Result<Graph> {
-        let (builder, function) = (Builder::new(), self.function.clone());
+        let builder = Builder::new();
+        let function = self.function.clone();
         let x: Values = self.points(0).iter().map(|point| builder.input(known(point))).collect();
         let mut parts = now_or_later(&builder, &x, vec![Fact::any(DType::F64)], move |_, x| {
             Ok(vec![function(x)?.apply(Bitcast(DType::F64))])
@@ -83,7 +84,9 @@ impl Row {
     fn check(&self, order: usize) -> Result<(), String> {
         const STEP: f64 = 1e-6;
         let text = |error: crate::Error| error.to_string();
-        let (x, directions, exact) = (self.points(0), self.points(1), self.graph(order, Fact::form_of).map_err(text)?);
+        let x = self.points(0);
+        let directions = self.points(1);
+        let exact = self.graph(order, Fact::form_of).map_err(text)?;
         let mut results = vec![run(&exact, &x, 1).map_err(text)?];
         if order == 1 {
             let open =

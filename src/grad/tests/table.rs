@@ -196,10 +196,11 @@ fn windows() -> Vec<Row> {
 }
 
 fn sampling() -> Vec<Row> {
-    let (kinds, mut rows) =
-        ([Interpolation::Nearest(Rounding::HalfEven), Interpolation::Linear, Interpolation::Cubic(-0.75)], Vec::new());
+    let kinds = [Interpolation::Nearest(Rounding::HalfEven), Interpolation::Linear, Interpolation::Cubic(-0.75)];
+    let mut rows = Vec::new();
     for interpolation in kinds {
-        let (coordinates, target) = (Coordinates::HalfPixel, Target::Sizes);
+        let coordinates = Coordinates::HalfPixel;
+        let target = Target::Sizes;
         let resize =
             Resize { axes: vec![0, 1], target, coordinates, interpolation, antialias: true, excludes_outside: false };
         let crop = Resize { coordinates: Coordinates::Crop { fill: 3.0 }, ..resize.clone() };
@@ -309,7 +310,8 @@ fn lists() -> Vec<Row> {
             Ok(apply(List::Cut { axis: 0 }, &[x[0], indices(x[0], &[], &[2])])?.list_get(indices(x[0], &[], &[1])))
         }),
         list("a list of lists", |x| {
-            let (first, lists) = (indices(x[0], &[], &[0]), x[0].builder().list(&[x[0].to_list(0)]));
+            let first = indices(x[0], &[], &[0]);
+            let lists = x[0].builder().list(&[x[0].to_list(0)]);
             Ok(lists.list_get(first).list_get(first) * lists.list_get(first).list_stack(0))
         }),
         list("an optional", |x| {
@@ -356,7 +358,8 @@ fn control() -> Vec<Row> {
             })
         }),
         over_rows("a loop from list to list", |x| {
-            let (given, empty) = (x[0].to_list(0), x[0].builder().empty_list(Fact::any(DType::F64)));
+            let given = x[0].to_list(0);
+            let empty = x[0].builder().empty_list(Fact::any(DType::F64));
             Ok(repeat(x[0].size(0), empty, |round, list| Ok(list.list_push((given.list_get(round) * x[1]).exp())))?
                 .list_stack(0))
         }),

@@ -25,7 +25,8 @@ impl Dim {
             return value.checked_div_euclid(divisor).into();
         }
         let Some(terms) = self.terms().filter(|_| divisor > 0) else { return Self::Unknown };
-        let (mut whole, mut rest) = (Polynomial::new(), Polynomial::new());
+        let mut whole = Polynomial::new();
+        let mut rest = Polynomial::new();
         for (symbols, factor) in terms {
             let times = if symbols.is_empty() || factor % divisor == 0 { factor.div_euclid(divisor) } else { 0 };
             rest.insert(symbols.clone(), if times == 0 { factor } else { factor.rem_euclid(divisor) });
@@ -212,7 +213,8 @@ mod tests {
 
     #[test]
     fn derived_sizes_simplify() {
-        let (h, seq) = (Dim::named("h"), Dim::named("seq"));
+        let h = Dim::named("h");
+        let seq = Dim::named("seq");
         let positions = seq.min(&512.into());
         for (dim, text) in [
             (h.div_ceil(2).div_ceil(2).div_ceil(8), "ceil(h/32)"),
@@ -234,7 +236,8 @@ mod tests {
     /// A random formula, and its value where the symbols have these.
     fn formula(rng: &mut Rng, depth: usize, symbols: &[(Symbol, i64)]) -> (Dim, i64) {
         if depth == 0 {
-            let (number, (symbol, value)) = (rng.i64(-4..9), rng.choice(symbols).unwrap());
+            let number = rng.i64(-4..9);
+            let (symbol, value) = rng.choice(symbols).unwrap();
             return if rng.u8(..3) == 0 { (number.into(), number) } else { (Dim::symbol(symbol.clone()), *value) };
         }
         let [(a, x), (b, y)] = [depth - 1, rng.usize(..depth)].map(|depth| formula(rng, depth, symbols));

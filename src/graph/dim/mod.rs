@@ -163,7 +163,8 @@ impl Dim {
             _ => {}
         }
         let product = || {
-            let (mut product, right) = (Polynomial::new(), other.terms()?);
+            let mut product = Polynomial::new();
+            let right = other.terms()?;
             for (symbols, factor) in self.terms()? {
                 for (more, by) in &right {
                     let mut symbols = [&symbols[..], more].concat();
@@ -270,7 +271,8 @@ mod tests {
 
     #[test]
     fn formulas_simplify() {
-        let (batch, seq) = (named(0, "batch"), named(1, "seq"));
+        let batch = named(0, "batch");
+        let seq = named(1, "seq");
         for (dim, text) in [
             (&seq + &seq + 1, "2*seq+1"),
             (&seq - 3, "seq-3"),

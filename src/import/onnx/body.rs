@@ -13,7 +13,7 @@ use crate::import::walk::{cycle_error, needed_in_order};
 pub(super) struct Body {
     pub(super) inputs: Vec<ValueInfoProto>,
     pub(super) outputs: Vec<ValueInfoProto>,
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<BodyNode>,
     pub(super) definitions: HashMap<String, Definition>,
 }
 
@@ -22,11 +22,11 @@ pub(super) enum Definition {
     Input,
     Initializer(Box<TensorProto>),
     SparseInitializer(Box<SparseTensorProto>),
-    Step(usize),
+    BodyNode(usize),
 }
 
 /// A node, with the graphs among its attributes taken out.
-pub(super) struct Step {
+pub(super) struct BodyNode {
     pub(super) node: NodeProto,
     pub(super) graphs: Vec<(String, Arc<Nested>)>,
     /// The tensors from outside that those graphs read, sorted.
@@ -62,10 +62,10 @@ impl Body {
             let name = tensor.values.as_ref().map(|values| values.name.clone()).unwrap_or_default();
             definitions.insert(name, Definition::SparseInitializer(tensor.into()));
         }
-        let steps: Vec<Step> = graph.node.into_iter().map(Step::new).collect::<Result<_>>()?;
+        let steps: Vec<BodyNode> = graph.node.into_iter().map(BodyNode::new).collect::<Result<_>>()?;
         for (index, step) in steps.iter().enumerate() {
             for output in step.node.output.iter().filter(|output| !output.is_empty()) {
-                let is_new = definitions.insert(output.clone(), Definition::Step(index)).is_none();
+                let is_new = definitions.insert(output.clone(), Definition::BodyNode(index)).is_none();
                 ensure!(is_new, "{}: the tensor `{output}` is defined twice", step.origin());
             }
         }
@@ -77,7 +77,7 @@ impl Body {
         let mut producer = |name: &String| {
             match self.definitions.get(name) {
                 _ if name.is_empty() || fed.contains(name.as_str()) => {}
-                Some(&Definition::Step(index)) => return Some(index),
+                Some(&Definition::BodyNode(index)) => return Some(index),
                 _ => drop(leaves.insert(name.clone())),
             }
             None
@@ -90,8 +90,8 @@ impl Body {
     }
 
     /// This body's steps, and those of the graphs within it at any depth.
-    pub(super) fn all_steps(&self) -> Vec<&Step> {
-        let mut steps: Vec<&Step> = self.steps.iter().collect();
+    pub(super) fn all_steps(&self) -> Vec<&BodyNode> {
+        let mut steps: Vec<&BodyNode> = self.steps.iter().collect();
         steps.extend(self.steps.iter().flat_map(|step| &step.graphs).flat_map(|(_, graph)| graph.body.all_steps()));
         steps
     }
@@ -104,7 +104,7 @@ impl Nested {
         Ok(Self { body, needs })
     }
 
-    pub(super) fn needed_steps(&self) -> impl Iterator<Item = &Step> {
+    pub(super) fn needed_steps(&self) -> impl Iterator<Item = &BodyNode> {
         self.needs.steps.iter().map(|&index| &self.body.steps[index])
     }
 
@@ -114,7 +114,7 @@ impl Nested {
     }
 }
 
-impl Step {
+impl BodyNode {
     /// The decoder's own limit on nested messages bounds the recursion.
     fn new(mut node: NodeProto) -> Result<Self> {
         let mut graphs = Vec::new();

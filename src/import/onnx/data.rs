@@ -50,7 +50,8 @@ fn map(proto: &MapProto) -> Result<Tensor> {
         integer => Tensor::vector(&proto.keys).cast(integer)?,
     };
     let values = proto.values.as_ref().map_or(Ok(Vec::new()), items)?;
-    let (dtype, shape) = (values.first().map_or(DType::F32, Tensor::dtype), [keys.len()]);
+    let dtype = values.first().map_or(DType::F32, Tensor::dtype);
+    let shape = [keys.len()];
     let is_alike = |value: &Tensor| value.dtype() == dtype && value.len() == 1;
     ensure!(values.iter().all(is_alike), "the values of a map must be single elements of one type");
     let values = match dtype {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::body::{Nested, Step, domain};
+use super::body::{BodyNode, Nested, domain};
 use super::proto::{AttributeProto, FunctionProto, GraphProto, OperatorSetIdProto, ValueInfoProto};
 use crate::error::{Result, bail};
 use crate::limits;
@@ -28,7 +28,8 @@ impl Functions {
     pub(super) fn new(protos: Vec<FunctionProto>, model_versions: &Versions) -> Result<Self> {
         let decode = |proto: FunctionProto| {
             let ports = |names: Vec<String>| names.into_iter().map(|name| ValueInfoProto { name, r#type: None });
-            let (input, output) = (ports(proto.input).collect(), ports(proto.output).collect());
+            let input = ports(proto.input).collect();
+            let output = ports(proto.output).collect();
             let nested = Nested::new(GraphProto { node: proto.node, input, output, ..GraphProto::default() })
                 .map_err(|error| error.at(format_args!("function `{}`", proto.name)))?;
             let versions =
@@ -43,14 +44,14 @@ impl Functions {
         self.0.values()
     }
 
-    pub(super) fn called_by(&self, step: &Step) -> Option<&Function> {
+    pub(super) fn called_by(&self, step: &BodyNode) -> Option<&Function> {
         let key = || [domain(&step.node.domain), &step.node.op_type, &step.node.overload].map(str::to_owned);
         if self.0.is_empty() { None } else { self.0.get(&key()) }
     }
 
     /// The nodes that need a rule, among these and in the graphs and functions that they use. Fails if inlining the
     /// functions would never end, or would pass a limit.
-    pub(super) fn reach<'m>(&'m self, steps: impl Iterator<Item = &'m Step>) -> Result<Vec<&'m Step>> {
+    pub(super) fn reach<'m>(&'m self, steps: impl Iterator<Item = &'m BodyNode>) -> Result<Vec<&'m BodyNode>> {
         let mut survey = Survey { functions: self, sizes: HashMap::new(), found: Vec::new() };
         limits::check_nodes(survey.size(&mut { steps }, 0)?)?;
         Ok(survey.found)
@@ -61,11 +62,11 @@ struct Survey<'m> {
     functions: &'m Functions,
     /// How many nodes each function inlines to; `None` while that is being counted.
     sizes: HashMap<*const Function, Option<usize>>,
-    found: Vec<&'m Step>,
+    found: Vec<&'m BodyNode>,
 }
 
 impl<'m> Survey<'m> {
-    fn size(&mut self, steps: &mut dyn Iterator<Item = &'m Step>, depth: usize) -> Result<usize> {
+    fn size(&mut self, steps: &mut dyn Iterator<Item = &'m BodyNode>, depth: usize) -> Result<usize> {
         check_depth(depth)?;
         let mut total = 0usize;
         for step in steps {
@@ -75,7 +76,7 @@ impl<'m> Survey<'m> {
         Ok(total)
     }
 
-    fn step_size(&mut self, step: &'m Step, depth: usize) -> Result<usize> {
+    fn step_size(&mut self, step: &'m BodyNode, depth: usize) -> Result<usize> {
         let inner = self.size(&mut step.graphs.iter().flat_map(|(_, graph)| graph.needed_steps()), depth + 1)?;
         let Some(function) = self.functions.called_by(step) else {
             self.found.push(step);

@@ -1,6 +1,6 @@
 //! The Gradient operator, which differentiates a part of the graph that it stands in.
 
-use super::body::{Body, Step};
+use super::body::{Body, BodyNode};
 use super::functions::check_depth;
 use super::walk::{Place, Scope};
 use crate::builder::{Builder, Value};
@@ -17,7 +17,7 @@ impl Place {
         &self,
         builder: &'b Builder,
         body: &Body,
-        step: &Step,
+        step: &BodyNode,
         inputs: &[Option<Value<'b>>],
     ) -> Result<Values<'b>> {
         let (xs, zs): (Vec<String>, Vec<String>) = (self.setting(step, "xs")?, self.setting(step, "zs")?);
@@ -49,7 +49,7 @@ impl Place {
         })
     }
 
-    fn setting<T: FromAttribute + Default>(&self, step: &Step, name: &str) -> Result<T> {
+    fn setting<T: FromAttribute + Default>(&self, step: &BodyNode, name: &str) -> Result<T> {
         let found = self.attributes(step).into_iter().find(|(own, _)| own == name);
         found.map_or_else(
             || Ok(T::default()),

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 use prost::encoding::WireType;
 
-use super::body::{Body, Definition, Needs, Step, domain};
+use super::body::{Body, BodyNode, Definition, Needs, domain};
 use super::external::ExternalFiles;
 use super::functions::{Functions, Versions, versions};
 use super::outline::file_nodes;
@@ -96,7 +96,7 @@ impl OnnxModel {
         if self.graph.definitions.contains_key(name) {
             return Ok(());
         }
-        let defines = |step: &&Step| step.graphs.iter().any(|(_, graph)| graph.body.definitions.contains_key(name));
+        let defines = |step: &&BodyNode| step.graphs.iter().any(|(_, graph)| graph.body.definitions.contains_key(name));
         Err(match self.graph.all_steps().into_iter().find(defines) {
             Some(step) => Error::input(format_args!(
                 "the tensor `{name}` is inside a loop or a branch, {}, so it has no single value",

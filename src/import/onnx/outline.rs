@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::attribute::attribute;
-use super::body::{Body, Definition, Needs, Step};
+use super::body::{Body, BodyNode, Definition, Needs};
 use super::external::ExternalFiles;
 use crate::import::outline::{FileNode, INITIALIZER, Role, text};
 
@@ -14,12 +14,13 @@ pub(super) fn file_nodes(body: &Body, needs: &Needs, fed: &[&str], files: &Exter
         Definition::Input => Some(FileNode::leaf(name, "Input", Role::Input)),
         _ => Some(FileNode::leaf(name, INITIALIZER, Role::Stored)),
     });
-    let (mut steps, fed) = (needs.steps.clone(), fed.iter().copied().collect());
+    let mut steps = needs.steps.clone();
+    let fed = fed.iter().copied().collect();
     steps.sort_unstable();
     inputs.chain(leaves).chain(steps.into_iter().map(|step| describe(&body.steps[step], &fed, files))).collect()
 }
 
-fn describe(step: &Step, fed: &HashSet<&str>, files: &ExternalFiles) -> FileNode {
+fn describe(step: &BodyNode, fed: &HashSet<&str>, files: &ExternalFiles) -> FileNode {
     let plain = step.node.attribute.iter().map(|proto| (proto.name.clone(), text(&attribute(proto, files))));
     let graphs =
         step.graphs.iter().map(|(name, graph)| (name.clone(), format!("a graph of {} nodes", graph.body.steps.len())));

@@ -10,7 +10,8 @@ use crate::import::attributes::fixed_shape;
 use crate::tensor::{DType, Tensor, checked_len, wrong_type};
 
 pub(super) fn tensor(proto: &TensorProto, files: &ExternalFiles) -> Result<Tensor> {
-    let (dtype, shape) = (dtype(proto.data_type)?, fixed_shape(Some(proto.dims.clone()))?);
+    let dtype = dtype(proto.data_type)?;
+    let shape = fixed_shape(Some(proto.dims.clone()))?;
     if proto.data_location != 0 {
         return from_raw(dtype, &shape, files.read(&proto.external_data, raw_size(dtype, &shape)?)?);
     }
@@ -53,7 +54,8 @@ fn from_raw(dtype: DType, shape: &[usize], raw: Bytes) -> Result<Tensor> {
 /// The dense tensor that a sparse one stands for.
 pub(super) fn sparse_tensor(proto: &SparseTensorProto, files: &ExternalFiles) -> Result<Tensor> {
     let Some(values) = &proto.values else { bail!("a sparse tensor has no values") };
-    let (values, shape) = (tensor(values, files)?, fixed_shape(Some(proto.dims.clone()))?);
+    let values = tensor(values, files)?;
+    let shape = fixed_shape(Some(proto.dims.clone()))?;
     let mut dense = Tensor::zeros(values.dtype(), &shape)?;
     let Some(indices) = proto.indices.as_ref().filter(|_| !values.is_empty()) else { return Ok(dense) };
     let indices = tensor(indices, files)?;

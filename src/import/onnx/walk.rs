@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::attribute::attribute;
-use super::body::{Body, Definition, Needs, Nested, Step, domain};
+use super::body::{Body, BodyNode, Definition, Needs, Nested, domain};
 use super::external::ExternalFiles;
 use super::functions::{Function, Functions, Versions, check_depth};
 use super::gradient;
@@ -83,18 +83,20 @@ impl Place {
         &self,
         builder: &'b Builder,
         body: &Body,
-        step: &'n Step,
+        step: &'n BodyNode,
         origin: &Origin,
         scope: &Scope<'n, 'b>,
     ) -> Result<Values<'b>> {
         let inputs: Vec<_> = step.reads().map(|name| look_up(scope, name)).collect::<Result<_>>()?;
-        let (attributes, outputs) = (self.attributes(step), &step.node.output);
+        let attributes = self.attributes(step);
+        let outputs = &step.node.output;
         // The number of a Split's outputs says how to split; other operators do less if their last outputs are left out.
         let is_wanted = |name: &String| !name.is_empty() || step.node.op_type == "Split";
         let output_count = outputs.iter().rposition(is_wanted).map_or(0, |last| last + 1);
         if let Some(function) = self.library.functions.called_by(step) {
             ensure!(step.captures.is_empty(), "a graph that is handed to a function can't read outer tensors");
-            let (given, taken) = (inputs.len(), function.nested.body.inputs.len());
+            let given = inputs.len();
+            let taken = function.nested.body.inputs.len();
             ensure!(given <= taken, "the function takes {taken} inputs, but is given {given}");
             let omitted = function.nested.body.inputs.iter().map(|input| (input.name.as_str(), None));
             let results =
@@ -126,7 +128,7 @@ impl Place {
         Self { depth: self.depth + 1, ..self.clone() }
     }
 
-    pub(super) fn attributes(&self, step: &Step) -> Vec<(String, Attribute)> {
+    pub(super) fn attributes(&self, step: &BodyNode) -> Vec<(String, Attribute)> {
         let plain = step.node.attribute.iter().filter_map(|proto| {
             let value = match proto.ref_attr_name.as_str() {
                 "" => attribute(proto, &self.library.files),
@@ -207,7 +209,8 @@ impl Subgraph {
     pub(super) fn call<'a>(&self, node: Node<'a>, arguments: &[Value<'a>]) -> Result<Values<'a>> {
         // A failed expression of the rule must not be taken for one of the graph's first node.
         node.builder().check(Ok(()))?;
-        let (body, first) = (&self.nested.body, node.input_count() - self.captures.len());
+        let body = &self.nested.body;
+        let first = node.input_count() - self.captures.len();
         let has_default = |name: &String| !matches!(body.definitions[name], Definition::Input);
         let rest = body.inputs.get(arguments.len()..);
         let fits = rest.is_some_and(|rest| rest.iter().all(|input| has_default(&input.name)));

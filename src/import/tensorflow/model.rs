@@ -128,7 +128,8 @@ impl TensorFlowModel {
 
     /// Finds a tensor by a signature's key or by its name. An input and an output may have the same key.
     fn address(&self, name: &str, is_fed: bool) -> Result<Address> {
-        let (inputs, outputs) = (self.signature_inputs(), self.signature_outputs());
+        let inputs = self.signature_inputs();
+        let outputs = self.signature_outputs();
         let mut endpoints = if is_fed { inputs.iter().chain(outputs) } else { outputs.iter().chain(inputs) };
         let tensor = endpoints.find(|endpoint| endpoint.key == name).map_or(name, |endpoint| &endpoint.tensor);
         match Address::of(&self.parts.program, tensor) {
@@ -155,7 +156,9 @@ impl TensorFlowModel {
         }
         cuts.extend(self.parts.asset_addresses()?);
         // A signature's input may be any tensor, such as the output of a training pipeline.
-        let (first_required, mut required, mut optional) = (cuts.len(), Vec::new(), Vec::new());
+        let first_required = cuts.len();
+        let mut required = Vec::new();
+        let mut optional = Vec::new();
         for endpoint in self.signature_inputs() {
             let address = Address::of(&self.parts.program, &endpoint.tensor)?;
             match address.node(&self.parts.program).filter(|node| node.op == "PlaceholderWithDefault") {

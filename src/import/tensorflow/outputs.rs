@@ -11,7 +11,8 @@ struct Links {
 
 /// The nodes whose results nothing reads, once all that serves saving, initialising, training or logging is set aside.
 pub(super) fn likely_outputs(body: &Body) -> Vec<String> {
-    let (nodes, links) = (&body.nodes, Links::of(body));
+    let nodes = &body.nodes;
+    let links = Links::of(body);
     let marked = |test: &dyn Fn(&NodeDef) -> bool| nodes.iter().map(test).collect::<Vec<bool>>();
     let is_input = marked(&is_source_of_data);
     let follows_input = spread(is_input.clone(), &links.readers, &[]);

@@ -60,10 +60,12 @@ impl Startup {
     }
 
     fn add(&mut self, flat: &Flat) -> Result<()> {
-        let (mut tracer, mut restored) = (Tracer::new(flat), HashMap::new());
+        let mut tracer = Tracer::new(flat);
+        let mut restored = HashMap::new();
         tracer.look_outwards(flat);
         for &node in &flat.order {
-            let (operator, inputs) = (flat.operator(node), &flat.nodes[node].inputs);
+            let operator = flat.operator(node);
+            let inputs = &flat.nodes[node].inputs;
             let mut source = |number: usize| inputs.get(number).map(|&input| tracer.source(input));
             if operator == "RestoreV2" {
                 let mut constant = |number| flat.attribute(source(number)?.0, "value")?.to::<Tensor>().ok();

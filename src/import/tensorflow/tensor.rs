@@ -99,7 +99,8 @@ fn fill(listed: &Tensor, shape: &[usize]) -> Result<Tensor> {
 }
 
 fn fill_strings(listed: &[Bytes], shape: &[usize]) -> Result<Tensor> {
-    let (mut strings, len) = (listed.to_vec(), checked_len(DType::String, shape)?);
+    let mut strings = listed.to_vec();
+    let len = checked_len(DType::String, shape)?;
     limits::afford(len * size_of::<Bytes>())?;
     strings.resize(len, listed.last().cloned().unwrap_or_default());
     Tensor::from_shared_strings(shape, strings)

@@ -32,7 +32,8 @@ pub(super) fn first_field(text: &[u8]) -> Option<&str> {
 }
 
 pub(super) fn to_binary(text: &[u8], message: &str) -> Result<Vec<u8>> {
-    let (mut parser, mut binary) = (Parser::new(text), Vec::new());
+    let mut parser = Parser::new(text);
+    let mut binary = Vec::new();
     parser.fields(message, None, 0, &mut binary).map_err(|error| {
         let read = &text[..text.len() - parser.rest.len()];
         error.at(format_args!("line {}", 1 + read.iter().filter(|&&byte| byte == b'\n').count()))

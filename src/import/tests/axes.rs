@@ -58,7 +58,8 @@ fn unpack_undoes_pack() {
 
 #[test]
 fn each_format_keeps_its_rule_for_ties_and_nan() {
-    let (nan, low) = (f32::NAN, f32::NEG_INFINITY);
+    let nan = f32::NAN;
+    let low = f32::NEG_INFINITY;
     let x = tensor([4, 4], [1., 3., 3., 1., 1., nan, 3., nan, nan, nan, nan, nan, nan, low, nan, nan]);
     let by_tensorflow = |operator| tensorflow(operator).one([x.clone(), Tensor::scalar(1)]).unwrap();
     assert_close(&by_tensorflow("ArgMax"), &tensor([4], [1i64, 2, 0, 0]));

@@ -29,7 +29,8 @@ fn integers_wrap() {
         let result = tensorflow(operator).one(operands.iter().map(|&operand| Tensor::scalar(operand))).unwrap();
         assert_eq!(result.ints().unwrap(), [i64::from(expected)], "{operator} {operands:?}");
     }
-    let (large, axis) = (|| tensor([1, 2], [MAX, 2]), || Tensor::scalar(1));
+    let large = || tensor([1, 2], [MAX, 2]);
+    let axis = || Tensor::scalar(1);
     assert_eq!(tensorflow("Sum").one([large(), axis()]).unwrap(), tensor([1], [MIN + 1]));
     assert_eq!(tensorflow("Prod").one([large(), axis()]).unwrap(), tensor([1], [-2]));
     assert_eq!(tensorflow("Cumsum").one([large(), axis()]).unwrap(), tensor([1, 2], [MAX, MIN + 1]));
@@ -138,7 +139,9 @@ fn functions_reach_their_limits() {
 fn an_index_out_of_range_is_an_error() {
     let values = || tensor([3], [1f32, 2., 3.]);
     for index in [3, -4, i64::MAX, i64::MIN] {
-        let (flat, nested, update) = (|| tensor([1], [index]), || tensor([1, 1], [index]), || tensor([1], [9f32]));
+        let flat = || tensor([1], [index]);
+        let nested = || tensor([1, 1], [index]);
+        let update = || tensor([1], [9f32]);
         let table = [
             (tensorflow("GatherV2"), vec![values(), flat(), Tensor::scalar(0)]),
             (tensorflow("GatherNd"), vec![values(), nested()]),
@@ -153,7 +156,8 @@ fn an_index_out_of_range_is_an_error() {
             let error = operator.one(inputs).unwrap_err().to_string();
             assert!(error.contains("out of range") || error.contains("negative"), "{error}");
         }
-        let (on, off) = (Tensor::scalar(1), Tensor::scalar(0));
+        let on = Tensor::scalar(1);
+        let off = Tensor::scalar(0);
         assert_eq!(tensorflow("OneHot").one([flat(), Tensor::scalar(3), on, off]).unwrap(), tensor([1, 3], [0; 3]));
         let sliced = onnx("Slice", 18).one([values(), flat(), tensor([1], [i64::MAX])]).unwrap();
         assert_eq!(sliced.len(), if index < 0 { 3 } else { 0 });

@@ -49,7 +49,8 @@ fn an_operand_that_broadcasts_does_not_make_the_result_larger() {
 
 #[test]
 fn sizes_that_an_operator_fixes_are_checked() {
-    let (x, ints) = (|| random([1, 1, 3, 3], 1), |len| tensor([len], vec![1; len]));
+    let x = || random([1, 1, 3, 3], 1);
+    let ints = |len| tensor([len], vec![1; len]);
     assert_refused(onnx("Conv", 18).attr("kernel_shape", [2, 3]), &[x(), x()], "`kernel_shape`");
     assert_refused(onnx("RNN", 18).attr("hidden_size", 2), &floats([&[1, 1, 3], &[1, 1, 3], &[1, 2, 2]]), "W must");
     assert_refused(onnx("OneHot", 18), &[ints(1), ints(1), ints(3)], "the values");

@@ -322,8 +322,10 @@ fn blocks_and_colours_are_rearranged() {
 
 #[test]
 fn bad_operands_are_named() {
-    let (conv, pool) = (onnx("Conv", 22), onnx("MaxPool", 22));
-    let (image, none) = (mixed([1, 2, 4]), floats([0], []));
+    let conv = onnx("Conv", 22);
+    let pool = onnx("MaxPool", 22);
+    let image = mixed([1, 2, 4]);
+    let none = floats([0], []);
     for (node, inputs, message) in [
         (conv.clone(), vec![image.clone(), mixed([1, 3, 2])], "has 2 channels, but the filter takes 3"),
         (conv.clone(), vec![image.clone(), mixed([1, 2, 7])], "a window of 7 does not fit"),

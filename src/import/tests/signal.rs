@@ -29,7 +29,8 @@ fn transforms_follow_the_definition_at_any_length() {
 #[test]
 fn inverses_restore_the_signal() {
     for shape in [[2, 3, 8], [1, 4, 5]] {
-        let (x, lengths) = (random(shape, 2), tensor([2], [shape[1] as i32, shape[2] as i32]));
+        let x = random(shape, 2);
+        let lengths = tensor([2], [shape[1] as i32, shape[2] as i32]);
         let spectrum = tensorflow("RFFT2D").one([x.clone(), lengths.clone()]).unwrap();
         assert_close(&tensorflow("IRFFT2D").one([spectrum.clone(), lengths]).unwrap(), &x);
         let twice = tensorflow("FFT3D").one([spectrum.clone()]).unwrap();

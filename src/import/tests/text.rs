@@ -42,7 +42,8 @@ fn hashes_are_tensorflows() {
 
 #[test]
 fn crosses_take_one_value_from_each_column() {
-    let (indices, shape) = (tensor([3, 2], [0i64, 0, 0, 1, 2, 0]), tensor([2], [3i64, 2]));
+    let indices = tensor([3, 2], [0i64, 0, 0, 1, 2, 0]);
+    let shape = tensor([2], [3i64, 2]);
     let dense = words(["x", "y", "z", "w", "u", "v"]).reshaped(&[3, 2]).unwrap();
     let numbers = tensor([3], [5i64, -6, 1 << 40]);
     let inputs = [indices.clone(), indices, words(["a", "b", "c"]), numbers, shape.clone(), shape, dense];
@@ -220,7 +221,8 @@ fn look_up(is_mutable: bool, steps: Vec<(TableOp, Vec<Tensor>)>) -> Result<Vec<i
     let form = TableForm { keys: DType::String, values: DType::I64, value_shape: vec![], is_mutable };
     let declare = (TableOp::Declare { form, fresh: false }, vec![]);
     let find = (TableOp::Find, vec![words(["a", "b", "c"]), Tensor::scalar(-1i64)]);
-    let (builder, mut results) = (Builder::new(), None);
+    let builder = Builder::new();
+    let mut results = None;
     for (op, operands) in [declare].into_iter().chain(steps).chain([find]) {
         let inputs: Vec<_> = [word("table")].into_iter().chain(operands).map(|one| builder.constant(one)).collect();
         results = builder.emit(op, &inputs)?.pop();

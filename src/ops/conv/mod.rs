@@ -21,8 +21,11 @@ impl Op for Conv {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [x, filter] = exactly(inputs)?;
         let (mut dims, weights) = operand_dims(&self.window, self.groups, inputs)?;
-        let (axes, groups) = (self.window.axes(), self.groups);
-        let (channels, wanted, outputs) = (&dims[axes + 1], &weights[axes] * groups, &weights[axes + 1]);
+        let axes = self.window.axes();
+        let groups = self.groups;
+        let channels = &dims[axes + 1];
+        let wanted = &weights[axes] * groups;
+        let outputs = &weights[axes + 1];
         ensure!(channels.unify(&wanted).is_some(), "the input has {channels} channels, but the filter takes {wanted}");
         ensure!(divides(groups, outputs), "{groups} groups don't divide the {outputs} outputs of the filter, {filter}");
         for axis in 0..axes {
@@ -33,7 +36,9 @@ impl Op for Conv {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, filter, mut out) = (&inputs[0], &inputs[1], cx.output(0)?);
+        let x = &inputs[0];
+        let filter = &inputs[1];
+        let mut out = cx.output(0)?;
         let job = Job {
             x,
             filter,
@@ -71,8 +76,10 @@ impl Op for ConvTranspose {
         let (operands, sizes) = inputs.split_at(inputs.len().min(2));
         let [x, _] = exactly(operands)?;
         let (mut dims, weights) = operand_dims(&self.window, self.groups, operands)?;
-        let (axes, groups) = (self.window.axes(), self.groups);
-        let (channels, wanted) = (&dims[axes + 1], &weights[axes]);
+        let axes = self.window.axes();
+        let groups = self.groups;
+        let channels = &dims[axes + 1];
+        let wanted = &weights[axes];
         ensure!(channels.unify(wanted).is_some(), "the input has {channels} channels, but the filter takes {wanted}");
         ensure!(divides(groups, wanted), "{groups} groups don't divide the {wanted} input channels");
         ensure!(self.output_padding.len() == axes, "the output padding must have {axes} values");
@@ -94,7 +101,9 @@ impl Op for ConvTranspose {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, filter, mut out) = (&inputs[0], &inputs[1], cx.output(0)?);
+        let x = &inputs[0];
+        let filter = &inputs[1];
+        let mut out = cx.output(0)?;
         if x.is_empty() {
             out.bytes_mut().fill(0);
             return one(out);

@@ -11,7 +11,8 @@ use crate::ops::window::Span;
 use crate::tensor::{DType, Tensor};
 
 pub(super) fn convolve(cx: &mut Context, job: &Job, [z, y, x]: [Span; 3], out: &mut Tensor) -> Result<()> {
-    let ([inputs, outputs], team) = (job.tap_shape(), cx.team);
+    let [inputs, outputs] = job.tap_shape();
+    let team = cx.team;
     let planes = Planes { depth: z, input: [y.input, x.input, inputs * job.groups], spreads: false };
     let padding = [y, x].map(|span| [span.before, span.after]);
     planes.sum(cx, job.x, out, &|tap| {
@@ -21,7 +22,8 @@ pub(super) fn convolve(cx: &mut Context, job: &Job, [z, y, x]: [Span; 3], out: &
 }
 
 pub(super) fn spread(cx: &mut Context, job: &Job, [z, y, x]: [Span; 3], out: &mut Tensor) -> Result<()> {
-    let ([inputs, outputs], team) = (job.tap_shape(), cx.team);
+    let [inputs, outputs] = job.tap_shape();
+    let team = cx.team;
     let planes = Planes { depth: z, input: [y.output, x.output, inputs], spreads: true };
     let window = OutputWindow { crop: [y.before as isize, x.before as isize], size: [y.input, x.input] };
     planes.sum(cx, job.x, out, &|tap| {
@@ -64,9 +66,12 @@ impl Planes {
         out: &mut Tensor,
         pack: &dyn Fn(usize) -> PlaneKernel<'a>,
     ) -> Result<()> {
-        let (depth, [height, width, channels], batch) = (self.depth, self.input, x.shape()[0]);
+        let depth = self.depth;
+        let [height, width, channels] = self.input;
+        let batch = x.shape()[0];
         let image = |values, count| Image::dense(values, [count, height, width, channels]);
-        let (x, out) = (x.values::<f32>(), out.values_mut::<f32>());
+        let x = x.values::<f32>();
+        let out = out.values_mut::<f32>();
         if (depth.input, depth.output, depth.taps, depth.before) == (1, 1, 1, 0) {
             pack(0)(image(x, batch), Epilogue::default(), out);
             return Ok(());

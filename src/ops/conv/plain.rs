@@ -7,8 +7,10 @@ use crate::tensor::Number;
 
 pub(super) fn convolve<T: Number>(team: &Team, job: &Job, out: &mut [T]) {
     let [group_inputs, outputs] = job.tap_shape();
-    let (inputs, group_outputs) = (group_inputs * job.groups, outputs / job.groups);
-    let (x, filter) = (job.x.values::<T>(), job.filter.values::<T>());
+    let inputs = group_inputs * job.groups;
+    let group_outputs = outputs / job.groups;
+    let x = job.x.values::<T>();
+    let filter = job.filter.values::<T>();
     let windows = team.chunk_len(out.len() / outputs, 8 * filter.len());
     team.for_chunks(out, windows * outputs, |chunk, out| {
         out.fill(T::ZERO);
@@ -26,7 +28,8 @@ pub(super) fn convolve<T: Number>(team: &Team, job: &Job, out: &mut [T]) {
 
 pub(super) fn spread<T: Number>(job: &Job, out: &mut [T]) {
     let [inputs, group_outputs] = job.tap_shape();
-    let (group_inputs, outputs) = (inputs / job.groups, group_outputs * job.groups);
+    let group_inputs = inputs / job.groups;
+    let outputs = group_outputs * job.groups;
     let filter = job.filter.values::<T>();
     out.fill(T::ZERO);
     for (window, values) in job.x.values::<T>().chunks(inputs).enumerate() {

@@ -20,14 +20,16 @@ fn assert_types_agree(op: &dyn Op, shapes: [Vec<usize>; 2], seed: u64) {
 fn kernels_convolve_as_the_plain_loops_do() {
     for seed in 0..60 {
         let mut rng = Rng::with_seed(seed);
-        let (axes, [groups, inputs, outputs]) = (rng.usize(1..=3), [(); 3].map(|()| rng.usize(1..=3)));
+        let axes = rng.usize(1..=3);
+        let [groups, inputs, outputs] = [(); 3].map(|()| rng.usize(1..=3));
         let mut each = |low, high| -> Vec<usize> { (0..axes).map(|_| rng.usize(low..=high)).collect() };
         let padding = match seed % 3 {
             0 => Padding::SameUpper,
             1 => Padding::SameLower,
             _ => Padding::Explicit(each(0, 2).into_iter().zip(each(0, 2)).collect()),
         };
-        let (window, taps) = (Window { strides: each(1, 2), dilations: each(1, 2), padding }, each(1, 3));
+        let window = Window { strides: each(1, 2), dilations: each(1, 2), padding };
+        let taps = each(1, 3);
         let x = [vec![2], each(4, 5), vec![groups * inputs]].concat();
         let filter = |inputs, outputs| [&taps[..], &[inputs, outputs]].concat();
         assert_types_agree(
@@ -44,8 +46,8 @@ fn kernels_convolve_as_the_plain_loops_do() {
 fn kernels_multiply_as_the_plain_loop_does() {
     for seed in 0..100 {
         let mut rng = Rng::with_seed(seed);
-        let (op, [m, k, n]) =
-            (MatMul { transpose_a: rng.bool(), transpose_b: rng.bool() }, [(); 3].map(|()| rng.usize(0..6)));
+        let op = MatMul { transpose_a: rng.bool(), transpose_b: rng.bool() };
+        let [m, k, n] = [(); 3].map(|()| rng.usize(0..6));
         let mut shape = |matrix: [usize; 2], transposed: bool| {
             let batch = [&[][..], &[1], &[3], &[2, 1]][rng.usize(0..4)];
             [batch, &if transposed { [matrix[1], matrix[0]] } else { matrix }].concat()

@@ -46,8 +46,9 @@ impl Op for Attention {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let [queries, keys, values] = [0, 1, 2].map(|at| Operand::new(&inputs[at], self.orders[at]));
-        let (mask, shape) = (inputs.get(3).map(|mask| Operand::new(mask, [0, 1, 2, 3])), cx.output_shape(0)?);
+        let [queries, keys, values] = [0, 1, 2].map(|at| HeadMatrices::new(&inputs[at], self.orders[at]));
+        let mask = inputs.get(3).map(|mask| HeadMatrices::new(mask, [0, 1, 2, 3]));
+        let shape = cx.output_shape(0)?;
         let is_regular = queries.shape[2] == shape[1]
             && keys.shape[3] == values.shape[2]
             && mask.as_ref().is_none_or(|mask| mask.shape[3] == keys.shape[3]);
@@ -72,16 +73,17 @@ impl Op for Attention {
     }
 }
 
-struct Operand<'a> {
+struct HeadMatrices<'a> {
     values: &'a [f32],
     shape: [usize; 4],
     /// 0 along an axis of size 1, which broadcasts.
     strides: [usize; 4],
 }
 
-impl<'a> Operand<'a> {
+impl<'a> HeadMatrices<'a> {
     fn new(tensor: &'a Tensor, order: [usize; 4]) -> Self {
-        let (shape, strides) = (tensor.shape(), strides_of(tensor.shape()));
+        let shape = tensor.shape();
+        let strides = strides_of(tensor.shape());
         let strides = order.map(|axis| if shape[axis] == 1 { 0 } else { strides[axis] as usize });
         Self { values: tensor.values(), shape: order.map(|axis| shape[axis]), strides }
     }

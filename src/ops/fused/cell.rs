@@ -37,7 +37,7 @@ pub(crate) struct Part {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
-    Operand(usize),
+    Sequence(usize),
     /// After registers of this total width. An instruction reads only registers that lie before its own.
     Register(usize),
 }
@@ -79,7 +79,7 @@ impl Part {
 impl Cell {
     pub(crate) fn operand(&mut self, width: usize) -> Part {
         self.operands.push(width);
-        Part { place: Place::Operand(self.operands.len() - 1), stride: width, first: 0, width }
+        Part { place: Place::Sequence(self.operands.len() - 1), stride: width, first: 0, width }
     }
 
     /// A state that stays as it is, until [`Self::advance`] says otherwise. States come before all other registers.
@@ -109,9 +109,11 @@ impl Cell {
 
     /// Copies parts side by side into a new register.
     pub(crate) fn join(&mut self, parts: &[Part]) -> Part {
-        let (joined, mut first) = (self.register(parts.iter().map(|part| part.width).sum()), 0);
+        let joined = self.register(parts.iter().map(|part| part.width).sum());
+        let mut first = 0;
         for &part in parts {
-            let (work, out) = (Work::Formula(Formula::Input(0)), joined.columns(first, part.width));
+            let work = Work::Formula(Formula::Input(0));
+            let out = joined.columns(first, part.width);
             self.instructions.push(Instruction { work, inputs: vec![part], out, steps: 0 });
             first += part.width;
         }
@@ -138,11 +140,11 @@ impl Cell {
 pub(super) struct Pass<'a> {
     cell: &'a Cell,
     rows: usize,
-    operands: SmallVec<[Operand<'a>; 4]>,
+    operands: SmallVec<[Sequence<'a>; 4]>,
     registers: &'a mut [f32],
 }
 
-struct Operand<'a> {
+struct Sequence<'a> {
     values: &'a [f32],
     /// From step to step and from row to row: 0 if one serves for all.
     strides: [usize; 2],
@@ -172,7 +174,7 @@ impl<'a> Pass<'a> {
         let operand = |tensor: &'a Tensor| {
             let [steps, rows, width] = [0, 1, 2].map(|axis| tensor.shape()[axis]);
             let stride = |size, stride| if size == 1 { 0 } else { stride };
-            Operand { values: tensor.values(), strides: [stride(steps, rows * width), stride(rows, width)] }
+            Sequence { values: tensor.values(), strides: [stride(steps, rows * width), stride(rows, width)] }
         };
         let rows = first[0].shape()[0];
         for ([state, _], first) in cell.states.iter().zip(first) {
@@ -183,7 +185,8 @@ impl<'a> Pass<'a> {
 
     /// Runs one step, and writes its part of each output.
     pub(super) fn step(&mut self, team: &Team, step: usize, outputs: &mut [&mut [f32]]) {
-        let (cell, rows) = (self.cell, self.rows);
+        let cell = self.cell;
+        let rows = self.rows;
         for instruction in &cell.instructions {
             let (earlier, own) = self.registers.split_at_mut(instruction.out.start(rows));
             let input = |index: usize| read(instruction.inputs[index], step, rows, &self.operands, earlier);
@@ -205,10 +208,10 @@ impl<'a> Pass<'a> {
     }
 }
 
-fn read<'a>(part: Part, step: usize, rows: usize, operands: &[Operand<'a>], registers: &'a [f32]) -> Rows<'a> {
+fn read<'a>(part: Part, step: usize, rows: usize, operands: &[Sequence<'a>], registers: &'a [f32]) -> Rows<'a> {
     let (values, stride) = match part.place {
-        Place::Operand(index) => {
-            let Operand { values, strides } = operands[index];
+        Place::Sequence(index) => {
+            let Sequence { values, strides } = operands[index];
             (&values[step * strides[0]..], strides[1])
         }
         Place::Register(_) => (&registers[part.start(rows)..], part.stride),

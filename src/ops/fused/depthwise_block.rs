@@ -47,7 +47,8 @@ impl Op for DepthwiseBlock {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (mut shape, mut stages) = (Shape::from(inputs[0].shape()), SmallVec::<[Stage; 3]>::new());
+        let mut shape = Shape::from(inputs[0].shape());
+        let mut stages = SmallVec::<[Stage; 3]>::new();
         for layer in self.layers() {
             let next = layer.infer_product(&[Fact::new(inputs[0].dtype(), shape.iter().copied())])?.shape();
             let next = next.ok_or_else(|| Error::limit("the sizes of the result are out of range"))?;
@@ -70,7 +71,8 @@ impl Op for DepthwiseBlock {
         };
         let mut out = cx.buffer(DType::F32, &shape)?;
         let mut means = self.gives_means.then(|| cx.buffer(DType::F32, &[shape[0], shape[3]])).transpose()?;
-        let (residual, sums) = (inputs.get(1).map(Tensor::values), means.as_mut().map(Tensor::values_mut));
+        let residual = inputs.get(1).map(Tensor::values);
+        let sums = means.as_mut().map(Tensor::values_mut);
         block.run(cx.team, image(&inputs[0]), residual, out.values_mut(), shape[3], sums);
         Ok([out].into_iter().chain(means).collect())
     }

@@ -39,9 +39,11 @@ impl Op for Pointwise {
         // Pieces of whole rows let an operand that is the same for all rows be laid out once.
         let row = shape.last().copied().filter(|row| (1..=PIECE).contains(row)).unwrap_or(PIECE);
         let operand =
-            |(index, input)| if spent == Some(index) { Operand::Output } else { Operand::new(input, &out, row) };
-        let operands: SmallVec<[Operand; 4]> = inputs.iter().enumerate().map(operand).collect();
-        let (team, piece, steps) = (cx.team, PIECE - PIECE % row, self.0.steps());
+            |(index, input)| if spent == Some(index) { Reader::Output } else { Reader::new(input, &out, row) };
+        let operands: SmallVec<[Reader; 4]> = inputs.iter().enumerate().map(operand).collect();
+        let team = cx.team;
+        let piece = PIECE - PIECE % row;
+        let steps = self.0.steps();
         let chunk = team.chunk_len(out.len(), (1 + steps) * COPY_COST).next_multiple_of(piece);
         team.for_chunks(out.values_mut(), chunk, |index, out| {
             with_scratch((operands.len() + steps) * PIECE, |scratch| {
@@ -67,7 +69,7 @@ impl Op for Pointwise {
     }
 }
 
-enum Operand<'a> {
+enum Reader<'a> {
     /// What the output holds before.
     Output,
     Single(f32),
@@ -79,7 +81,7 @@ enum Operand<'a> {
     },
 }
 
-impl<'a> Operand<'a> {
+impl<'a> Reader<'a> {
     fn new(input: &'a Tensor, out: &Tensor, row: usize) -> Self {
         match input.values() {
             &[single] => Self::Single(single),

@@ -51,7 +51,8 @@ impl Op for Recurrent {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let mut facts = Facts::new();
         for (cell, steps, first, operands) in self.parts(inputs) {
-            let (steps, rows) = (steps.element()?, first[0].dim(0));
+            let steps = steps.element()?;
+            let rows = first[0].dim(0);
             let matrix = |width: usize| Fact::new(DType::F32, [rows.clone(), width.into()]);
             for (first, [state, _]) in first.iter().zip(&cell.states) {
                 ensure!(matrix(state.width).admits(first), "a state should be {}, but is {first}", matrix(state.width));
@@ -69,7 +70,8 @@ impl Op for Recurrent {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (mut jobs, mut numbers) = (SmallVec::<[Job; 2]>::new(), 0..);
+        let mut jobs = SmallVec::<[Job; 2]>::new();
+        let mut numbers = 0..;
         for (cell, steps, first, operands) in self.parts(inputs) {
             let results = numbers.by_ref().take(cell.states.len() + cell.outputs.len());
             let results = results.map(|number| cx.output(number)).collect::<Result<_>>()?;
@@ -77,7 +79,8 @@ impl Op for Recurrent {
             jobs.push(Job { cell, steps: steps.int()? as usize, first, operands, registers, results, outcome: Ok(()) });
         }
         // A thread for each cell needs no waiting between steps. But a large step can keep more threads than that busy.
-        let (team, alone) = (cx.team, Team::with_level(1, cx.team.level()));
+        let team = cx.team;
+        let alone = Team::with_level(1, cx.team.level());
         let sharers = |job: &Job| team.tasks_for(job.work_per_step()).min(team.threads());
         let work =
             jobs.iter().fold(0usize, |sum, job| sum.saturating_add(job.work_per_step().saturating_mul(job.steps)));

@@ -21,7 +21,8 @@ impl Op for SumTo {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, shape) = (inputs[0].take(), cx.output_shape(0)?);
+        let x = inputs[0].take();
+        let shape = cx.output_shape(0)?;
         let added = x.rank() - shape.len();
         let axes = (0..x.rank()).filter(|&axis| axis < added || shape[axis - added] != x.shape()[axis]);
         let sum = Reduce { reducer: Reducer::Sum, axes: Some(axes.map(|axis| axis as i64).collect()), keep_axes: true };

@@ -1,9 +1,9 @@
 //! The operators that gradients need beyond the ordinary ones.
 
 mod fit;
-mod ledger;
-mod steer;
+mod list;
+mod mark;
 
 pub(crate) use self::fit::{SumTo, Upstream};
-pub(crate) use self::ledger::Ledger;
-pub(crate) use self::steer::Steer;
+pub(crate) use self::list::GradientList;
+pub(crate) use self::mark::GradientMark;

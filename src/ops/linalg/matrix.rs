@@ -110,8 +110,10 @@ impl<T: Scalar> Matrix<T> {
     /// Multiplies by the rotation from the left.
     pub(super) fn rotate_rows(&mut self, p: usize, q: usize, Rotation { cos, sin }: Rotation<T>) {
         for column in 0..self.columns {
-            let (a, b) = (self[(p, column)], self[(q, column)]);
-            (self[(p, column)], self[(q, column)]) = (cos * a + sin * b, cos.conj() * b - sin.conj() * a);
+            let a = self[(p, column)];
+            let b = self[(q, column)];
+            self[(p, column)] = cos * a + sin * b;
+            self[(q, column)] = cos.conj() * b - sin.conj() * a;
         }
     }
 

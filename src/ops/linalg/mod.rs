@@ -58,8 +58,10 @@ impl Op for Linalg {
         for input in inputs {
             ensure!(input.rank().is_none_or(|rank| rank >= 2), "expected matrices, but found {input}");
         }
-        let (a, b) = (&inputs[0], &inputs[wanted - 1]);
-        let (rows, columns) = (a.dim(-2), a.dim(-1));
+        let a = &inputs[0];
+        let b = &inputs[wanted - 1];
+        let rows = a.dim(-2);
+        let columns = a.dim(-1);
         let fits = match self {
             Self::Qr { .. } | Self::Svd { .. } => true,
             Self::SolveTridiagonal => rows.unify(&3.into()).is_some(),
@@ -162,7 +164,8 @@ fn each_matrix<T: Scalar>(
 ) -> Result<()> {
     let inputs: Vec<Tensor> = inputs.iter().map(|input| input.cast(T::DTYPE)).collect::<Result<_>>()?;
     let matrix = |input: &Tensor, number: usize| {
-        let (rows, columns) = (input.shape()[input.rank() - 2], input.shape()[input.rank() - 1]);
+        let rows = input.shape()[input.rank() - 2];
+        let columns = input.shape()[input.rank() - 1];
         Matrix { rows, columns, values: input.values()[number * rows * columns..][..rows * columns].to_vec() }
     };
     let mut results: Vec<Tensor> =

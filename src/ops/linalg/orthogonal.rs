@@ -20,7 +20,8 @@ struct Reflection<T> {
 impl<T: Scalar> Reflection<T> {
     /// Clears a column below the diagonal.
     fn clearing(a: &Matrix<T>, step: usize) -> Self {
-        let (head, tail) = (a[(step, step)], length_below(a, step + 1, step));
+        let head = a[(step, step)];
+        let tail = length_below(a, step + 1, step);
         if tail == 0.0 && head.im() == 0.0 {
             return Self { first: step, vector: Vec::new(), weight: T::ZERO };
         }
@@ -67,7 +68,8 @@ pub(super) fn qr<T: Scalar>(a: &mut Matrix<T>, q_columns: usize, mut swaps: Opti
 /// Calls `annul` for each pair of elements off the diagonal that still matters, until none does.
 fn sweep<T: Scalar>(a: &mut Matrix<T>, mut annul: impl FnMut(&mut Matrix<T>, usize, usize)) {
     for _ in 0..MOST_SWEEPS {
-        let (negligible, mut is_done) = (2.0 * f64::EPSILON * a.largest(), true);
+        let negligible = 2.0 * f64::EPSILON * a.largest();
+        let mut is_done = true;
         for (p, q) in (1..a.rows).flat_map(|p| (0..p).map(move |q| (p, q))) {
             if a[(p, q)].abs().max(a[(q, p)].abs()) > negligible {
                 annul(a, p, q);
@@ -98,8 +100,8 @@ pub(super) fn hermitian_eigen<T: Scalar>(lower: &Matrix<T>) -> [Matrix<T>; 2] {
         Ordering::Equal => lower[(row, column)].re().into(),
         Ordering::Less => lower[(column, row)].conj(),
     };
-    let (mut a, mut vectors) =
-        (Matrix::from_fn(lower.rows, lower.rows, element), Matrix::identity(lower.rows, lower.rows));
+    let mut a = Matrix::from_fn(lower.rows, lower.rows, element);
+    let mut vectors = Matrix::identity(lower.rows, lower.rows);
     if a.largest().is_nan() {
         return [Matrix::row_vector(a.diagonal()).scaled(f64::NAN), vectors.scaled(f64::NAN)];
     }
@@ -116,8 +118,11 @@ pub(super) fn hermitian_eigen<T: Scalar>(lower: &Matrix<T>) -> [Matrix<T>; 2] {
 
 /// The descending singular values, and the left and right vectors: all of them if `full`.
 pub(super) fn singular<T: Scalar>(a: Matrix<T>, full: bool) -> [Matrix<T>; 3] {
-    let (size, is_wide, poison) = (a.rows.min(a.columns), a.rows < a.columns, a.largest() * 0.0 + 1.0);
-    let (mut tall, mut v) = (if is_wide { a.adjoint() } else { a }, Matrix::identity(size, size));
+    let size = a.rows.min(a.columns);
+    let is_wide = a.rows < a.columns;
+    let poison = a.largest() * 0.0 + 1.0;
+    let mut tall = if is_wide { a.adjoint() } else { a };
+    let mut v = Matrix::identity(size, size);
     let long = if full { tall.rows } else { size };
     let (mut u, mut square) =
         if tall.rows == size { (v.clone(), tall) } else { (qr(&mut tall, long, Some(&mut v)), tall.upper(size)) };
@@ -128,7 +133,8 @@ pub(super) fn singular<T: Scalar>(a: Matrix<T>, full: bool) -> [Matrix<T>; 3] {
         if [(p, p), (p, q), (q, p), (q, q)].iter().any(|&at| a[at].im() != 0.0) {
             make_real(a, p, q, &mut u, &mut v);
         }
-        let (trace, skew) = ((a[(p, p)] + a[(q, q)]).re(), (a[(q, p)] - a[(p, q)]).re());
+        let trace = (a[(p, p)] + a[(q, q)]).re();
+        let skew = (a[(q, p)] - a[(p, q)]).re();
         let sign = if skew == 0.0 { trace.signum() } else { skew.signum() };
         let symmetrizing = Rotation::onto_first((trace * sign).into(), skew.abs().into());
         a.rotate_rows(p, q, symmetrizing);

@@ -20,7 +20,8 @@ pub(super) struct Schur {
 impl Schur {
     pub(super) fn new(a: Square) -> Result<Self> {
         ensure!(!a.largest().is_nan(), "the matrix holds values that are not finite");
-        let (size, negligible) = (a.rows, f64::EPSILON * a.largest());
+        let size = a.rows;
+        let negligible = f64::EPSILON * a.largest();
         let mut form = Self { basis: Matrix::identity(size, size), triangle: a };
         for (column, row) in (0..size).flat_map(|column| (column + 2..size).map(move |row| (column, row))) {
             form.rotate(column + 1, row, form.triangle[(column + 1, column)], form.triangle[(row, column)]);
@@ -51,7 +52,8 @@ impl Schur {
     /// One QR step on a block, with Wilkinson's shift, or with an odd one to break a cycle.
     fn chase(&mut self, first: usize, last: usize, is_stuck: bool) {
         let t = &self.triangle;
-        let (corner, below) = (t[(last, last)], t[(last, last - 1)]);
+        let corner = t[(last, last)];
+        let below = t[(last, last - 1)];
         let half_gap = (t[(last - 1, last - 1)] - corner) / 2.0;
         let root = (half_gap * half_gap + t[(last - 1, last)] * below).sqrt();
         let nearer =
@@ -65,9 +67,10 @@ impl Schur {
 
     /// The eigenvalues by rising magnitude, and their vectors with length 1.
     pub(super) fn eigen(&self) -> [Square; 2] {
-        let (t, size) = (&self.triangle, self.triangle.rows);
-        let (mut vectors, least_gap) =
-            (Square::identity(size, size), f64::EPSILON * t.largest().max(f64::MIN_POSITIVE.sqrt()));
+        let t = &self.triangle;
+        let size = self.triangle.rows;
+        let mut vectors = Square::identity(size, size);
+        let least_gap = f64::EPSILON * t.largest().max(f64::MIN_POSITIVE.sqrt());
         for (column, row) in (0..size).flat_map(|column| (0..column).rev().map(move |row| (column, row))) {
             let sum: Complex64 = (row + 1..=column).map(|at| t[(row, at)] * vectors[(at, column)]).sum();
             let gap = t[(column, column)] - t[(row, row)];
@@ -93,11 +96,14 @@ impl Schur {
         let size = self.triangle.rows;
         let excess =
             |t: &Square| Matrix::from_fn(size, size, |row, column| t[(row, column)] - f64::from(row == column));
-        let (mut root, mut factor) = (self.triangle.clone(), 1.0);
+        let mut root = self.triangle.clone();
+        let mut factor = 1.0;
         while excess(&root).largest() * size as f64 > 0.25 && factor < 1e18 {
-            (root, factor) = (triangular_root(&root), factor * 2.0);
+            root = triangular_root(&root);
+            factor = factor * 2.0;
         }
-        let (x, mut series) = (excess(&root), Square::identity(size, size).scaled(0.0));
+        let x = excess(&root);
+        let mut series = Square::identity(size, size).scaled(0.0);
         for order in (1..=24).rev() {
             let weight = f64::from(order).recip();
             series = x.times(&Matrix::from_fn(size, size, |row, column| {

@@ -17,7 +17,8 @@ impl Op for Couple {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (classes, mut out) = (inputs[0].shape()[1], cx.output(0)?);
+        let classes = inputs[0].shape()[1];
+        let mut out = cx.output(0)?;
         let rows = inputs[0].values::<f32>().chunks(classes * classes);
         for (duels, out) in rows.zip(out.values_mut::<f32>().chunks_mut(classes)) {
             out.iter_mut().zip(solve(&quadratic_form(duels, classes), classes)).for_each(|(out, p)| *out = p as f32);

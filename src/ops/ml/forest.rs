@@ -69,8 +69,10 @@ impl Op for Forest {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut out) = (&inputs[0], cx.output(0)?);
-        let (rows, width) = (x.shape()[0], x.shape()[1]);
+        let x = &inputs[0];
+        let mut out = cx.output(0)?;
+        let rows = x.shape()[0];
+        let width = x.shape()[1];
         let block = rows.div_ceil(cx.team.tasks_for(rows.saturating_mul(self.roots.len() * WALK_COST))).min(BLOCK);
         dispatch!(Float, x.dtype(), T => cx.team.for_chunks(out.values_mut::<T>(), block * self.targets, |index, out| {
             self.score(&x.values()[index * block * width..], width, out);

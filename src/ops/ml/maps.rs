@@ -15,7 +15,8 @@ pub(crate) struct ZipMap;
 impl Op for ZipMap {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [keys, x] = exactly(inputs)?;
-        let (count, dims) = (keys.dims_of_rank(1, "the keys")?.swap_remove(0), x.dims_of_rank(2, "the values")?);
+        let count = keys.dims_of_rank(1, "the keys")?.swap_remove(0);
+        let dims = x.dims_of_rank(2, "the values")?;
         ensure!(count.unify(&dims[1]).is_some(), "there are {count} keys for the rows of {x}");
         let map = Fact::container(DType::Map, &Fact::any(x.dtype));
         one(Fact::container(DType::Sequence, &map).with_item_count(dims[0].clone()))

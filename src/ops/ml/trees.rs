@@ -95,7 +95,8 @@ impl Trees {
     }
 
     fn lower(&self, branch: &Branch, nodes: &mut Vec<Node>) -> Node {
-        let (pass, fail) = (self.number(branch.pass), self.number(branch.fail));
+        let pass = self.number(branch.pass);
+        let fail = self.number(branch.fail);
         let missing = if branch.missing_passes || matches!(branch.test, Test::NotEqual(_)) { pass } else { fail };
         let splits = Splits { feature: branch.feature as u32, missing };
         match branch.test {

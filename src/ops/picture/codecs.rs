@@ -39,7 +39,8 @@ pub(super) fn decode(request: &DecodeImage, bytes: &[u8]) -> Result<(Tensor, boo
 
 /// The first frame as Pillow gives it: `[height, width, channels]` of `uint8` or, for a deep file, of `uint16`.
 pub(crate) fn stored_pixels(bytes: &[u8], channels: usize) -> Result<Tensor> {
-    let (channels, manner) = (Some(channels), Manner::Pillow);
+    let channels = Some(channels);
+    let manner = Manner::Pillow;
     let request = DecodeImage { channels, dtype: DType::U8, frames: Frames::First, manner };
     let frames = frames(&request, image::guess_format(bytes).ok(), bytes)?;
     frames.window(0, &frames.shape()[1..])
@@ -89,7 +90,8 @@ fn frames(request: &DecodeImage, format: Option<ImageFormat>, bytes: &[u8]) -> R
 
 /// TensorFlow counts channels by the header, where the codecs expand grey palettes and transparent colours.
 fn stated_channels(format: Option<ImageFormat>, bytes: &[u8]) -> Option<usize> {
-    let (png_colour_type, bmp_bits) = (bytes.get(25), bytes.get(28));
+    let png_colour_type = bytes.get(25);
+    let bmp_bits = bytes.get(28);
     match (format?, png_colour_type, bmp_bits) {
         (ImageFormat::Png, Some(0), _) | (ImageFormat::Bmp, _, Some(8)) => Some(1),
         (ImageFormat::Png, Some(2), _) | (ImageFormat::Gif, ..) => Some(3),
@@ -105,7 +107,8 @@ fn allocation_limits() -> Limits {
 }
 
 fn still(decoder: impl ImageDecoder) -> Result<Tensor> {
-    let ((width, height), colour) = (decoder.dimensions(), decoder.color_type());
+    let (width, height) = decoder.dimensions();
+    let colour = decoder.color_type();
     check_size(1, height as usize, width as usize)?;
     let dtype = match colour.bytes_per_pixel() / colour.channel_count() {
         1 => DType::U8,
@@ -118,7 +121,10 @@ fn still(decoder: impl ImageDecoder) -> Result<Tensor> {
 }
 
 fn animation<'a>((width, height): (u32, u32), decoder: impl AnimationDecoder<'a>, most: usize) -> Result<Tensor> {
-    let (height, width, mut pixels, mut count) = (height as usize, width as usize, Vec::new(), 0);
+    let height = height as usize;
+    let width = width as usize;
+    let mut pixels = Vec::new();
+    let mut count = 0;
     check_size(1, height, width)?;
     for frame in decoder.into_frames().take(most) {
         count += 1;
@@ -131,7 +137,8 @@ fn animation<'a>((width, height): (u32, u32), decoder: impl AnimationDecoder<'a>
 
 fn jpeg_2000(bytes: &[u8]) -> Result<Tensor> {
     let image = hayro_jpeg2000::Image::new(bytes, &Default::default()).map_err(damaged)?;
-    let (height, width) = (image.height() as usize, image.width() as usize);
+    let height = image.height() as usize;
+    let width = image.width() as usize;
     check_size(1, height, width)?;
     let colours = usize::from(image.color_space().num_channels());
     if !matches!(colours, 1 | 3) {

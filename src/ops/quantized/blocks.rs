@@ -31,7 +31,9 @@ impl DequantizeBlocks {
 
 impl Op for DequantizeBlocks {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
-        let ([x], &Format { values, bytes, .. }, shape) = (exactly(inputs)?, self.format, &self.shape);
+        let [x] = exactly(inputs)?;
+        let &Format { values, bytes, .. } = self.format;
+        let shape = &self.shape;
         ensure!(x.dtype == DType::U8, "expected uint8, but found {x}");
         let is_whole = shape.last().is_some_and(|row| row % values == 0);
         ensure!(is_whole, "the rows of {shape:?} are not whole blocks of {values} values");
@@ -43,7 +45,9 @@ impl Op for DequantizeBlocks {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (mut out, x, &Format { values, bytes, decode, .. }) = (cx.output(0)?, inputs[0].bytes(), self.format);
+        let mut out = cx.output(0)?;
+        let x = inputs[0].bytes();
+        let &Format { values, bytes, decode, .. } = self.format;
         let blocks = cx.team.chunk_len(out.len() / values, values * VALUE_COST);
         cx.team.for_chunks(out.values_mut::<f32>(), blocks * values, |chunk, out| {
             for (out, block) in out.chunks_mut(values).zip(x[chunk * blocks * bytes..].chunks(bytes)) {
@@ -126,7 +130,8 @@ impl Block<'_> {
     /// One of the codes of `width` bits that start at a byte. They fill the lowest bits of `group` bytes, then the
     /// next bits of the same bytes, and so on.
     fn bits(self, at: usize, width: usize, group: usize, index: usize) -> u8 {
-        let (layer, layers) = (index / group, 8 / width);
+        let layer = index / group;
+        let layers = 8 / width;
         (self.0[at + layer / layers * group + index % group] >> (layer % layers * width)) & ((1 << width) - 1)
     }
 

@@ -65,10 +65,13 @@ impl Op for QuantizeDynamically {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (mut out, mut scale, mut zero_point) = (cx.output(0)?, cx.output(1)?, cx.output(2)?);
+        let mut out = cx.output(0)?;
+        let mut scale = cx.output(1)?;
+        let mut zero_point = cx.output(2)?;
         let quantization = Quantization::spanning(cx.team, inputs[0].values());
         quantize(cx.team, quantization, inputs[0].values(), out.bytes_mut());
-        (scale.values_mut()[0], zero_point.bytes_mut()[0]) = (quantization.scale, quantization.zero_point);
+        scale.values_mut()[0] = quantization.scale;
+        zero_point.bytes_mut()[0] = quantization.zero_point;
         Ok([out, scale, zero_point].into_iter().collect())
     }
 }

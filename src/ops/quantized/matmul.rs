@@ -27,7 +27,8 @@ impl Op for IntegerMatMul {
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let mut out = cx.output(0)?;
         let (batch, [_, columns]) = split(out.shape());
-        let (mut a, b) = (Operand::new(&inputs[0], &inputs[2], batch), Operand::new(&inputs[1], &inputs[3], batch));
+        let mut a = ByteMatrices::new(&inputs[0], &inputs[2], batch);
+        let b = ByteMatrices::new(&inputs[1], &inputs[3], batch);
         if a.values.is_empty() {
             out.bytes_mut().fill(0);
             return one(out);
@@ -71,7 +72,7 @@ fn split(shape: &[usize]) -> (&[usize], [usize; 2]) {
     }
 }
 
-struct Operand<'a> {
+struct ByteMatrices<'a> {
     values: &'a Tensor,
     shape: [usize; 2],
     /// Which matrix takes part in each product.
@@ -80,7 +81,7 @@ struct Operand<'a> {
     zero_point_batch: Walk,
 }
 
-impl<'a> Operand<'a> {
+impl<'a> ByteMatrices<'a> {
     fn new(values: &'a Tensor, zero_points: &'a Tensor, batch: &[usize]) -> Self {
         let [own, zero_point_batch] = [values, zero_points].map(|own| Walk::broadcast(split(own.shape()).0, batch));
         Self { values, shape: split(values.shape()).1, batch: own, zero_points, zero_point_batch }

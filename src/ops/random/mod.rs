@@ -114,8 +114,10 @@ impl Op for Sample {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (shape, place) = (cx.output_shape(0)?, inputs[0].values::<u64>());
-        let (mut stream, len) = (Philox::new([place[0], place[1], place[2]]), checked_len(DType::F64, &shape)?);
+        let shape = cx.output_shape(0)?;
+        let place = inputs[0].values::<u64>();
+        let mut stream = Philox::new([place[0], place[1], place[2]]);
+        let len = checked_len(DType::F64, &shape)?;
         let digits = if self.dtype == DType::F64 { DOUBLE } else { 23 };
         let samples = match self.distribution {
             Distribution::Uniform if self.dtype.is_integer() => {
@@ -146,7 +148,8 @@ impl Sample {
     fn check_fit(self, parameters: &Fact, result: &Fact) -> Result<()> {
         let agree = |(a, b): (&Dim, &Dim)| a.unify(b).is_some();
         let fits = if self.distribution == Distribution::Categorical {
-            let (logits, dims) = (parameters.dims_of_rank(2, "the logits")?, result.dims_of_rank(2, "the result")?);
+            let logits = parameters.dims_of_rank(2, "the logits")?;
+            let dims = result.dims_of_rank(2, "the result")?;
             agree((&logits[0], &dims[0])) && !logits[1].is(0)
         } else {
             let is_tail = |(own, all): (&Dims, &Dims)| {
@@ -181,7 +184,8 @@ fn permutation(mut stream: Philox, len: usize) -> Vec<i64> {
 /// The samples for one parameter follow each other in the stream.
 fn by_rejection(stream: Philox, parameters: &[f64], len: usize, draw: fn(&mut Sampler, f64) -> f64) -> Vec<f64> {
     let sample = |number: usize| {
-        let (round, which) = (number / parameters.len(), number % parameters.len());
+        let round = number / parameters.len();
+        let which = number % parameters.len();
         let place = (which * (len / parameters.len()) + round) * BLOCKS_PER_SAMPLE;
         draw(&mut Sampler::new(stream.ahead(place)), parameters[which])
     };

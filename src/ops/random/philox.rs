@@ -24,7 +24,8 @@ impl Philox {
 
     pub(super) fn word(&mut self) -> u32 {
         if self.used == 4 {
-            (self.block, self.used) = (encrypt(self.counter, self.key), 0);
+            self.block = encrypt(self.counter, self.key);
+            self.used = 0;
             self.counter = self.counter.wrapping_add(1);
         }
         self.used += 1;
@@ -52,11 +53,14 @@ impl Philox {
 
 fn encrypt(counter: u128, key: u64) -> [u32; 4] {
     let mut words: [u32; 4] = std::array::from_fn(|index| (counter >> (32 * index)) as u32);
-    let (mut low, mut high) = (key as u32, (key >> 32) as u32);
+    let mut low = key as u32;
+    let mut high = (key >> 32) as u32;
     for _ in 0..10 {
-        let (a, b) = (0xD251_1F53 * u64::from(words[0]), 0xCD9E_8D57 * u64::from(words[2]));
+        let a = 0xD251_1F53 * u64::from(words[0]);
+        let b = 0xCD9E_8D57 * u64::from(words[2]);
         words = [(b >> 32) as u32 ^ words[1] ^ low, b as u32, (a >> 32) as u32 ^ words[3] ^ high, a as u32];
-        (low, high) = (low.wrapping_add(0x9E37_79B9), high.wrapping_add(0xBB67_AE85));
+        low = low.wrapping_add(0x9E37_79B9);
+        high = high.wrapping_add(0xBB67_AE85);
     }
     words
 }

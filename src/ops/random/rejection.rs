@@ -56,16 +56,20 @@ impl Sampler {
             return rate;
         }
         if rate < 10.0 {
-            let (mut product, mut count) = (self.uniform(), 0.0);
+            let mut product = self.uniform();
+            let mut count = 0.0;
             while product > (-rate).exp() {
-                (product, count) = (product * self.uniform(), count + 1.0);
+                product = product * self.uniform();
+                count = count + 1.0;
             }
             return count;
         }
         let b = 0.931 + 2.53 * rate.sqrt();
-        let (a, scale) = (0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4));
+        let a = 0.02483 * b - 0.059;
+        let scale = 1.1239 + 1.1328 / (b - 3.4);
         loop {
-            let (u, v) = (self.uniform() - 0.5, self.uniform());
+            let u = self.uniform() - 0.5;
+            let v = self.uniform();
             let margin = 0.5 - u.abs();
             let count = ((2.0 * a / margin + b) * u + rate + 0.43).floor();
             let is_sure = margin >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2.0);

@@ -175,7 +175,8 @@ impl Resize {
         let indices: Vec<usize> =
             self.axes.iter().map(|&axis| resolve_axis(axis, output.len())).collect::<Result<_>>()?;
         let old: Vec<usize> = indices.iter().map(|&index| inputs[0].shape()[index]).collect();
-        let (scales, regions) = (self.scales(&old, &inputs[1])?, inputs.get(2).map(Tensor::floats).transpose()?);
+        let scales = self.scales(&old, &inputs[1])?;
+        let regions = inputs.get(2).map(Tensor::floats).transpose()?;
         let mut axes = SmallVec::<[Axis; 2]>::new();
         for (place, &index) in indices.iter().enumerate() {
             let region = regions.as_ref().map(|regions| [regions[place], regions[old.len() + place]]);

@@ -42,13 +42,15 @@ impl Planes<'_> {
     }
 
     fn pick_as<T: Pod + Send + Sync>(&self, team: &Team, x: &[T], out: &mut [T]) {
-        let (len, channels) = (self.row_len(), self.channels);
+        let len = self.row_len();
+        let channels = self.channels;
         let rows = team.chunk_len(out.len(), COPY_COST).div_ceil(len);
         team.for_chunks(out, rows * len, |chunk, out| {
             let mut previous: Option<(usize, &[T])> = None;
             for (row, out) in (chunk * rows..).zip(out.chunks_mut(len)) {
                 let source = self.first_source(row);
-                let (x, starts) = (self.input_row(x, source), self.x.spans.iter().map(|span| span.start));
+                let x = self.input_row(x, source);
+                let starts = self.x.spans.iter().map(|span| span.start);
                 match previous {
                     Some((same, done)) if same == source => out.copy_from_slice(done),
                     _ if channels == 1 => out.iter_mut().zip(starts).for_each(|(out, at)| *out = x[at]),
@@ -64,13 +66,16 @@ impl Planes<'_> {
 
     /// Input rows are resampled along `x` when first needed, and kept while the next output rows share them.
     fn blend_as<T: Real>(&self, team: &Team, x: &[T], out: &mut [T]) {
-        let (len, slots) = (self.row_len(), self.y.pitch);
+        let len = self.row_len();
+        let slots = self.y.pitch;
         let rows = team.chunk_len(out.len(), COPY_COST * (slots + self.x.pitch)).div_ceil(len);
         let pairs = Pair::all(self.x);
         team.for_chunks(out, rows * len, |chunk, out| {
-            let (mut kept, mut held) = (vec![T::ZERO; slots * len], vec![usize::MAX; slots]);
+            let mut kept = vec![T::ZERO; slots * len];
+            let mut held = vec![usize::MAX; slots];
             for (row, out) in (chunk * rows..).zip(out.chunks_mut(len)) {
-                let (first, weights) = (self.first_source(row), self.y.weights(row % self.y.spans.len()));
+                let first = self.first_source(row);
+                let weights = self.y.weights(row % self.y.spans.len());
                 for source in first..first + weights.len() {
                     if std::mem::replace(&mut held[source % slots], source) != source {
                         let slot = &mut kept[source % slots * len..][..len];
@@ -106,7 +111,8 @@ struct Pair<T> {
 impl<T: Real> Pair<T> {
     fn all(taps: &Taps) -> Option<Vec<Self>> {
         let pair = |output: usize| {
-            let (span, fraction) = (&taps.spans[output], taps.weights(output).get(1).copied().unwrap_or(0.0));
+            let span = &taps.spans[output];
+            let fraction = taps.weights(output).get(1).copied().unwrap_or(0.0);
             Self { from: span.start, to: span.end - 1, fraction: T::from_f64(fraction) }
         };
         (taps.pitch <= 2).then(|| (0..taps.spans.len()).map(pair).collect())

@@ -72,7 +72,8 @@ impl Interpolation {
 
     /// The weight of a tap at some distance, before the weights are scaled to a sum of 1.
     pub(crate) fn weight(self, distance: f64) -> f64 {
-        let (x, radius) = (distance.abs(), self.radius());
+        let x = distance.abs();
+        let radius = self.radius();
         match self {
             _ if x >= radius => 0.0,
             Self::Linear => 1.0 - x,
@@ -125,7 +126,8 @@ impl Taps {
         f64: AsPrimitive<F>,
     {
         let position = |output: usize| locate::<F>(resize.coordinates, axis, (output as f64).as_()).as_();
-        let (is_placed, last) = (resize.coordinates == Coordinates::Placed, (axis.input - 1) as f64);
+        let is_placed = resize.coordinates == Coordinates::Placed;
+        let last = (axis.input - 1) as f64;
         let scale = axis.region.filter(|_| is_placed).map_or(axis.scale, |[scale, _]| scale);
         ensure!(scale > 0.0, "the scale {scale} must be positive");
         let stretch = if resize.antialias { AsPrimitive::<F>::as_(scale).recip().as_().max(1.0) } else { 1.0 };
@@ -136,7 +138,8 @@ impl Taps {
         };
         let pitch = (reach as usize).clamp(1, axis.input);
         checked_len(DType::F64, &[axis.output, pitch + 2])?;
-        let (spans, weights) = (Vec::with_capacity(axis.output), vec![0.0; axis.output * pitch]);
+        let spans = Vec::with_capacity(axis.output);
+        let weights = vec![0.0; axis.output * pitch];
         let mut taps = Self { input: axis.input, spans, pitch, weights, outside: Vec::new() };
         let margin = if is_placed { 0.5 } else { 0.0 };
         for output in 0..axis.output {
@@ -154,8 +157,8 @@ impl Taps {
                 filter => {
                     let is_tabulated = matches!(filter, Interpolation::TabulatedCubic(_));
                     let at = if is_tabulated { (at * TABLE_STEPS).round_ties_even() / TABLE_STEPS } else { at };
-                    let (first, stretch) =
-                        ((at - filter.radius() * stretch).floor() + 1.0, AsPrimitive::<F>::as_(stretch));
+                    let first = (at - filter.radius() * stretch).floor() + 1.0;
+                    let stretch = AsPrimitive::<F>::as_(stretch);
                     let distance = |tap: f64| (AsPrimitive::<F>::as_(tap - at) * stretch.recip()).as_();
                     taps.push(first, reach, resize.excludes_outside, |tap| filter.weight(distance(tap)));
                 }
@@ -166,9 +169,11 @@ impl Taps {
 
     /// Adds an output of `count` taps from position `first` on, with weights scaled to a sum of 1.
     fn push(&mut self, first: f64, count: f64, excludes_outside: bool, weight: impl Fn(f64) -> f64) {
-        let (mut from, mut to) = (first as i64, (first + count.max(1.0)) as i64);
+        let mut from = first as i64;
+        let mut to = (first + count.max(1.0)) as i64;
         if excludes_outside {
-            (from, to) = (from.max(0), to.min(self.input as i64));
+            from = from.max(0);
+            to = to.min(self.input as i64);
         }
         let inside = |tap: i64| tap.clamp(0, self.input as i64 - 1) as usize;
         let start = inside(from);

@@ -29,9 +29,11 @@ impl Op for ResizeBack {
             return one(Tensor::zeros(x.dtype(), inputs[1].shape())?);
         }
         for axis in self.0.changed_axes(&inputs[1..], x.shape())? {
-            let (taps, mut shape) = (Taps::new(&self.0, &axis, x.dtype())?, x.shape().to_vec());
+            let taps = Taps::new(&self.0, &axis, x.dtype())?;
+            let mut shape = x.shape().to_vec();
             shape[axis.index] = axis.input;
-            let (mut out, (_, _, inner)) = (cx.buffer(x.dtype(), &shape)?, around(&shape, axis.index));
+            let mut out = cx.buffer(x.dtype(), &shape)?;
+            let (_, _, inner) = around(&shape, axis.index);
             dispatch!(Float, x.dtype(), T => spread::<T>(&taps, inner, x.values(), out.values_mut()));
             cx.recycle(std::mem::replace(&mut x, out));
         }

@@ -37,7 +37,8 @@ impl List {
                 _ => with_item(list, &other.item())?,
             },
             (Self::Join { item, axis, new_axis }, [list, hint]) => {
-                let (mut item, count) = (item.clone(), list.item_count());
+                let mut item = item.clone();
+                let count = list.item_count();
                 if !count.is_at_least(1) {
                     // Without an item, a size that is open may come out as 0.
                     item.dims.iter_mut().flatten().for_each(|dim| *dim = dim.known().into());

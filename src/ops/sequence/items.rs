@@ -12,7 +12,8 @@ impl List {
         match (self, operands) {
             (Self::Set { grows }, [index, item]) => set(items, index.int()?, item.take(), *grows)?,
             (Self::Scatter { grows }, [indices, others]) => {
-                let (indices, others) = (indices.ints()?, others.items()?);
+                let indices = indices.ints()?;
+                let others = others.items()?;
                 ensure!(
                     indices.len() == others.len(),
                     "{} indices are given for {} items",
@@ -88,7 +89,8 @@ pub(super) fn zeroed(list: &Tensor) -> Result<Tensor> {
 
 /// The zeros that an unset item reads as. Sizes that no hint gives are those of the items that are set.
 pub(super) fn zeros_for(unset: &Tensor, list: &Tensor, item: &Fact) -> Result<Tensor> {
-    let (items, item) = (list.items()?, hinted(item, &Fact::of(&hint_of(list)))?);
+    let items = list.items()?;
+    let item = hinted(item, &Fact::of(&hint_of(list)))?;
     let item = unset.items()?.iter().try_fold(item, |item, hint| hinted(&item, &Fact::of(hint)))?;
     let model = || items.iter().find(|other| !is_unset(other) && item.admits(&Fact::form_of(other)));
     let shape = item.shape().or_else(|| Some(model()?.shape().into()));

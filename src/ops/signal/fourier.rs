@@ -63,8 +63,10 @@ impl Op for Fourier {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, length) = (inputs[0].take(), inputs[1].int()? as usize);
-        let (axis, last) = (resolve_axis(self.axis, x.rank())?, x.rank() - 1);
+        let x = inputs[0].take();
+        let length = inputs[1].int()? as usize;
+        let axis = resolve_axis(self.axis, x.rank())?;
+        let last = x.rank() - 1;
         let mut order: Vec<usize> = (0..=last).collect();
         order.swap(axis, last);
         let swap = |cx: &mut Context, x| if axis == last { Ok(x) } else { cx.apply(&Transpose(order.clone()), [x]) };
@@ -117,7 +119,8 @@ impl Plans {
 /// Transforms the last axis. Complex numbers count as pairs of `T`.
 fn transform_rows<T: Real>(cx: &Context, plan: &Plan, length: usize, x: &Tensor, out: &mut Tensor) {
     let row_len = |tensor: &Tensor| tensor.shape()[tensor.rank() - 1] * if tensor.dtype().is_complex() { 2 } else { 1 };
-    let (x_len, out_len) = (row_len(x), row_len(out));
+    let x_len = row_len(x);
+    let out_len = row_len(out);
     let x: &[T] = if x.is_empty() { &[] } else { bytemuck::cast_slice(x.aligned_bytes()) };
     let out: &mut [T] = bytemuck::cast_slice_mut(out.bytes_mut());
     let rows = cx.team.chunk_len(out.len(), 32 * (length.ilog2() as usize + 1)).div_ceil(out_len);

@@ -43,7 +43,8 @@ impl Op for Mfcc {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut out) = (&inputs[0], cx.output(0)?);
+        let x = &inputs[0];
+        let mut out = cx.output(0)?;
         let taps = self.taps(x.shape()[2], inputs[1].float()?)?;
         let cosines = self.cosines(cx)?;
         // The edges at both ends are the peak of no band.
@@ -71,7 +72,8 @@ impl Mfcc {
     fn taps(&self, frequencies: usize, rate: f64) -> Result<Vec<Tap>> {
         ensure!(frequencies >= 2 && rate > 0.0, "it needs two frequencies or more, and a positive sample rate");
         let step = 0.5 * rate / (frequencies - 1) as f64;
-        let (first, last) = ((1.5 + self.low_hertz / step) as usize, (self.high_hertz / step) as usize);
+        let first = (1.5 + self.low_hertz / step) as usize;
+        let last = (self.high_hertz / step) as usize;
         ensure!(last < frequencies, "the upper limit of {} Hz is over half the sample rate, {rate}", self.high_hertz);
         let spacing = (mel(self.high_hertz) - mel(self.low_hertz)) / (self.bands + 1) as f64;
         let tap = |frequency: usize| {
@@ -87,7 +89,8 @@ impl Mfcc {
         let mut matrix = cx.buffer(DType::F64, &[self.coefficients, self.bands])?;
         let bands = self.bands as f64;
         for (index, cosine) in matrix.values_mut::<f64>().iter_mut().enumerate() {
-            let (row, band) = ((index / self.bands) as f64, (index % self.bands) as f64);
+            let row = (index / self.bands) as f64;
+            let band = (index % self.bands) as f64;
             *cosine = (2.0 / bands).sqrt() * (row * PI / bands * (band + 0.5)).cos();
         }
         Ok(matrix)

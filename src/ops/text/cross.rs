@@ -95,7 +95,8 @@ impl Op for Cross {
 
 impl Cross {
     fn columns<'a>(&self, inputs: &'a [Tensor]) -> Result<Vec<Column<'a>>> {
-        let (count, mut columns) = (self.sparse_columns, Vec::new());
+        let count = self.sparse_columns;
+        let mut columns = Vec::new();
         for column in 0..count {
             let row_of: Vec<i64> = inputs[column].values().iter().copied().step_by(2).collect();
             let height = inputs[2 * count + column].values::<i64>()[0];
@@ -107,7 +108,8 @@ impl Cross {
             columns.push(Column { values: &inputs[count + column], rows, is_sparse: true });
         }
         for values in &inputs[3 * count..] {
-            let (height, width) = (checked_len(DType::String, &values.shape()[..1])?, values.shape()[1]);
+            let height = checked_len(DType::String, &values.shape()[..1])?;
+            let width = values.shape()[1];
             let rows = (0..height).map(|row| row * width..(row + 1) * width).collect();
             columns.push(Column { values, rows, is_sparse: false });
         }

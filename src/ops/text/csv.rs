@@ -22,7 +22,8 @@ pub(crate) struct DecodeCsv {
 impl Op for DecodeCsv {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         ensure!(inputs.len() >= 2, "it needs records and a column");
-        let (records, defaults) = (check_strings(&inputs[0])?, &inputs[1..]);
+        let records = check_strings(&inputs[0])?;
+        let defaults = &inputs[1..];
         ensure!([0, defaults.len()].contains(&self.selected.len()), "each selected column needs a default");
         ensure!(!defaults.iter().any(|default| default.len().is_at_least(2)), "a column can have only one default");
         Ok(defaults.iter().map(|default| records.retyped(default.dtype)).collect())
@@ -36,7 +37,8 @@ impl Op for DecodeCsv {
             if !self.selected.is_empty() {
                 fields = self.selected.iter().filter_map(|&index| fields.get(index).cloned()).collect();
             }
-            let (found, wanted) = (fields.len(), columns.len());
+            let found = fields.len();
+            let wanted = columns.len();
             ensure!(found == wanted, "the record {} has {found} of the {wanted} fields", excerpt(record));
             columns.iter_mut().zip(fields).for_each(|(column, field)| column.push(field));
         }
@@ -63,7 +65,8 @@ impl DecodeCsv {
         if default.dtype() == DType::String {
             return Ok(text);
         }
-        let (mut numbers, width) = (parse_numbers(&text, default.dtype())?, default.bytes().len());
+        let mut numbers = parse_numbers(&text, default.dtype())?;
+        let width = default.bytes().len();
         gaps.iter().for_each(|row| numbers.bytes_mut()[row * width..][..width].copy_from_slice(default.bytes()));
         Ok(numbers)
     }
@@ -71,10 +74,14 @@ impl DecodeCsv {
 
 fn fields(reader: &mut Reader, record: &[u8]) -> Result<Vec<Bytes>> {
     reader.reset();
-    let (mut rest, mut field, mut len, mut fields) = (record, vec![0; record.len() + 1], 0, Vec::new());
+    let mut rest = record;
+    let mut field = vec![0; record.len() + 1];
+    let mut len = 0;
+    let mut fields = Vec::new();
     loop {
         let (result, read, written) = reader.read_field(rest, &mut field[len..]);
-        (rest, len) = (&rest[read..], len + written);
+        rest = &rest[read..];
+        len = len + written;
         match result {
             ReadFieldResult::Field { record_end } => {
                 ensure!(!record_end || rest.trim_ascii().is_empty(), "the record {} has a line break", excerpt(record));

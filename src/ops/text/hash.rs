@@ -63,7 +63,8 @@ impl Op for Fingerprint {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut out) = (&inputs[0], cx.output(0)?);
+        let x = &inputs[0];
+        let mut out = cx.output(0)?;
         let print = |bytes: &[u8]| Hash::Farm.of(bytes).to_le_bytes();
         let of_strings: Option<Vec<u8>> = x.strings().ok().map(|all| all.iter().flat_map(|text| print(text)).collect());
         match of_strings {

@@ -21,8 +21,10 @@ impl Op for Join {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (strings, shape) = (inputs[0].strings()?, cx.output_shape(0)?);
-        let (rows, len) = (shape.iter().product(), inputs[0].shape()[shape.len()]);
+        let strings = inputs[0].strings()?;
+        let shape = cx.output_shape(0)?;
+        let rows = shape.iter().product();
+        let len = inputs[0].shape()[shape.len()];
         Writer::default().expect(rows, strings.iter().map(|part| part.len() + self.0.len()).sum())?;
         let parts = |row: usize| strings[row * len..][..len].iter().map(|part| &part[..]);
         one(Writer::map(&shape, 0..rows, |row, out| out.write_joined(parts(row), &self.0))?)
@@ -48,7 +50,8 @@ impl Op for JoinSegments {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (strings, shape) = (inputs[0].strings()?, cx.output_shape(0)?);
+        let strings = inputs[0].strings()?;
+        let shape = cx.output_shape(0)?;
         let width: usize = shape[1..].iter().product();
         let mut members = vec![Vec::new(); shape[0]];
         for (row, segment) in inputs[1].ints()?.into_iter().enumerate() {

@@ -36,9 +36,12 @@ impl Op for Ngrams {
     }
 
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (tokens, mut out, mut lengths) = (inputs[0].strings()?, Writer::default(), Vec::new());
+        let tokens = inputs[0].strings()?;
+        let mut out = Writer::default();
+        let mut lengths = Vec::new();
         for row in rows_of(&inputs[1], tokens.len())? {
-            let (row, before) = (&tokens[row], out.count());
+            let row = &tokens[row];
+            let before = out.count();
             self.widths.iter().try_for_each(|&width| self.write(row, width, &mut out))?;
             if self.keep_short_rows && out.count() == before && !row.is_empty() {
                 self.write(row, row.len().saturating_add(self.padding.saturating_mul(2)), &mut out)?;
@@ -82,7 +85,8 @@ pub(crate) struct CountNgrams {
 impl CountNgrams {
     /// Each n-gram comes with its column.
     pub(crate) fn new(ngrams: &[(&[i64], usize)], lengths: RangeInclusive<usize>, most_skipped: usize) -> Self {
-        let (mut steps, mut columns) = (HashMap::new(), vec![None]);
+        let mut steps = HashMap::new();
+        let mut columns = vec![None];
         for &(tokens, column) in ngrams {
             let step = |state, &token| {
                 let fresh = steps.len() + 1;
@@ -123,7 +127,8 @@ impl Op for CountNgrams {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut out) = (&inputs[0], cx.output(0)?);
+        let x = &inputs[0];
+        let mut out = cx.output(0)?;
         let len = x.shape()[x.rank() - 1];
         for (row, counts) in out.values_mut::<f32>().chunks_mut(self.width).enumerate() {
             counts.fill(0.0);

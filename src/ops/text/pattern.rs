@@ -78,7 +78,8 @@ enum Piece {
 
 impl Replacement {
     pub(crate) fn new(pattern: &str, mut rest: Bytes, everywhere: bool) -> Result<Self> {
-        let (pattern, mut template) = (Pattern::new(pattern, MatchKind::LeftmostFirst)?, Vec::new());
+        let pattern = Pattern::new(pattern, MatchKind::LeftmostFirst)?;
+        let mut template = Vec::new();
         while let Some(escape) = rest.iter().position(|&byte| byte == b'\\') {
             template.push(Piece::Text(rest.split_to(escape)));
             template.push(match rest.get(1) {

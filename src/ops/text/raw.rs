@@ -31,7 +31,8 @@ impl Op for DecodeRaw {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (strings, mut out) = (inputs[0].strings()?, cx.output(0)?);
+        let strings = inputs[0].strings()?;
+        let mut out = cx.output(0)?;
         let bytes = out.bytes_mut();
         let length = bytes.len() / strings.len();
         for (out, text) in bytes.chunks_mut(length).zip(strings) {

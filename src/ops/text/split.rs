@@ -74,7 +74,9 @@ impl Op for SplitStrings {
     }
 
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (x, mut tokens, mut lengths) = (&inputs[0], Vec::new(), Vec::new());
+        let x = &inputs[0];
+        let mut tokens = Vec::new();
+        let mut lengths = Vec::new();
         for text in x.strings()? {
             let before = tokens.len();
             self.cut.apply(text, &mut tokens);
@@ -87,7 +89,8 @@ impl Op for SplitStrings {
         let marks = *marks && !tokens.is_empty();
         let width = lengths.iter().max().unwrap_or(&0) + 2 * usize::from(marks);
         let shape = [x.shape(), &[width]].concat();
-        let (mut padded, mut tokens) = (Vec::with_capacity(checked_len(DType::String, &shape)?), tokens.into_iter());
+        let mut padded = Vec::with_capacity(checked_len(DType::String, &shape)?);
+        let mut tokens = tokens.into_iter();
         for (row, &len) in lengths.iter().enumerate() {
             let mark = |byte: &'static [u8]| marks.then(|| Bytes::from_static(byte));
             padded.extend(mark(b"\x02").into_iter().chain(tokens.by_ref().take(len)).chain(mark(b"\x03")));

@@ -34,7 +34,8 @@ impl Encoding {
     /// The first character of text that is not empty, if it is sound, and the number of bytes to move on by.
     fn first(self, text: &[u8]) -> (Option<char>, usize) {
         let unit = |range: std::ops::Range<usize>, big_endian: bool| {
-            let (bytes, push) = (text.get(range)?.iter(), |unit: u32, &byte: &u8| unit << 8 | u32::from(byte));
+            let bytes = text.get(range)?.iter();
+            let push = |unit: u32, &byte: &u8| unit << 8 | u32::from(byte);
             Some(if big_endian { bytes.fold(0, push) } else { bytes.rev().fold(0, push) })
         };
         let (character, len) = match self {
@@ -85,9 +86,12 @@ impl Op for DecodeUnicode {
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let strings = inputs[0].strings()?;
         checked_len(DType::I64, &[strings.iter().map(|text| text.len()).sum()])?;
-        let (mut lengths, mut points, mut starts) = (Vec::new(), Vec::new(), Vec::new());
+        let mut lengths = Vec::new();
+        let mut points = Vec::new();
+        let mut starts = Vec::new();
         for text in strings {
-            let (before, mut place) = (points.len(), 0);
+            let before = points.len();
+            let mut place = 0;
             while place < text.len() {
                 let (character, len) = self.encoding.first(&text[place..]);
                 let accepted = match (character.filter(|&found| !self.rejects_controls || found >= ' '), self.on_error)

@@ -35,8 +35,8 @@ impl Writer {
     /// Fails if that many more strings, with that many bytes in all, would pass the limit.
     pub(super) fn expect(&self, strings: usize, bytes: usize) -> Result<()> {
         let headers = self.ends.len().saturating_add(strings).saturating_mul(size_of::<Bytes>());
-        let (total, most) =
-            (headers.saturating_add(self.bytes.len()).saturating_add(bytes), limits::current().tensor_bytes);
+        let total = headers.saturating_add(self.bytes.len()).saturating_add(bytes);
+        let most = limits::current().tensor_bytes;
         if total > most {
             return Err(limits::over(
                 "Limits::tensor_bytes",

@@ -41,7 +41,9 @@ pub(super) struct Body<'b> {
 
 impl<'b> Body<'b> {
     pub(super) fn new(builder: &'b Builder, steps: Value<'b>, model: Value<'b>) -> Self {
-        let (rows, meanings, cell) = (model.fact().dim(0), HashMap::new(), Cell::default());
+        let rows = model.fact().dim(0);
+        let meanings = HashMap::new();
+        let cell = Cell::default();
         let (operands, counters) = Default::default();
         Self { builder, steps, model, rows, meanings, cell, operands, counters, reads_a_sequence: false }
     }
@@ -125,7 +127,8 @@ impl<'b> Body<'b> {
 
     /// All that a node picks from a list, or from the first axis of a tensor, by a counter.
     fn read(&mut self, node: &Node) -> Option<Value<'b>> {
-        let (source, indices) = (self.fixed(*node.inputs.first()?)?, self.each(*node.inputs.get(1)?)?);
+        let source = self.fixed(*node.inputs.first()?)?;
+        let indices = self.each(*node.inputs.get(1)?)?;
         let all = match (node.op(), node.op()) {
             (Some(Gather { axis: 0, batch_axes: 0 }), _) => source.gather(indices, 0),
             (_, Some(List::Get { item, wraps: false })) => {
@@ -182,7 +185,8 @@ impl<'b> Body<'b> {
         }
         let &[width] = &widths[..] else { return None };
         if node.op::<Slice>().is_some_and(|slice| slice.steps == [1] && is_across(slice.axes[0])) {
-            let (whole, start) = (self.part(node.inputs[0])?, self.fact(node.inputs[1]).value()?.int().ok()?);
+            let whole = self.part(node.inputs[0])?;
+            let start = self.fact(node.inputs[1]).value()?.int().ok()?;
             let first = if start < 0 { (start + whole.width as i64).max(0) } else { start };
             return Some(vec![whole.columns(first as usize, width)]);
         }

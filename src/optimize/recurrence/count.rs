@@ -63,7 +63,8 @@ pub(super) fn steps<'b>(
     let is_plain =
         |node: &Node| node.inputs.is_empty() || node.op() == Some(&Binary::And) || node.op() == Some(&Compare::Less);
     repeat.test.nodes.iter().all(|node| is_plain(node) && !node.action.has_effects()).then_some(())?;
-    let (mut conditions, mut least) = (repeat.test.results.clone(), None::<Value>);
+    let mut conditions = repeat.test.results.clone();
+    let mut least = None::<Value>;
     let mut seen = HashSet::new();
     while let Some(condition) = conditions.pop() {
         if !seen.insert(condition) {
@@ -88,7 +89,7 @@ pub(super) fn steps<'b>(
 
 /// How many whole numbers lie from `low` up to `high`, or the largest `int64` if there are more.
 fn distance<'b>(low: Value<'b>, high: Value<'b>) -> Option<Value<'b>> {
-    let (is_sure, [low, high]) =
-        ((size(high)? - size(low)?).is_at_least(0), [low, high].map(|end| end.cast(DType::I64)));
+    let is_sure = (size(high)? - size(low)?).is_at_least(0);
+    let [low, high] = [low, high].map(|end| end.cast(DType::I64));
     Some(if is_sure { high - low } else { high.clamp(low, low.min(0) + i64::MAX) - low })
 }

@@ -22,7 +22,8 @@ use crate::tensor::DType;
 /// Also tells whether any loop was replaced.
 pub(super) fn fuse(mut graph: Graph) -> (Graph, bool) {
     let mut body = std::mem::take(&mut graph.body);
-    let (builder, mut replaced) = (Builder::resume(graph), HashMap::new());
+    let builder = Builder::resume(graph);
+    let mut replaced = HashMap::new();
     fuse_block(&builder, &mut body, &mut replaced);
     (builder.into_graph(body), !replaced.is_empty())
 }

@@ -10,7 +10,8 @@ use crate::ops::fused::Recurrent;
 const MOST_CELLS: usize = 4;
 
 pub(super) fn run_side_by_side(nodes: Vec<Node>) -> Vec<Node> {
-    let (mut placed, mut latest) = (Vec::with_capacity(nodes.len()), None);
+    let mut placed = Vec::with_capacity(nodes.len());
+    let mut latest = None;
     for node in nodes {
         if node.op::<Recurrent>().is_none() {
             placed.push(node);
@@ -37,7 +38,8 @@ pub(super) fn run_side_by_side(nodes: Vec<Node>) -> Vec<Node> {
 /// Marks the first node, and those that must stay after it. `None` if `later` can't join the first.
 fn followers(nodes: &[Node], later: &Node) -> Option<Vec<bool>> {
     nodes[0].op::<Recurrent>().filter(|earlier| earlier.0.len() < MOST_CELLS)?;
-    let (mut delayed, mut delays_effects) = (HashSet::<Wire>::new(), false);
+    let mut delayed = HashSet::<Wire>::new();
+    let mut delays_effects = false;
     let must_follow = |(index, node): (usize, &Node)| {
         let has_effects = node.action.has_effects();
         let must_follow =

@@ -22,7 +22,8 @@ fn count(names: &[String], wanted: &str) -> usize {
 
 /// A layer as ONNX's operators are imported.
 fn lstm<'b>(x: Value<'b>, reverse: bool, lengths: Option<Value<'b>>) -> Value<'b> {
-    let (sequences, first) = ([times(x.transpose(&[1, 0, 2]), 4 * WIDTH)], [zeros(x); 2]);
+    let sequences = [times(x.transpose(&[1, 0, 2]), 4 * WIDTH)];
+    let first = [zeros(x); 2];
     let cell = LstmCell {
         activations: [&Value::sigmoid, &Value::tanh, &Value::tanh],
         peepholes: Some([weights(x, &[WIDTH]); 3]),
@@ -45,7 +46,8 @@ fn over_lists<'b>(
     most: Value<'b>,
     step: impl Fn(Value<'b>, Value<'b>, [Value<'b>; 2]) -> [Value<'b>; 2],
 ) -> Value<'b> {
-    let (builder, steps) = (x.builder(), x.size(1).cast(DType::I32));
+    let builder = x.builder();
+    let steps = x.size(1).cast(DType::I32);
     let reserve = |item| builder.apply(List::Resize, &[builder.empty_list(item), steps, builder.int(-1)]);
     let slices = x.transpose(&[1, 0, 2]).to_list(0);
     let item = slices.fact().item();
@@ -113,7 +115,8 @@ fn masks_are_worked_out_ahead_of_the_cell() {
     fn masked<'b>(x: Value<'b>) -> Value<'b> {
         let lengths = x.builder().iota(x.size(0)).cast(DType::I32);
         over_lists(x, x.size(1), |time, input, state| {
-            let (next, counts) = (gru(time, input, state)[0], time.less(lengths).unsqueeze(&[1]));
+            let next = gru(time, input, state)[0];
+            let counts = time.less(lengths).unsqueeze(&[1]);
             let tiled = x.builder().apply(Tile, &[counts, x.builder().ints(&[1, WIDTH as i64])]);
             [counts.select(next, 0.0), tiled.select(next, state[1])]
         })

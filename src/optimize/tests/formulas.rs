@@ -90,7 +90,8 @@ fn random_formulas_keep_their_results() {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut values = vec![x, weights(x, &[shape[2]]), weights(x, &[shape[1], 1]), x.alike(Tensor::scalar(0.3))];
             for _ in 0..12 {
-                let (a, b) = (values[values.len() - 1 - rng.usize(..2)], values[rng.usize(..values.len())]);
+                let a = values[values.len() - 1 - rng.usize(..2)];
+                let b = values[rng.usize(..values.len())];
                 values.push(match rng.usize(..8) {
                     5 => (-a).tanh(),
                     6 => (a.abs() + 1.0).sqrt(),

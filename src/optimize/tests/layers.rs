@@ -69,7 +69,8 @@ fn mobile_blocks_run_as_one() {
 #[test]
 fn the_input_product_leaves_a_recurrent_loop() {
     let names = remaining(&[4, 2, 3], |x| {
-        let (builder, steps) = (x.builder(), x.apply(List::Unstack { axis: 0 }));
+        let builder = x.builder();
+        let steps = x.apply(List::Unstack { axis: 0 });
         let get = List::Get { item: steps.fact().item(), wraps: false };
         let last = builder.repeat(
             &[builder.int(0), weights(x, &[2, 5])],

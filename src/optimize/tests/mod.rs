@@ -28,7 +28,8 @@ pub(super) fn remaining(shape: &[usize], build: impl Fn(Value) -> Value) -> Vec<
             let builder = Builder::new();
             builder.finish(&[build(builder.input(fact.clone()))]).unwrap()
         };
-        let (plain, optimized) = (graph(), optimize(graph(), &Team::new(1)).unwrap());
+        let plain = graph();
+        let optimized = optimize(graph(), &Team::new(1)).unwrap();
         for input in [random(shape, 1), special.clone()] {
             let result = |graph: &Graph, threads| run(graph, std::slice::from_ref(&input), threads).unwrap().remove(0);
             assert_close(&result(&optimized, 3), &result(&plain, 1));

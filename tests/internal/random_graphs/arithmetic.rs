@@ -15,7 +15,8 @@ pub(super) const PATTERNS: &[Pattern] =
 
 pub(super) fn combine<'b>(draw: &Draw<'b>, x: Value<'b>) -> Result<Value<'b>> {
     use Binary::*;
-    let (op, other) = (draw.pick(&[Add, Add, Add, Sub, Mul, Mul, Div, Max, Min]), draw.operand(&draw.shape(x)?));
+    let op = draw.pick(&[Add, Add, Add, Sub, Mul, Mul, Div, Max, Min]);
+    let other = draw.operand(&draw.shape(x)?);
     let other = if draw.one_in(20) { other.unsqueeze(&[0]) } else { other };
     Ok(if draw.one_in(4) { other.binary(op, x) } else { x.binary(op, other) })
 }
@@ -23,7 +24,8 @@ pub(super) fn combine<'b>(draw: &Draw<'b>, x: Value<'b>) -> Result<Value<'b>> {
 pub(super) fn activation(draw: &Draw) -> Activation {
     use Activation::*;
     let (min, max) = draw.pick(&[(0.0, 6.0), (-0.5, 0.3), (0.2, f32::INFINITY), (0.5, -0.5)]);
-    let (leaky, hard) = (LeakyRelu(draw.pick(&[0.1, 0.0, -1.0, 2.0])), HardSigmoid { alpha: 0.2, beta: 0.5 });
+    let leaky = LeakyRelu(draw.pick(&[0.1, 0.0, -1.0, 2.0]));
+    let hard = HardSigmoid { alpha: 0.2, beta: 0.5 };
     draw.pick(&[
         Relu,
         Relu,
@@ -66,7 +68,8 @@ fn formula<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 }
 
 fn spelt_activation<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
-    let (x, about) = (draw.value(0..=5).0, |number| draw.about(number));
+    let x = draw.value(0..=5).0;
+    let about = |number| draw.about(number);
     let bound = || draw.pick(&[0.0, 6.0, -0.5, 0.5, f64::INFINITY, f64::NEG_INFINITY, f64::NAN]);
     let shifted = || draw.inner((x + about(3.0)).clamp(0.0, about(6.0)));
     Ok(match draw.number(0..=9) {
@@ -117,7 +120,8 @@ fn reduction<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 fn search<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
     let (x, shape) = draw.value(1..=5);
     let x = if draw.one_in(3) { draw.builder.concat(&[x, -x], draw.axis(shape.len())) } else { x };
-    let (axis, [a, b, c]) = (draw.axis(shape.len()), [(); 3].map(|()| draw.one_in(2)));
+    let axis = draw.axis(shape.len());
+    let [a, b, c] = [(); 3].map(|()| draw.one_in(2));
     Ok(match draw.one_in(2) {
         true => x.apply(ArgExtreme { axis, largest: a, last: b, nan_wins: c }).cast(DType::F32),
         false => x.apply(Scan { kind: Running::Sum, axis, exclusive: a, reverse: b }),
@@ -126,7 +130,8 @@ fn search<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 
 fn norm<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
     let (x, shape) = draw.value(1..=4);
-    let (axes, epsilon) = (some_axes(draw, shape.len()), draw.pick(&[1e-3, 1e-5, 0.5]));
+    let axes = some_axes(draw, shape.len());
+    let epsilon = draw.pick(&[1e-3, 1e-5, 0.5]);
     let mean = |x: Value<'b>| x.reduce(Reducer::Mean, &if draw.one_in(12) { vec![0] } else { axes.clone() }, true);
     let centre = draw.inner(mean(x))?;
     let deviation = if draw.one_in(4) { x } else { draw.inner(x - centre)? };
@@ -158,7 +163,8 @@ fn softmax<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 
 fn branch<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
     let (x, shape) = draw.value(0..=4);
-    let (other, activation) = (draw.operand(&shape), activation(draw));
+    let other = draw.operand(&shape);
+    let activation = activation(draw);
     let condition = draw.operand(&[]).less(0.1);
     let arm = |holds| Ok(vec![if holds { (x * other + 1.0).activate(activation) } else { x - other }]);
     Ok(draw.builder.branch(condition, arm)?[0])

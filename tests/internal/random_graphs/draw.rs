@@ -33,8 +33,8 @@ pub(super) struct Sample {
 
 impl Recipe {
     pub(super) fn random(seed: u64) -> Self {
-        let (mut rng, patterns) =
-            (Rng::with_seed(seed), [arithmetic::PATTERNS, layers::PATTERNS, movement::PATTERNS].concat());
+        let mut rng = Rng::with_seed(seed);
+        let patterns = [arithmetic::PATTERNS, layers::PATTERNS, movement::PATTERNS].concat();
         let steps = (0..rng.usize(3..=10)).map(|_| (patterns[rng.usize(..patterns.len())], rng.u64(..))).collect();
         Self { steps, has_open_sizes: rng.bool(), has_special_values: rng.u8(..3) == 0 }
     }
@@ -143,7 +143,8 @@ impl<'b> Draw<'b> {
 
     /// The value's shape on the sample's inputs.
     pub(super) fn shape(&self, value: Value) -> Result<Vec<usize>> {
-        let (mut shapes, asked) = (self.shapes.borrow_mut(), self.shapes_asked.replace(self.shapes_asked.get() + 1));
+        let mut shapes = self.shapes.borrow_mut();
+        let asked = self.shapes_asked.replace(self.shapes_asked.get() + 1);
         if asked == shapes.len() {
             let shape = value.known_shape()?;
             let is_small = shape.iter().map(|&size| size.max(1)).product::<usize>() <= LARGEST_LEN;
@@ -197,7 +198,8 @@ impl<'b> Draw<'b> {
         self.inputs.borrow_mut().push(self.tensor(shape, true));
         let dim = |(axis, &size): (usize, &usize)| {
             // As in a session, a size of 0 is never left open. Equal sizes may or may not be known to be equal.
-            let (is_open, id) = (self.one_in(2) && size > 0, if self.one_in(2) { first + axis } else { 10_000 + size });
+            let is_open = self.one_in(2) && size > 0;
+            let id = if self.one_in(2) { first + axis } else { 10_000 + size };
             if is_open && self.opens_sizes { Dim::symbol(Symbol::Input { id, name: None }) } else { Dim::from(size) }
         };
         self.builder.input(Fact::new(DType::F32, shape.iter().enumerate().map(dim)))

@@ -23,7 +23,8 @@ fn scaled_weights<'b>(draw: &Draw<'b>, shape: &[usize], terms: usize) -> Value<'
 }
 
 fn project<'b>(draw: &Draw<'b>, x: Value<'b>, width: usize) -> Result<Value<'b>> {
-    let (depth, transposed) = (*draw.shape(x)?.last().unwrap_or(&0), draw.one_in(3));
+    let depth = *draw.shape(x)?.last().unwrap_or(&0);
+    let transposed = draw.one_in(3);
     let shape = if transposed { [width, depth] } else { [depth, width] };
     let weights = if draw.one_in(8) { draw.input(&shape) } else { scaled_weights(draw, &shape, depth) };
     Ok(x.matmul_transposed(weights, false, transposed))
@@ -37,7 +38,8 @@ fn dense<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 
 /// Several products of one value.
 fn siblings<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
-    let ((x, shape), width) = (draw.value(2..=4), draw.width());
+    let (x, shape) = draw.value(2..=4);
+    let width = draw.width();
     let sibling = |_| {
         let y = if shape.len() == 4 { conv(draw, x, [1, 1], width, 1, 1)? } else { project(draw, x, width)? };
         Ok(draw.pick(&[y, y + draw.weights(&[width]), y.activate(activation(draw))]))
@@ -69,12 +71,14 @@ fn window(draw: &Draw, axes: usize) -> Window {
 /// Lets `layer` work on images as they are, padded, or as an importer of channels-first graphs would.
 fn on_images<'b>(draw: &Draw<'b>, layer: impl Fn(Value<'b>, usize, usize) -> Value<'b>) -> Result<Value<'b>> {
     let (x, shape) = draw.value(draw.pick(&[3..=3, 4..=4, 4..=4, 4..=4, 3..=5]));
-    let (axes, channels_first) = (shape.len() - 2, draw.one_in(3));
+    let axes = shape.len() - 2;
+    let channels_first = draw.one_in(3);
     let mut x = if draw.one_in(3) { x.activate(draw.pick(&[Activation::Relu, activation(draw)])) } else { x };
     x = if channels_first { x.channels_last(axes) } else { x };
     if draw.one_in(2) {
         let side = || [0].into_iter().chain((0..axes).map(|_| draw.pick(&[0, 1, 1, 2]))).chain([0]);
-        let (amounts, fill) = (side().chain(side()).collect::<Vec<i64>>(), draw.pick(&[0.0, 0.0, 0.0, 1.0]));
+        let amounts = side().chain(side()).collect::<Vec<i64>>();
+        let fill = draw.pick(&[0.0, 0.0, 0.0, 1.0]);
         x = draw.inner(draw.builder.apply(Pad::Constant, &[x, draw.builder.ints(&amounts), x.alike(fill)]))?;
     }
     let y = layer(x, axes, draw.shape(x)?[axes + 1]);
@@ -87,7 +91,8 @@ fn taps(draw: &Draw, axes: usize) -> Vec<usize> {
 
 fn convolution<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
     on_images(draw, |x, axes, channels| {
-        let (taps, groups) = (taps(draw, axes), draw.pick(&[1, 1, 1, 2, channels.max(1)]));
+        let taps = taps(draw, axes);
+        let groups = draw.pick(&[1, 1, 1, 2, channels.max(1)]);
         let width = if groups == 1 { draw.pick(&[draw.width(), channels]) } else { groups * draw.number(1..=2) };
         let terms = taps.iter().product::<usize>() * channels / groups;
         x.conv(
@@ -131,7 +136,8 @@ fn mobile_block<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 
 /// The end of a residual block, and the strided 1×1 convolutions that follow it.
 fn shortcut<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
-    let ((x, shape), width) = (draw.value(4..=4), draw.width());
+    let (x, shape) = draw.value(4..=4);
+    let width = draw.width();
     let inner = conv(draw, x, [draw.number(1..=3); 2], width, 1, 1)?.activate(activation(draw));
     let block =
         draw.inner((conv(draw, inner, [1, 1], shape[3], 1, 1)? + draw.operand(&shape)).activate(Activation::Relu))?;
@@ -139,9 +145,11 @@ fn shortcut<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 }
 
 fn dilated<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
-    let ((x, shape), block) = (draw.value(4..=4), vec![draw.number(1..=3), draw.number(2..=3)]);
+    let (x, shape) = draw.value(4..=4);
+    let block = vec![draw.number(1..=3), draw.number(2..=3)];
     let padded = [0, 1].map(|axis| {
-        let (before, step) = (draw.number(0..=3), block[axis]);
+        let before = draw.number(0..=3);
+        let step = block[axis];
         [before, step + (step - (shape[axis + 1] + before) % step) % step].map(|amount| amount as i64)
     });
     let cropped = [(); 4].map(|()| draw.pick(&[0, 0, 1]));
@@ -153,12 +161,16 @@ fn dilated<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 }
 
 fn attention<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
-    let ((x, shape), heads, width) = (draw.value(3..=3), draw.number(1..=3), draw.pick(&[1, 3, 8, 17]));
+    let (x, shape) = draw.value(3..=3);
+    let heads = draw.number(1..=3);
+    let width = draw.pick(&[1, 3, 8, 17]);
     let memory =
         if draw.one_in(3) { draw.input(&[draw.pick(&[1, shape[0]]), draw.pick(&[0, 1, 5, 20]), 3]) } else { x };
     let has_heads = heads > 1 || draw.one_in(2);
     let part = |x| project(draw, x, heads * width).and_then(|y| if has_heads { y.split_heads(heads) } else { Ok(y) });
-    let (queries, keys, values) = (part(x)?, part(memory)?, part(memory)?);
+    let queries = part(x)?;
+    let keys = part(memory)?;
+    let values = part(memory)?;
     let scale = |x: Value<'b>| draw.pick(&[x, x * 0.5, x / -1.5]);
     let mut scores = draw.inner(scale(scale(queries).matmul(scale(keys.move_axis(-1, -2)))))?;
     if draw.one_in(2) {
@@ -170,7 +182,9 @@ fn attention<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 }
 
 fn quantized<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
-    let ((x, shape), width, dtype) = (draw.value(2..=4), draw.width(), draw.pick(&[DType::I8, DType::U8]));
+    let (x, shape) = draw.value(2..=4);
+    let width = draw.width();
+    let dtype = draw.pick(&[DType::I8, DType::U8]);
     let bytes = |shape: &[usize]| (draw.weights(shape) * 80.0).cast(dtype);
     let each = || draw.pick(&[vec![], vec![width]]);
     let fixed = Quantization { scale: x.alike(0.02), zero_point: bytes(&[]) };
@@ -190,16 +204,20 @@ fn quantized<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 }
 
 fn recurrent<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
-    let ((x, shape), width, kind) = (draw.value(3..=3), draw.width(), draw.number(0..=2));
+    let (x, shape) = draw.value(3..=3);
+    let width = draw.width();
+    let kind = draw.number(0..=2);
     let first = [(); 2].map(|()| draw.operand(&[shape[1], width]).broadcast(x.size(1).concat_with([width as i64])));
-    let (inward, onward) =
-        (scaled_weights(draw, &[shape[2], 4 * width], shape[2]), scaled_weights(draw, &[width, 4 * width], width));
-    let (bias, peepholes, coupled) =
-        (draw.weights(&[4 * width]), draw.one_in(3).then(|| [draw.weights(&[width]); 3]), draw.one_in(4));
+    let inward = scaled_weights(draw, &[shape[2], 4 * width], shape[2]);
+    let onward = scaled_weights(draw, &[width, 4 * width], width);
+    let bias = draw.weights(&[4 * width]);
+    let peepholes = draw.one_in(3).then(|| [draw.weights(&[width]); 3]);
+    let coupled = draw.one_in(4);
     let lengths: Vec<i64> = (0..shape[1]).map(|_| draw.number(0..=shape[0]) as i64).collect();
     let lengths = draw.one_in(3).then(|| draw.builder.ints(&lengths));
     let step = |state: &[Value<'b>], slices: &[Value<'b>]| {
-        let (hidden, memory) = (state[0], state[1]);
+        let hidden = state[0];
+        let memory = state[1];
         let sums = (slices[0].matmul(inward) + bias + hidden.matmul(onward)).split(1, Parts::Equal(4))?;
         let cell = LstmCell {
             activations: [&Value::sigmoid, &Value::tanh, &Value::tanh],
@@ -221,10 +239,16 @@ fn recurrent<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 
 /// A loop as TensorFlow spells it, over part of a list.
 fn list_loop<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
-    let ((x, shape), width, builder) = (draw.value(3..=3), draw.width(), draw.builder);
-    let (steps, first) = (x.to_list(0), draw.weights(&[shape[1], width]));
-    let (weights, activation) = (scaled_weights(draw, &[shape[2] + width, width], shape[2] + width), activation(draw));
-    let (start, spared, joins) = (draw.number(0..=1) as i64, draw.number(0..=2) as i64, draw.one_in(2));
+    let (x, shape) = draw.value(3..=3);
+    let width = draw.width();
+    let builder = draw.builder;
+    let steps = x.to_list(0);
+    let first = draw.weights(&[shape[1], width]);
+    let weights = scaled_weights(draw, &[shape[2] + width, width], shape[2] + width);
+    let activation = activation(draw);
+    let start = draw.number(0..=1) as i64;
+    let spared = draw.number(0..=2) as i64;
+    let joins = draw.one_in(2);
     let body = |state: &[Value<'b>]| {
         let input =
             builder.apply(List::Get { item: steps.fact().item(), wraps: false }, &[steps, state[0], builder.int(-1)]);

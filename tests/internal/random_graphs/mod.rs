@@ -38,7 +38,8 @@ const FUSED: &[&str] = &[
 
 #[test]
 fn neither_rewrites_nor_instruction_sets_change_a_result() {
-    let (mut seen, mut failed) = (BTreeSet::new(), Vec::new());
+    let mut seen = BTreeSet::new();
+    let mut failed = Vec::new();
     for seed in seeds() {
         let recipe = Recipe::random(seed);
         if disagreement(&recipe, &mut seen).is_some() {
@@ -66,7 +67,8 @@ fn disagreement(recipe: &Recipe, seen: &mut BTreeSet<String>) -> Option<String> 
     levels.dedup();
     let ways = levels.into_iter().flat_map(|level| [(level, true), (level, false)]);
     ways.filter(|&way| way != (Level::Portable, false)).find_map(|(level, optimizes)| {
-        let (team, plain) = (Team::with_level(1, level), sample.graph());
+        let team = Team::with_level(1, level);
+        let plain = sample.graph();
         let graph = if optimizes { optimize(plain, &team).unwrap() } else { plain };
         note_operators(&graph.body, seen);
         let difference = match (&expected, run(&graph, &sample, &team)) {

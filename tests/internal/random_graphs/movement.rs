@@ -20,7 +20,8 @@ fn transpose<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 
 fn reshape<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
     let (x, shape) = draw.value(1..=4);
-    let (rank, axis) = (shape.len(), draw.number(0..=shape.len() - 1) as i64);
+    let rank = shape.len();
+    let axis = draw.number(0..=shape.len() - 1) as i64;
     let sizes = |order: Vec<usize>| order.into_iter().map(|axis| x.size(axis as i64)).collect::<Vec<_>>();
     Ok(match draw.number(0..=4) {
         0 => x.merge_axes(axis, draw.number(axis as usize + 1..=rank) as i64),
@@ -33,13 +34,15 @@ fn reshape<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 
 fn slice<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
     let (x, shape) = draw.value(1..=5);
-    let (axis, step) = (draw.axis(shape.len()), draw.pick(&[1, 1, 1, 2, -1, -2]));
+    let axis = draw.axis(shape.len());
+    let step = draw.pick(&[1, 1, 1, 2, -1, -2]);
     let end = |usual: [i64; 4]| match draw.number(0..=5) {
         0 => x.size(axis).flatten() / 2,
         1 => x.size(draw.axis(shape.len())).flatten() - 1,
         _ => draw.builder.ints(&[draw.pick(&usual)]),
     };
-    let (low, high) = (end([0, 1, -3, i64::MIN]), end([i64::MAX, i64::MAX, -1, 3]));
+    let low = end([0, 1, -3, i64::MIN]);
+    let high = end([i64::MAX, i64::MAX, -1, 3]);
     let bounds = if step > 0 { [x, low, high] } else { [x, high, low] };
     Ok(draw.builder.apply(Slice { axes: vec![axis], steps: vec![step] }, &bounds))
 }
@@ -69,7 +72,8 @@ fn split<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
 fn gather<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
     let (x, shape) = draw.value(1..=5);
     let axis = draw.number(0..=shape.len() - 1);
-    let (all, size) = (draw.builder.iota(x.size(axis as i64)), shape[axis]);
+    let all = draw.builder.iota(x.size(axis as i64));
+    let size = shape[axis];
     let indices = match draw.number(0..=2) {
         1 if size > 0 => draw.builder.int(draw.axis(size)),
         2 if size > 0 => draw.builder.ints(&[(); 3].map(|()| draw.axis(size))),

@@ -88,7 +88,8 @@ impl Op for Noisy {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (mut outputs, mut rng) = (self.op.eval(cx, inputs)?, self.rng.lock().unwrap());
+        let mut outputs = self.op.eval(cx, inputs)?;
+        let mut rng = self.rng.lock().unwrap();
         for output in outputs.iter_mut().filter(|output| output.dtype() == DType::F32) {
             // A sum is rounded by the size of its terms, for which its neighbours stand in.
             let values = output.values_mut::<f32>();

@@ -33,7 +33,8 @@ fn a_bad_archive_is_refused() {
     let directory = good.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
     let patched =
         |offset: usize, bytes: [u8; 4]| [&good[..directory + offset], &bytes, &good[directory + offset + 4..]].concat();
-    let (checksum, unpacked_size) = (16, 24);
+    let checksum = 16;
+    let unpacked_size = 24;
     let table = [
         (good[..good.len() / 2].to_vec(), "truncated"),
         (patched(checksum, [0; 4]), "checksum"),

@@ -80,8 +80,8 @@ fn an_output_without_a_batch_axis_is_not_shared_out() {
 
 #[test]
 fn an_item_on_which_the_model_fails_spares_its_batch() {
-    let (words, axis) =
-        (constant("words", FLOAT, &[2], packed(&[5f32, 6.])), constant("axis", INT32, &[], packed(&[0])));
+    let words = constant("words", FLOAT, &[2], packed(&[5f32, 6.]));
+    let axis = constant("axis", INT32, &[], packed(&[0]));
     let folder = Folder::new();
     folder.write(
         "m.pb",

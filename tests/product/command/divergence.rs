@@ -20,7 +20,8 @@ fn the_first_divergence_is_first_in_the_graph_and_not_among_the_arguments() {
     let folder = Folder::new();
     let arguments = "compare sums.pb -i x=[[1,2,3]] --expected twice=[[2,6,14]] sums:0=[[1,3,7]]";
     let report = folder.defrost(&format!("{arguments} --json")).exits(1).json();
-    let (first, names) = (&report["first_divergence"], [0, 1].map(|index| &report["tensors"][index]["name"]));
+    let first = &report["first_divergence"];
+    let names = [0, 1].map(|index| &report["tensors"][index]["name"]);
     assert_eq!([&first["node"], &first["operator"], names[0], names[1]], ["sums", "Cumsum", "sums:0", "twice"]);
     assert_eq!(first["inputs"][1], json!({ "name": "axis", "value": "int32 [] = 1", "passed": null }));
     folder.defrost(&format!("{arguments} --isolate")).exits(1).prints(&["FAIL sums:0", "ok   twice"]);

@@ -21,7 +21,8 @@ fn the_readme_s_first_command_reads_the_ten_digits() {
 
 #[test]
 fn the_walk_to_the_faulty_node_prints_what_it_shows() {
-    let (walk, folder) = (page("docs/debugging.md"), Folder(Folder::repository().0.join("testdata/digits")));
+    let walk = page("docs/debugging.md");
+    let folder = Folder(Folder::repository().0.join("testdata/digits"));
     let steps: Vec<&str> = walk.split("\n$ defrost ").skip(1).collect();
     assert_eq!(steps.len(), 5);
     for step in steps {

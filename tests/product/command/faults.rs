@@ -64,7 +64,8 @@ fn planted(mut bytes: Vec<u8>, fault: Fault) -> Vec<u8> {
 
 /// A folder with the healthy `model`, `inputs.npz`, and every tensor of the model in `all.npz`.
 fn healthy(model: &str) -> Folder {
-    let (folder, read) = (Folder::new(), |name: &str| Folder::repository().read(&format!("testdata/digits/{name}")));
+    let folder = Folder::new();
+    let read = |name: &str| Folder::repository().read(&format!("testdata/digits/{name}"));
     folder.write("model", read(model)).write("inputs.npz", read("onnx/inputs.npz"));
     let report = folder.defrost("compare model --against model --inputs inputs.npz --json").exits(0).json();
     let fetch = |tensor: &Value| format!(" -o {}", tensor["name"].as_str().unwrap());

@@ -12,7 +12,8 @@ const BFLOAT16: i64 = 14;
 
 #[test]
 fn all_forms_give_the_same_tensor() {
-    let (folder, values) = (Folder::new(), [1f32, 2., 3., 4., 5., 6.]);
+    let folder = Folder::new();
+    let values = [1f32, 2., 3., 4., 5., 6.];
     let big_endian: Vec<u8> = values.iter().flat_map(|value| value.to_be_bytes()).collect();
     let fortran = "{'descr': '<f4', 'fortran_order': True, 'shape': (2, 3)}";
     folder

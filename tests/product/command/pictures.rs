@@ -145,7 +145,9 @@ fn a_saved_picture_has_the_pixels_that_were_fed() {
 fn a_sound_is_laid_out_mixed_and_padded_but_never_cut() {
     let folder = Folder::new();
     folder.write("x.wav", Wav { channels: 2, ..Wav::pcm(16, packed(&[16384i16, 0, -8192, -24576].repeat(5))) }.file());
-    let (mixed, left, right) = ([0.25, -0.5].repeat(5), [0.5, -0.25].repeat(5), [0.0, -0.75].repeat(5));
+    let mixed = [0.25, -0.5].repeat(5);
+    let left = [0.5, -0.25].repeat(5);
+    let right = [0.0, -0.75].repeat(5);
     assert_eq!(fed(&folder, FLOAT, &[-1, -1], "-i x.wav"), json!([mixed]));
     assert_eq!(fed(&folder, FLOAT, &[1, 2, -1], "-i x.wav"), json!([[left, right]]));
     assert_eq!(numbers(&fed(&folder, INT16, &[-1, 2], "-i x.wav"))[..4], [16384., 0., -8192., -24576.]);

@@ -73,7 +73,9 @@ fn inspect_fits_a_screen_for_ten_thousand_nodes() {
 #[test]
 #[cfg(unix)]
 fn the_command_that_inspect_offers_runs_in_a_shell_whatever_the_names() {
-    let (folder, file, input) = (Folder::new(), "-it's $(a) model.pb", "-x; `b` *\"'");
+    let folder = Folder::new();
+    let file = "-it's $(a) model.pb";
+    let input = "-x; `b` *\"'";
     folder.write(file, graph([placeholder(input, FLOAT, &[-1, 2, -1]), node("y&", "Neg", &[input])]));
     let report = folder.command("inspect --json -o y& --").arg(file).output().unwrap().stdout;
     let report: serde_json::Value = serde_json::from_slice(&report).unwrap();

@@ -95,7 +95,8 @@ fn maps_are_printed_and_saved_as_json() {
 
 #[test]
 fn names_from_files_reach_the_terminal_without_control_characters() {
-    let (folder, name) = (Folder::new(), "a\u{1b}[2J\u{9b}\u{202e}\rb");
+    let folder = Folder::new();
+    let name = "a\u{1b}[2J\u{9b}\u{202e}\rb";
     folder.write("model.pb", graph([placeholder("x", FLOAT, &[]), node(name, "Neg", &["x"])]));
     folder.write("unknown.pb", graph([node(name, name, &[])]));
     for arguments in ["run model.pb -i x=1 -vvv", "inspect model.pb", "inspect model.pb --json", "run unknown.pb"] {

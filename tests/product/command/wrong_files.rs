@@ -38,7 +38,8 @@ fn a_wrong_file_is_named_for_what_it_is() {
 
 #[test]
 fn a_truncated_download_says_how_much_is_missing() {
-    let (folder, whole) = (Folder::new(), testdata("digits/onnx/model.onnx"));
+    let folder = Folder::new();
+    let whole = testdata("digits/onnx/model.onnx");
     folder.write("model", &whole[..1000]).defrost("run model").refuses(&["truncated", "has 1000 bytes", "download"]);
 }
 
@@ -63,7 +64,8 @@ fn a_folder_points_to_the_model_in_it() {
 
 #[test]
 fn a_saved_models_graph_stands_for_its_folder_and_its_weights_may_be_pointers() {
-    let (index, data) = ("variables/variables.index", "variables/variables.data-00000-of-00001");
+    let index = "variables/variables.index";
+    let data = "variables/variables.data-00000-of-00001";
     let folder = Folder::new();
     let copy = || {
         for file in ["saved_model.pb", "assets/words.txt", index, data] {

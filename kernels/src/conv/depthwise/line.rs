@@ -54,7 +54,8 @@ impl Line {
     /// The line of the input under a row of the filter, unless that is padding.
     #[inline(always)]
     fn input_line(&self, tap: usize) -> Option<*const f32> {
-        let (y, period) = (self.y.position(self.row, tap), self.input.period);
+        let y = self.y.position(self.row, tap);
+        let period = self.input.period;
         (y < self.y.input).then(|| self.input.pixels.at(if y < period { y } else { y % period } * self.x.input))
     }
 
@@ -88,7 +89,8 @@ impl Line {
         lanes: usize,
         out: *mut f32,
     ) {
-        let (taps, channel) = (self.y.taps * self.x.taps, vector_start(first, self.channels, V::LANES));
+        let taps = self.y.taps * self.x.taps;
+        let channel = vector_start(first, self.channels, V::LANES);
         let mut sums = [V::zero(); VECTORS];
         // SAFETY: the caller vouches for the channels, and only pixels inside the input are read.
         unsafe {
@@ -118,13 +120,16 @@ impl Line {
     unsafe fn slide<V: Simd, const TAPS: usize, const STRIDE: usize, const REACH: usize>(&self, columns: Range<usize>) {
         const { assert!(REACH == (SPAN - 1) * STRIDE + TAPS) };
         // The rows that lie on the input are neighbours.
-        let (mut lines, mut count, mut first_tap) = ([self.zeros; MAX_HEIGHT], 0, 0);
+        let mut lines = [self.zeros; MAX_HEIGHT];
+        let mut count = 0;
+        let mut first_tap = 0;
         for tap in 0..self.y.taps {
             if let Some(line) = self.input_line(tap) {
                 (lines[count], first_tap, count) = (line, tap - count, count + 1);
             }
         }
-        let (step, mut table) = (self.x.dilation, [MaybeUninit::<[*const f32; REACH]>::uninit(); MAX_HEIGHT]);
+        let step = self.x.dilation;
+        let mut table = [MaybeUninit::<[*const f32; REACH]>::uninit(); MAX_HEIGHT];
         // Away from the edges, one table serves every span, shifted.
         let mut shiftable_from = None;
         for stretch in columns.clone().step_by(SPAN * step) {

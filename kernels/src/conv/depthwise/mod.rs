@@ -36,7 +36,9 @@ impl Depthwise {
     /// # Safety
     /// The groups must be readable, and have one input each.
     pub unsafe fn new(team: &Team, groups: &Groups<'_>) -> Self {
-        let (taps, channels, lanes) = (product(groups.first.taps), groups.count * groups.outputs, team.level().lanes());
+        let taps = product(groups.first.taps);
+        let channels = groups.count * groups.outputs;
+        let lanes = team.level().lanes();
         let weights = Buffer::new(product([channels.div_ceil(lanes), lanes, taps.saturating_add(1)]));
         let offset =
             |channel| channel / groups.outputs * groups.stride + channel % groups.outputs * groups.first.strides[1];
@@ -80,7 +82,8 @@ impl Depthwise {
         }
         let work = geometry.output_pixels().saturating_mul(self.channels * (2 * self.taps + target.activation.cost()));
         // Too few lines, as in one dimension, are cut across.
-        let (tasks, lines) = (team.tasks_for(work), batch * y.output);
+        let tasks = team.tasks_for(work);
+        let lines = batch * y.output;
         let (line_parts, column_parts) = if lines >= team.threads() { (tasks.min(lines), 1) } else { (1, tasks) };
         let stretch = SPAN * x.dilation.min(x.output);
         team.for_each(line_parts * column_parts, |task| {
@@ -89,7 +92,8 @@ impl Depthwise {
             let columns = spans.start * stretch..x.output.min(spans.end * stretch);
             for line in part(lines, line_parts, task / column_parts) {
                 let pixels = Pixels { start: input.at(line / y.output * y.input * x.input), ..input };
-                let (input, target) = (Lines { pixels, period: y.input }, target.at(line * x.output, 0));
+                let input = Lines { pixels, period: y.input };
+                let target = target.at(line * x.output, 0);
                 // SAFETY: the caller's promise; tasks have disjoint pixels.
                 unsafe {
                     self.run_line(team, input, geometry, line % y.output, [columns.clone(), 0..self.channels], target)
@@ -100,7 +104,8 @@ impl Depthwise {
 
     /// A copy of the input with each channel once for each of its outputs.
     unsafe fn repeat_channels(&self, input: Pixels, pixels: usize) -> Scratch {
-        let (repeated, inputs) = (Scratch::new(product([pixels, self.channels])), self.channels / self.multiplier);
+        let repeated = Scratch::new(product([pixels, self.channels]));
+        let inputs = self.channels / self.multiplier;
         for pixel in 0..pixels {
             for channel in 0..inputs {
                 let to = repeated.at((pixel * inputs + channel) * self.multiplier);

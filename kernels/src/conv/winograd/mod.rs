@@ -95,8 +95,9 @@ impl<'a> Winograd<'a> {
 
     /// An estimate of the time, in vector multiply-adds.
     fn cost(&self) -> f32 {
-        let (tiles, inputs, vectors) =
-            (self.tiling.count as f32, self.filter.inputs as f32, (self.strips() * STRIP_VECTORS) as f32);
+        let tiles = self.tiling.count as f32;
+        let inputs = self.filter.inputs as f32;
+        let vectors = (self.strips() * STRIP_VECTORS) as f32;
         let input_vectors = self.filter.inputs.div_ceil(self.filter.packing.level.lanes()) as f32;
         let (per_weight, per_value) =
             if self.scheme.square { (self.scheme.taps as f32 + 2.0, 10.0) } else { (3.0, 8.0) };
@@ -203,8 +204,9 @@ impl<'a> Winograd<'a> {
 
     /// The packed weights of a strip, from one input channel on.
     fn weights(&self, strip: usize, channel: usize) -> Weights {
-        let (panels, column, lanes) =
-            (self.filter.panels(0), strip * self.strip_width(), self.filter.packing.level.lanes());
+        let panels = self.filter.panels(0);
+        let column = strip * self.strip_width();
+        let lanes = self.filter.packing.level.lanes();
         let panel = column - column % panels.packing.width();
         let width = panels.packing.width_at(panel);
         Weights {
@@ -225,7 +227,8 @@ impl<'a> Winograd<'a> {
         weights: *mut f32,
         sums: ByPoint,
     ) {
-        let (channels, points) = (self.filter.inputs, self.scheme.points);
+        let channels = self.filter.inputs;
+        let points = self.scheme.points;
         let rows = self.tiling.points() / points;
         for channel in (0..channels).step_by(DEPTH) {
             let source = self.weights(strip, channel);

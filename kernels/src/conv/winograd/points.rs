@@ -21,10 +21,13 @@ const fn pairs(points: usize) -> &'static [f64] {
 
 /// The coefficients of the product of `z - p²` over all pairs but one, and its value at some `z`.
 const fn roots_except(pairs: &[f64], skipped: usize, z: f64) -> (Polynomial, f64) {
-    let (mut exact, mut value, mut pair) = ([1.0, 0.0, 0.0, 0.0, 0.0], 1.0, 0);
+    let mut exact = [1.0, 0.0, 0.0, 0.0, 0.0];
+    let mut value = 1.0;
+    let mut pair = 0;
     while pair < pairs.len() {
         if pair != skipped {
-            let (root, mut power) = (pairs[pair] * pairs[pair], MAX_PAIRS);
+            let root = pairs[pair] * pairs[pair];
+            let mut power = MAX_PAIRS;
             while power > 0 {
                 exact[power] = exact[power - 1] - root * exact[power];
                 power -= 1;
@@ -50,7 +53,8 @@ struct Constants {
 
 impl Constants {
     const fn new(points: usize) -> Self {
-        let (pairs, zeros) = (pairs(points), [[0.0; 9]; MAX_PAIRS]);
+        let pairs = pairs(points);
+        let zeros = [[0.0; 9]; MAX_PAIRS];
         let (ends, at_zero) = roots_except(pairs, MAX_PAIRS, 0.0);
         let mut all =
             Self { ends, inner: [ends; MAX_PAIRS], powers: zeros, weights: zeros, zero_weight: (1.0 / at_zero) as f32 };
@@ -59,11 +63,13 @@ impl Constants {
             let square = pairs[pair] * pairs[pair];
             let (inner, value) = roots_except(pairs, pair, square);
             all.inner[pair] = inner;
-            let (mut exponent, mut power) = (0, 1.0);
+            let mut exponent = 0;
+            let mut power = 1.0;
             while exponent < 9 {
                 all.powers[pair][exponent] = power as f32;
                 all.weights[pair][exponent] = (power / (2.0 * square * value)) as f32;
-                (exponent, power) = (exponent + 1, power * pairs[pair]);
+                exponent = exponent + 1;
+                power = power * pairs[pair];
             }
             pair += 1;
         }
@@ -123,7 +129,8 @@ impl<const POINTS: usize> Points<POINTS> {
         out[0] = products[0] * V::splat(*zero_weight);
         out[POINTS - TAPS] = products[POINTS - 1];
         for pair in 0..Self::PAIRS {
-            let (plus, minus) = (products[2 * pair + 1], products[2 * pair + 2]);
+            let plus = products[2 * pair + 1];
+            let minus = products[2 * pair + 2];
             let halves = [plus + minus, plus - minus];
             for output in 0..POINTS - TAPS + 1 {
                 out[output] = add_multiple(out[output], halves[output % 2], weights[pair][output]);

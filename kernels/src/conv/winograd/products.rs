@@ -104,7 +104,8 @@ impl Products {
                     *sum = V::read(self.sums.start.add(index * V::LANES));
                 }
             }
-            let (mut step, mut weights) = (0, self.weights);
+            let mut step = 0;
+            let mut weights = self.weights;
             while step < self.depth {
                 for line in 0..ROWS.div_ceil(4) {
                     prefetch_near(next_inputs.wrapping_add(16 * line));

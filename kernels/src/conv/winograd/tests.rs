@@ -9,7 +9,8 @@ const FILTERS: [[usize; 2]; 9] = [[3, 3], [3, 3], [5, 5], [1, 2], [1, 3], [3, 1]
 
 #[test]
 fn every_scheme_matches_the_definition() {
-    let (mut rng, teams) = (Rng::with_seed(1), teams());
+    let mut rng = Rng::with_seed(1);
+    let teams = teams();
     for taps in FILTERS.repeat(16) {
         let (channels, image) = if rng.bool() { ([150, 70], [1, 6, 6]) } else { ([20, 40], [2, 30, 30]) };
         let channels = [rng.usize(8..channels[0]).next_multiple_of(4), rng.usize(9..channels[1])];
@@ -17,9 +18,11 @@ fn every_scheme_matches_the_definition() {
             Case { taps, image: image.map(|most| rng.usize(1..=most)), ..Case::random(&mut rng, channels, 1) };
         case.options.strides = taps.map(|taps| if taps == 1 { rng.usize(1..3) } else { 1 });
         case.padding = [0, 1].map(|axis| [rng.usize(..3), (taps[axis] - 1) * case.options.dilations[axis]]);
-        let (data, size) = (Data::new(&mut rng, case, false), case.output_size());
+        let data = Data::new(&mut rng, case, false);
+        let size = case.output_size();
         let sums = data.sums(size, case.padding.map(|sides| sides[0] as isize));
-        let (shape, pick) = ([sums.len() / channels[1], channels[1]], rng.usize(1..3));
+        let shape = [sums.len() / channels[1], channels[1]];
+        let pick = rng.usize(1..3);
         RandomEpilogue::new(&mut rng, shape).check(&teams, &sums, 1e-3, case, |team, epilogue, out, stride| {
             let conv = PackedConv::new(team, data.filter(), case.options);
             let Weights::Direct(filter) = &conv.weights else { unreachable!() };
@@ -139,7 +142,8 @@ fn ordinary_inputs_need_no_direct_sums() {
 
 #[test]
 fn rounding_errors_stay_small_over_many_channels() {
-    let (mut rng, team) = (Rng::with_seed(3), Team::new(1));
+    let mut rng = Rng::with_seed(3);
+    let team = Team::new(1);
     for &taps in &FILTERS[1..] {
         let case = Case {
             image: [1, 12, 12],
@@ -149,7 +153,8 @@ fn rounding_errors_stay_small_over_many_channels() {
             padding: [[1, 1]; 2],
         };
         let data = Data::new(&mut rng, case, false);
-        let (sums, conv) = (data.sums(case.output_size(), [1, 1]), PackedConv::new(&team, data.filter(), case.options));
+        let sums = data.sums(case.output_size(), [1, 1]);
+        let conv = PackedConv::new(&team, data.filter(), case.options);
         let Weights::Direct(filter) = &conv.weights else { unreachable!() };
         for winograd in Winograd::candidates(&team, filter, &conv.geometry(case.input_shape(), case.padding)) {
             let mut out = vec![0.0; sums.len()];

@@ -43,7 +43,8 @@ impl Tiles {
     fn advance(&self, place: &mut Place) -> bool {
         (place.first, place.phase) = (place.first + 1, place.phase + 1);
         if place.phase == self.axis.dilation {
-            (place.first, place.phase) = (place.first + (self.outputs - 1) * place.phase, 0);
+            place.first = place.first + (self.outputs - 1) * place.phase;
+            place.phase = 0;
         }
         let wrapped = place.first >= self.axis.output;
         if wrapped {
@@ -63,7 +64,8 @@ pub(super) struct Tiling {
 impl Tiling {
     /// Tiles of that many points along each axis on which the filter has more than one tap.
     pub fn new(geometry: &Geometry, points: usize) -> Self {
-        let (y, x) = (Tiles::new(geometry.y, points), Tiles::new(geometry.x, points));
+        let y = Tiles::new(geometry.y, points);
+        let x = Tiles::new(geometry.x, points);
         Self { y, x, count: geometry.batch * y.count * x.count }
     }
 
@@ -80,8 +82,9 @@ impl Tiling {
     /// The image, and the first output row and column, of each tile from one on.
     fn corners(&self, tile: usize) -> impl Iterator<Item = [usize; 3]> {
         let line = tile / self.x.count;
-        let (mut image, mut y, mut x) =
-            (line / self.y.count, self.y.place(line % self.y.count), self.x.place(tile % self.x.count));
+        let mut image = line / self.y.count;
+        let mut y = self.y.place(line % self.y.count);
+        let mut x = self.x.place(tile % self.x.count);
         std::iter::repeat_with(move || {
             let corner = [image, y.first, x.first];
             image += usize::from(self.x.advance(&mut x) && self.y.advance(&mut y));
@@ -91,12 +94,15 @@ impl Tiling {
 
     /// Lists the input pixels of the tiles from one on. Entries that fall on padding are left as they are.
     pub fn input_pixels(&self, tile: usize, input: Pixels, pixels: &mut [*const f32]) {
-        let (y, x, mut entry) = (self.y.axis, self.x.axis, 0);
+        let y = self.y.axis;
+        let x = self.x.axis;
+        let mut entry = 0;
         let height = self.y.inputs_in_use();
         let width = self.x.inputs_in_use();
         for [image, top, left] in self.corners(tile).take(pixels.len() / self.points()) {
             for row in 0..self.y.points {
-                let (at_y, mut at_x) = (y.position(top, row), x.position(left, 0));
+                let at_y = y.position(top, row);
+                let mut at_x = x.position(left, 0);
                 if at_y < height {
                     for pixel in &mut pixels[entry..][..self.x.points] {
                         if at_x < width {
@@ -112,7 +118,9 @@ impl Tiling {
 
     /// Lists the output pixels of the tiles from one on. Entries that fall outside are left as they are.
     pub fn output_pixels(&self, tile: usize, pixels: &mut [usize]) {
-        let (y, x, mut entry) = (self.y.axis, self.x.axis, 0);
+        let y = self.y.axis;
+        let x = self.x.axis;
+        let mut entry = 0;
         for [image, mut at_y, left] in self.corners(tile).take(pixels.len() / self.outputs()) {
             for _ in 0..self.y.outputs {
                 let mut at_x = left;
@@ -122,7 +130,8 @@ impl Tiling {
                     }
                     at_x = at_x.saturating_add(x.dilation);
                 }
-                (at_y, entry) = (at_y.saturating_add(y.dilation), entry + self.x.outputs);
+                at_y = at_y.saturating_add(y.dilation);
+                entry = entry + self.x.outputs;
             }
         }
     }

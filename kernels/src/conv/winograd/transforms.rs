@@ -200,7 +200,8 @@ unsafe fn output<V: Simd, const POINTS: usize, const TAPS: usize, const SQUARE: 
                     }
                 }
                 for channel in (0..columns).step_by(V::LANES) {
-                    let (sums, target) = (sums.at(0, tile * STRIP_VECTORS * V::LANES + channel), target.at(0, channel));
+                    let sums = sums.at(0, tile * STRIP_VECTORS * V::LANES + channel);
+                    let target = target.at(0, channel);
                     // SAFETY: the caller's promise, for one tile.
                     unsafe { output_tile::<V, POINTS, TAPS, SQUARE>(sums, own, columns - channel, &target, limits) };
                 }
@@ -236,8 +237,8 @@ unsafe fn output_tile<V: Simd, const POINTS: usize, const TAPS: usize, const SQU
         }
         let bias = if target.bias.is_null() { V::zero() } else { V::read_up_to(target.bias, lanes) };
         for row in 0..if SQUARE { outputs } else { 1 } {
-            let (values, pixels) =
-                (&mut Points::output::<V, TAPS>(rows[row])[..outputs], &pixels[row * outputs..][..outputs]);
+            let values = &mut Points::output::<V, TAPS>(rows[row])[..outputs];
+            let pixels = &pixels[row * outputs..][..outputs];
             for value in &mut *values {
                 *value = *value + bias;
             }

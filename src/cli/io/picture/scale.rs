@@ -80,7 +80,8 @@ impl Scale {
     /// As in `RGB from 0 to 1`.
     pub(super) fn describe(&self, count: usize) -> Result<String> {
         let colours = if self.is_bgr { "BGRA" } else { "RGBA" };
-        let (mut least, mut most) = (f32::INFINITY, f32::NEG_INFINITY);
+        let mut least = f32::INFINITY;
+        let mut most = f32::NEG_INFINITY;
         for Channel { mean, deviation, .. } in self.channels(count)? {
             least = least.min((0.0 - mean) / deviation);
             most = most.max((self.white - mean) / deviation);

@@ -79,7 +79,8 @@ fn thresholded_relu<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
 }
 
 fn shrink<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
-    let (bias, limit) = (node.attr_or("bias", 0.0)?, node.attr_or("lambd", 0.5)?);
+    let bias = node.attr_or("bias", 0.0)?;
+    let limit = node.attr_or("lambd", 0.5)?;
     let x = x.fractional();
     Ok(x.less(-limit).select(x + bias, x.greater(limit).select(x - bias, 0.0)))
 }

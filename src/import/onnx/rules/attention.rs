@@ -32,7 +32,8 @@ fn attention(node: Node) -> Result<Values> {
         ..Attention::default()
     };
     if let Some(mask) = node.optional(3) {
-        (attention.bias, attention.may_hide_all) = (Some(mask_bias(node, mask, queries.dtype(), keys.size(2))?), true);
+        attention.bias = Some(mask_bias(node, mask, queries.dtype(), keys.size(2))?);
+        attention.may_hide_all = true;
     }
     restrict_by_position(node, &mut attention, [queries.size(2), keys.size(2)], past)?;
     let steps = attention.apply(queries, keys, values)?;
@@ -74,7 +75,8 @@ pub(super) fn after_past<'a>(
 
 /// A mask as numbers to add. From opset 24 on it hides the keys beyond its end; before, it broadcasts.
 fn mask_bias<'a>(node: Node<'a>, mask: Value<'a>, dtype: DType, keys: Value<'a>) -> Result<Value<'a>> {
-    let (builder, rank) = (mask.builder(), mask.rank()?);
+    let builder = mask.builder();
+    let rank = mask.rank()?;
     ensure!(rank <= 4, "the mask must have at most 4 axes, but it is {}", mask.fact());
     let hidden = builder.scalar(dtype, f64::NEG_INFINITY);
     let bias = if mask.dtype() == DType::Bool { mask.select(builder.zero(dtype), hidden) } else { mask.cast(dtype) };
@@ -94,7 +96,8 @@ fn restrict_by_position<'a>(
     [queries, keys]: [Value<'a>; 2],
     past: Option<Value<'a>>,
 ) -> Result<()> {
-    let (builder, lengths) = (node.builder(), node.optional(6));
+    let builder = node.builder();
+    let lengths = node.optional(6);
     ensure!(past.and(lengths).is_none(), "`nonpad_kv_seqlen` can't be combined with past keys");
     let (left, right): (i64, i64) = (node.attr_or("left_window_size", -1)?, node.attr_or("right_window_size", -1)?);
     ensure!(left.min(right) >= -1, "a window's size must be -1 or more");

@@ -25,7 +25,8 @@ fn reverse_sequence(node: Node) -> Result<Value> {
 }
 
 fn arg_extreme(node: Node, largest: bool) -> Result<Value> {
-    let (axis, last) = (node.attr_or("axis", 0)?, node.attr_or("select_last_index", false)?);
+    let axis = node.attr_or("axis", 0)?;
+    let last = node.attr_or("select_last_index", false)?;
     let search = ArgExtreme { axis, largest, last, nan_wins: true };
     Ok(common::arg_extreme(node.input(0)?, search, node.attr_or("keepdims", true)?))
 }

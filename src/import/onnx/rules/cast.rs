@@ -37,7 +37,8 @@ fn target(node: Node) -> Result<DType> {
 }
 
 fn cast(node: Node, dtype: DType) -> Result<Value> {
-    let (x, saturates) = (node.input(0)?, node.attr_or("saturate", true)?);
+    let x = node.input(0)?;
+    let saturates = node.attr_or("saturate", true)?;
     let roundings = [("up", Rounding::Up), ("down", Rounding::Down), ("nearest", Rounding::Nearest)];
     let rounding = node.choice("round_mode", &roundings)?;
     let x = match (x.dtype(), dtype) {
@@ -78,7 +79,8 @@ fn power_of_two(x: Value, rounding: Rounding) -> Value {
 }
 
 fn bit_cast(node: Node) -> Result<Value> {
-    let (x, dtype) = (node.input(0)?, node.attr::<DType>("to")?);
+    let x = node.input(0)?;
+    let dtype = node.attr::<DType>("to")?;
     ensure!(x.dtype().bits() == dtype.bits(), "{} and {dtype} differ in width", x.dtype());
     // The bits above a narrow element differ with its sign, and a cast to a narrow integer sets them.
     let unsigned = match dtype.bits() {
@@ -99,11 +101,13 @@ fn coding(node: Node) -> Result<Coding> {
 }
 
 fn pack(node: Node) -> Result<Value> {
-    let (axis, pack) = (node.attr_or("axis", -1)?, PackCodes(coding(node)?, node.attr_or("output_type", DType::U8)?));
+    let axis = node.attr_or("axis", -1)?;
+    let pack = PackCodes(coding(node)?, node.attr_or("output_type", DType::U8)?);
     Ok(node.input(0)?.move_axis(axis, -1).apply(pack).move_axis(-1, axis))
 }
 
 fn unpack(node: Node) -> Result<Value> {
-    let (axis, [words, count]) = (node.attr_or("axis", -1)?, node.inputs()?);
+    let axis = node.attr_or("axis", -1)?;
+    let [words, count] = node.inputs()?;
     Ok(node.builder().apply(UnpackCodes(coding(node)?), &[words.move_axis(axis, -1), count]).move_axis(-1, axis))
 }

@@ -45,7 +45,8 @@ fn constant_of_shape(node: Node) -> Result<Value> {
 }
 
 fn range(node: Node) -> Result<Value> {
-    let (inputs, stash) = (node.inputs::<3>()?, node.attr_or("stash_type", DType::F32)?);
+    let inputs = node.inputs::<3>()?;
+    let stash = node.attr_or("stash_type", DType::F32)?;
     let dtype = inputs[0].dtype();
     let inputs = inputs.map(|input| if input.dtype().is_short_float() { input.cast(stash) } else { input });
     Ok(node.builder().apply(Range, &inputs).cast(dtype))
@@ -61,7 +62,8 @@ fn one_hot(node: Node) -> Result<Value> {
     let [indices, depth, values] = node.inputs()?;
     let values = values.flatten().expect_dims("the values", &[2.into()])?;
     node.declare(Fact::any(values.dtype()));
-    let (indices, depth) = (indices.cast(DType::I64), depth.as_scalar().cast(DType::I64));
+    let indices = indices.cast(DType::I64);
+    let depth = depth.as_scalar().cast(DType::I64);
     let is_on = indices.less(0).select(indices + depth, indices).one_hot(depth, node.attr_or("axis", -1)?)?;
     Ok(is_on.select(values.gather(1, 0), values.gather(0, 0)))
 }

@@ -34,7 +34,8 @@ struct Rounds<'a, 'r> {
 impl<'a> Rounds<'a, '_> {
     /// `body` takes the round's number and the state. Both it and the loop give the state, then what is collected.
     fn run(self, body: impl Fn(Value<'a>, &[Value<'a>]) -> Result<Values<'a>>) -> Result<(Values<'a>, Values<'a>)> {
-        let (builder, carried) = (self.builder, self.state.len());
+        let builder = self.builder;
+        let carried = self.state.len();
         let lists = self.collected.iter().map(|declared| builder.empty_list(Fact::any(declared.dtype)));
         let first: Values = [builder.int(0)].into_iter().chain(self.state.iter().copied()).chain(lists).collect();
         let test = |all: &[Value<'a>]| {
@@ -67,12 +68,14 @@ fn collected(body: &Subgraph, carried: usize) -> Result<Vec<Fact>> {
 }
 
 fn repeat(node: Node) -> Result<Values> {
-    let (body, builder) = (node.attr::<Subgraph>("body")?, node.builder());
+    let body = node.attr::<Subgraph>("body")?;
+    let builder = node.builder();
     let [count, condition] =
         [0, 1].map(|index| body.operands(node).get(index).copied().flatten().map(Value::as_scalar));
     let mut state = operands(node, &body, 2)?;
     state.insert(0, condition.unwrap_or_else(|| builder.scalar(DType::Bool, 1.0)));
-    let (declared, collected) = (body.inputs(), collected(&body, state.len())?);
+    let declared = body.inputs();
+    let collected = collected(&body, state.len())?;
     let as_declared = |index: usize, x| match declared.get(index).and_then(Fact::rank) {
         Some(1) => Value::unsqueeze(x, &[0]),
         _ => x,
@@ -93,7 +96,8 @@ fn repeat(node: Node) -> Result<Values> {
 
 /// What a loop collected. If it never ran, the sizes that inference left open are the declared ones, or else 0.
 fn stack<'a>(list: Value<'a>, declared: &Fact) -> Result<Value<'a>> {
-    let (builder, item) = (list.builder(), list.fact().item());
+    let builder = list.builder();
+    let item = list.fact().item();
     let size = |axis: i64| item.dim(axis).known().or(declared.dim(axis).known());
     let sizes: Vec<Option<i64>> = (0..declared.rank().unwrap_or(0) as i64).map(size).collect();
     let adds_sizes = (0..).zip(&sizes).any(|(axis, size)| *size != item.dim(axis).known());
@@ -114,7 +118,8 @@ struct Course {
 }
 
 fn courses(node: Node, axes: &str, directions: &str, count: usize) -> Result<Vec<Course>> {
-    let (axes, directions) = (node.attr_or(axes, vec![0; count])?, node.attr_or(directions, vec![false; count])?);
+    let axes = node.attr_or(axes, vec![0; count])?;
+    let directions = node.attr_or(directions, vec![false; count])?;
     ensure!(axes.len() == count && directions.len() == count, "{count} axes and directions are needed");
     Ok(axes.into_iter().zip(directions).map(|(axis, is_reversed)| Course { axis, is_reversed }).collect())
 }
@@ -172,7 +177,8 @@ fn scan(node: Node) -> Result<Values> {
 
 /// In opset 8 every input has a batch axis, and each entry of the batch may have its own length.
 fn scan_batch(node: Node) -> Result<Values> {
-    let (body, builder) = (node.attr::<Subgraph>("body")?, node.builder());
+    let body = node.attr::<Subgraph>("body")?;
+    let builder = node.builder();
     let inputs = operands(node, &body, 1)?;
     let carried = state_count(node, &inputs)?;
     let along = courses(node, "", "directions", inputs.len() - carried)?;

@@ -27,7 +27,8 @@ pub(super) fn pads(node: Node, axes: usize) -> Result<Vec<(usize, usize)>> {
 
 /// Reads `strides`, `dilations`, `pads` and `auto_pad`.
 pub(super) fn window(node: Node, axes: usize) -> Result<Window> {
-    let (given, none) = (Padding::Explicit(pads(node, axes)?), Padding::none(axes));
+    let given = Padding::Explicit(pads(node, axes)?);
+    let none = Padding::none(axes);
     let modes = [
         ("NOTSET", &given),
         ("", &given),
@@ -44,7 +45,8 @@ pub(super) fn window(node: Node, axes: usize) -> Result<Window> {
 
 /// A convolution's [`window`]. Unlike a pool, it may not ask for two kinds of padding.
 pub(super) fn conv_window(node: Node, axes: usize) -> Result<Window> {
-    let (window, given) = (window(node, axes)?, Padding::Explicit(pads(node, axes)?));
+    let window = window(node, axes)?;
+    let given = Padding::Explicit(pads(node, axes)?);
     ensure!(given == Padding::none(axes) || given == window.padding, "`pads` and `auto_pad` exclude each other");
     Ok(window)
 }
@@ -95,7 +97,8 @@ pub(super) fn conv(node: Node) -> Result<Value> {
 
 fn conv_transpose(node: Node) -> Result<Value> {
     let (x, filter, axes) = operands(node)?;
-    let (mut window, mut inputs) = (conv_window(node, axes)?, vec![x, taps_first(filter, axes, [0, 1])]);
+    let mut window = conv_window(node, axes)?;
+    let mut inputs = vec![x, taps_first(filter, axes, [0, 1])];
     let shape: Vec<i64> = node.attr_or("output_shape", Vec::new())?;
     if !shape.is_empty() {
         // Some exporters include the batch and the channels.
@@ -104,7 +107,8 @@ fn conv_transpose(node: Node) -> Result<Value> {
             window.padding = Padding::SameLower;
         }
     }
-    let (groups, output_padding) = (node.attr_or("group", 1)?, per_axis(node, "output_padding", axes, 0)?);
+    let groups = node.attr_or("group", 1)?;
+    let output_padding = per_axis(node, "output_padding", axes, 0)?;
     finish(
         node,
         node.builder().apply(ConvTranspose { window, groups, output_padding }, &inputs),
@@ -115,12 +119,17 @@ fn conv_transpose(node: Node) -> Result<Value> {
 
 /// Samples the input under each displaced tap, and then convolves along the taps.
 fn deform_conv<'a>(node: Node<'a>) -> Result<Value<'a>> {
-    let ((x, filter, axes), builder) = (operands(node)?, node.builder());
-    let (offsets, rank) = (node.input(2)?.widened().of_rank(axes + 2), axes as i64 + 2);
-    let (batch, sets) = (x.size(0), builder.int(node.attr_or("offset_group", 1usize)? as i64));
-    let (filter, space) = (taps_first(filter, axes, [1, 0]), offsets.shape().slice(0, 2, rank));
+    let (x, filter, axes) = operands(node)?;
+    let builder = node.builder();
+    let offsets = node.input(2)?.widened().of_rank(axes + 2);
+    let rank = axes as i64 + 2;
+    let batch = x.size(0);
+    let sets = builder.int(node.attr_or("offset_group", 1usize)? as i64);
+    let filter = taps_first(filter, axes, [1, 0]);
+    let space = offsets.shape().slice(0, 2, rank);
     refuse_attributes(node, &["auto_pad"])?;
-    let (window, pads) = (window(node, axes)?, pads(node, axes)?);
+    let window = window(node, axes)?;
+    let pads = pads(node, axes)?;
     builder.require(
         space.equal(x.shape().slice(0, 1, -1).window_counts(filter, &window)),
         "there must be offsets for each window",

@@ -16,9 +16,11 @@ pub(super) const RULES: &[Rule] = &[
 
 /// Gives the image, the class and the number of each picked box.
 fn non_max_suppression(node: Node) -> Result<Value> {
-    let ([mut boxes, scores], builder) = (node.inputs()?, node.builder());
+    let [mut boxes, scores] = node.inputs()?;
+    let builder = node.builder();
     if node.attr_or("center_point_box", false)? {
-        let (centres, halves) = (boxes.slice(-1, 0, 2), boxes.slice(-1, 2, i64::MAX) / 2.0);
+        let centres = boxes.slice(-1, 0, 2);
+        let halves = boxes.slice(-1, 2, i64::MAX) / 2.0;
         boxes = builder.concat(&[centres - halves, centres + halves], -1);
     }
     let [limit, overlap] =
@@ -39,7 +41,8 @@ fn pool_regions<'a>(x: Value<'a>, pool: RegionPool, regions: Value<'a>, images: 
 }
 
 fn roi_align(node: Node) -> Result<Value> {
-    let ([x, regions, images], samples) = (node.inputs()?, node.attr_or("sampling_ratio", 0i64)?.max(0) as usize);
+    let [x, regions, images] = node.inputs()?;
+    let samples = node.attr_or("sampling_ratio", 0i64)?.max(0) as usize;
     let bins = node.choice("mode", &[("avg", Bins::Mean { samples }), ("max", Bins::MaxTerm { samples })])?;
     let size = [node.attr_or("output_height", 1)?, node.attr_or("output_width", 1)?];
     let modes = [("", node.version() >= 16), ("half_pixel", true), ("output_half_pixel", false)];
@@ -51,7 +54,8 @@ fn roi_align(node: Node) -> Result<Value> {
 
 /// Each region starts with the number of its image.
 fn max_roi_pool(node: Node) -> Result<Value> {
-    let ([x, regions], size) = (node.inputs()?, node.attr("pooled_shape")?);
+    let [x, regions] = node.inputs()?;
+    let size = node.attr("pooled_shape")?;
     let corners = regions.widened().slice(1, 1, i64::MAX) * node.attr_or("spatial_scale", 1.0)?;
     let pool = RegionPool { size, bins: Bins::MaxPixel, widens_thin_regions: true };
     Ok(pool_regions(x, pool, corners, regions.gather(0, 1).cast(DType::I64)))

@@ -40,7 +40,8 @@ fn scatter(node: Node, indexing: Indexing) -> Result<Value> {
 /// The old value counts as one of those averaged, and integers round down.
 fn scatter_mean(node: Node, indexing: Indexing) -> Result<Value> {
     let [x, indices, updates] = node.inputs()?;
-    let (dtype, builder) = (x.dtype(), node.builder());
+    let dtype = x.dtype();
+    let builder = node.builder();
     ensure!(dtype.is_real() && updates.dtype() == dtype, "there is no mean of {dtype} and {}", updates.dtype());
     let add = |x, updates| builder.apply(Scatter { indexing, update: Update::Add }, &[x, indices, updates]);
     let wide = match dtype {
@@ -48,7 +49,9 @@ fn scatter_mean(node: Node, indexing: Indexing) -> Result<Value> {
         _ if dtype.is_integer() => DType::I64,
         _ => DType::F64,
     };
-    let (x, updates, one) = (x.cast(wide), updates.cast(wide), builder.scalar(wide, 1.0));
+    let x = x.cast(wide);
+    let updates = updates.cast(wide);
+    let one = builder.scalar(wide, 1.0);
     let counts = add(one.broadcast(x.shape()), one.broadcast(updates.shape()));
     // Each value is divided before it is added, since the sum may not fit the type.
     let shares = match indexing {
@@ -65,7 +68,8 @@ fn scatter_mean(node: Node, indexing: Indexing) -> Result<Value> {
 
 /// Writes each batch entry's new steps into a cache, from that entry's own position on.
 fn tensor_scatter(node: Node) -> Result<Value> {
-    let ([cache, update], builder) = (node.inputs()?, node.builder());
+    let [cache, update] = node.inputs()?;
+    let builder = node.builder();
     node.declare(cache.fact().form());
     let axis = cache.axis(node.attr_or("axis", -2)?)? as i64;
     ensure!(axis > 0, "the axis of the steps can't be the batch axis");
@@ -98,17 +102,20 @@ fn non_zero(node: Node) -> Result<Value> {
 }
 
 fn top_k(node: Node) -> Result<Values> {
-    let (x, axis) = (node.input(0)?, node.attr_or("axis", -1)?);
+    let x = node.input(0)?;
+    let axis = node.attr_or("axis", -1)?;
     node.declare(Fact::any(x.dtype()));
     node.declare(Fact::any(DType::I64));
     // Sorted results are right whether or not they are asked for.
     node.ignore("sorted");
-    let (count, largest) = (ints_operand(node, "k", 1)?, node.attr_or("largest", true)?);
+    let count = ints_operand(node, "k", 1)?;
+    let largest = node.attr_or("largest", true)?;
     Ok(x.top_k_along(axis, count, largest).into())
 }
 
 fn unique(node: Node) -> Result<Values> {
-    let (x, sorted) = (node.input(0)?, node.attr_or("sorted", true)?);
+    let x = node.input(0)?;
+    let sorted = node.attr_or("sorted", true)?;
     let (x, axis) = node.attr_optional("axis")?.map_or_else(|| (x.flatten(), 0), |axis| (x, axis));
     Ok(x.unique(axis, sorted)?.into())
 }

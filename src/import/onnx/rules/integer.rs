@@ -27,8 +27,10 @@ pub(super) fn by_row(part: Value) -> Result<Value> {
 }
 
 fn linear_matmul(node: Node) -> Result<Value> {
-    let (a, b) = (node.input(0)?, node.input(3)?);
-    let (ours, theirs) = (quantization(node, 1, a.dtype())?.map(by_row)?, quantization(node, 4, b.dtype())?);
+    let a = node.input(0)?;
+    let b = node.input(3)?;
+    let ours = quantization(node, 1, a.dtype())?.map(by_row)?;
+    let theirs = quantization(node, 4, b.dtype())?;
     let result = quantization(node, 6, a.dtype())?;
     if a.dtype().is_float() || b.dtype().is_float() {
         return a.dequantize(ours)?.matmul(b.dequantize(theirs)?).quantize(result);
@@ -45,15 +47,19 @@ pub(super) fn requantize<'a>(sums: Value<'a>, quantizations: [Quantization<'a>; 
 fn conv_integer(node: Node) -> Result<Value> {
     let [x, filter] = node.inputs()?;
     node.declare(Fact::any(DType::I32));
-    let (axes, zero_points) =
-        (spatial_axes(node, x, filter)?, [zero_point(node, 2, x.dtype())?, zero_point(node, 3, filter.dtype())?]);
+    let axes = spatial_axes(node, x, filter)?;
+    let zero_points = [zero_point(node, 2, x.dtype())?, zero_point(node, 3, filter.dtype())?];
     Ok(convolve(node, x.channels_last(axes), filter, zero_points)?.channels_first(axes))
 }
 
 fn linear_conv(node: Node) -> Result<Value> {
-    let (x, filter, is_channels_last) = (node.input(0)?, node.input(3)?, node.attr_or("channels_last", false)?);
-    let (ours, theirs) = (quantization(node, 1, x.dtype())?, quantization(node, 4, filter.dtype())?);
-    let (axes, result) = (spatial_axes(node, x, filter)?, quantization(node, 6, x.dtype())?);
+    let x = node.input(0)?;
+    let filter = node.input(3)?;
+    let is_channels_last = node.attr_or("channels_last", false)?;
+    let ours = quantization(node, 1, x.dtype())?;
+    let theirs = quantization(node, 4, filter.dtype())?;
+    let axes = spatial_axes(node, x, filter)?;
+    let result = quantization(node, 6, x.dtype())?;
     let images = if is_channels_last { x } else { x.channels_last(axes) };
     let sums = convolve(node, images, filter, [ours.zero_point, theirs.zero_point])?;
     let y = requantize(node.optional(8).map_or(sums, |bias| sums + bias), [ours, theirs, result])?;

@@ -53,7 +53,8 @@ pub(super) fn aligned_at<'a>(part: Value<'a>, whole: Value<'a>, axis: i64) -> Re
     if part.fact().len().is(1) {
         return Ok(part.reshape([]));
     }
-    let (rank, room) = (part.rank()?, whole.rank()? - whole.axis(axis)?);
+    let rank = part.rank()?;
+    let room = whole.rank()? - whole.axis(axis)?;
     ensure!(rank <= room, "{} does not fit into {} from axis {axis} on", part.fact(), whole.fact());
     Ok(part.with_rank(room))
 }
@@ -83,7 +84,8 @@ fn extreme(node: Node, op: Binary) -> Result<Value> {
 }
 
 fn mean(node: Node) -> Result<Value> {
-    let (first, inputs) = (node.input(0)?, node.all_inputs()?);
+    let first = node.input(0)?;
+    let inputs = node.all_inputs()?;
     let sum = inputs[1..].iter().fold(first.widened(), |sum, next| sum + next.widened());
     Ok((sum / inputs.len() as f64).cast(first.dtype()))
 }

@@ -13,11 +13,14 @@ pub(super) const RULES: &[Rule] =
 
 /// One product for each group, with the rows that chose it, so that no matrix is copied for each row.
 fn grouped_matmul(node: Node) -> Result<Value> {
-    let ([x, weights, choices], builder) = (node.inputs()?, node.builder());
+    let [x, weights, choices] = node.inputs()?;
+    let builder = node.builder();
     node.declare(Fact::of_rank(x.dtype(), 3));
     let ranks = [x.rank()?, weights.rank()?, choices.rank()?];
     ensure!(ranks == [2, 3, 2], "the inputs must have 2, 3 and 2 axes, but they have {ranks:?}");
-    let (is_transposed, groups, choices) = (node.attr_or("transB", false)?, weights.size(0), choices.cast(DType::I64));
+    let is_transposed = node.attr_or("transB", false)?;
+    let groups = weights.size(0);
+    let choices = choices.cast(DType::I64);
     builder.require(choices.greater_equal(0) & choices.less(groups), "a group's index is out of range");
     builder.require(choices.size(0).equal(x.size(0)), "the input and the indices differ in their number of rows");
     let shape = builder.vector(&[choices.shape(), weights.size(if is_transposed { 1 } else { 2 })]);
@@ -26,8 +29,10 @@ fn grouped_matmul(node: Node) -> Result<Value> {
         &first,
         |state| Ok(state[0].less(groups)),
         |state| {
-            let (group, places) = (state[0], choices.equal(state[0]).apply(NonZero));
-            let (rows, matrix) = (x.gather(places.gather(0, 1), 0).widened(), weights.gather(group, 0).widened());
+            let group = state[0];
+            let places = choices.equal(state[0]).apply(NonZero);
+            let rows = x.gather(places.gather(0, 1), 0).widened();
+            let matrix = weights.gather(group, 0).widened();
             let product = rows.matmul_transposed(matrix, false, is_transposed);
             let product = node.optional(3).map_or(product, |bias| product + bias.gather(group, 0).widened());
             Ok(vec![group + 1, state[1].scatter_nd(places, product.cast(x.dtype()), Update::Replace)])

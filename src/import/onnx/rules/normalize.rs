@@ -39,7 +39,8 @@ fn axes_from(x: Value, first: i64) -> Result<Vec<i64>> {
 
 /// Before opset 13, all axes from the given one on count as one.
 fn along_axis<'a>(node: Node<'a>, apply: fn(Value<'a>, i64) -> Value<'a>) -> Result<Value<'a>> {
-    let (x, is_old) = (input(node)?, node.version() < 13);
+    let x = input(node)?;
+    let is_old = node.version() < 13;
     let axis = node.attr_or("axis", if is_old { 1 } else { -1 })?;
     if !is_old || axes_from(x, axis)?.len() == 1 {
         return Ok(apply(x, axis));
@@ -92,7 +93,9 @@ fn batch_norm(node: Node) -> Result<Values> {
 
 fn batch_norm_of_channels<'a>(node: Node<'a>, given: Value<'a>) -> Result<Values<'a>> {
     let [_, scale, offset, mean, variance] = node.inputs()?;
-    let (x, momentum, is_spatial) = (given.widened(), node.attr_or("momentum", 0.9)?, node.attr_or("spatial", true)?);
+    let x = given.widened();
+    let momentum = node.attr_or("momentum", 0.9)?;
+    let is_spatial = node.attr_or("spatial", true)?;
     if is_spatial {
         check_channels(&[scale, offset, mean, variance], x)?;
     }
@@ -117,7 +120,8 @@ fn instance_norm(node: Node) -> Result<Value> {
 
 /// Before opset 21, the scale and the bias are per group.
 fn group_norm(node: Node) -> Result<Value> {
-    let (x, groups) = (input(node)?, node.builder().int(node.attr("num_groups")?));
+    let x = input(node)?;
+    let groups = node.builder().int(node.attr("num_groups")?);
     let grouped = stashed(node, x)?.split_axis(1, &[groups, x.size(1) / groups]);
     let normal = grouped.normalize(&axes_from(grouped, 2)?, epsilon(node)?);
     let is_per_group = node.version() < 21 && node.input(1)?.known_size(0)? == grouped.known_size(1)?;
@@ -128,9 +132,12 @@ fn group_norm(node: Node) -> Result<Value> {
 }
 
 fn layer_norm(node: Node) -> Result<Values> {
-    let (given, stash) = (input(node)?, node.attr_or("stash_type", DType::F32)?);
+    let given = input(node)?;
+    let stash = node.attr_or("stash_type", DType::F32)?;
     (1..node.output_count().min(3)).for_each(|_| node.declare(Fact::any(stash)));
-    let (x, axes, epsilon) = (stashed(node, given)?, axes_from(given, node.attr_or("axis", -1)?)?, epsilon(node)?);
+    let x = stashed(node, given)?;
+    let axes = axes_from(given, node.attr_or("axis", -1)?)?;
+    let epsilon = epsilon(node)?;
     let scaled = x.normalize(&axes, epsilon) * node.input(1)?.expect_within("the scale", x.shape())?.cast(x.dtype());
     let bias = node.optional(2).map(|bias| bias.expect_within("the bias", x.shape())).transpose()?;
     let y = bias.map_or(scaled, |bias| scaled + bias.cast(x.dtype())).cast(given.dtype());
@@ -150,7 +157,9 @@ fn rms_norm(node: Node) -> Result<Value> {
 
 /// Dividing by the greatest magnitude first keeps the squares in range.
 fn lp_norm(node: Node) -> Result<Value> {
-    let (x, axes, p) = (node.input(0)?, [node.attr_or("axis", -1)?], node.attr_or("p", 2i64)?);
+    let x = node.input(0)?;
+    let axes = [node.attr_or("axis", -1)?];
+    let p = node.attr_or("p", 2i64)?;
     ensure!(p == 1 || p == 2, "`p` must be 1 or 2, but it is {p}");
     let top = x.widened().abs().reduce(Reducer::Max, &axes, true);
     let scaled = x.widened() / (top.greater(0.0) & top.less(f64::INFINITY)).select(top, 1.0);
@@ -162,13 +171,16 @@ fn lp_norm(node: Node) -> Result<Value> {
 }
 
 fn mean_variance_norm(node: Node) -> Result<Value> {
-    let (x, axes) = (input(node)?, node.attr_or("axes", vec![0i64, 2, 3])?);
+    let x = input(node)?;
+    let axes = node.attr_or("axes", vec![0i64, 2, 3])?;
     let [mean, variance] = x.widened().moments(&if axes.is_empty() { axes_from(x, 0)? } else { axes });
     Ok(((x.widened() - mean) / (variance.sqrt() + node.attr_or("epsilon", 1e-9)?)).cast(x.dtype()))
 }
 
 fn local_response_norm(node: Node) -> Result<Value> {
     let size: usize = node.attr("size")?;
-    let (bias, alpha, beta) = (node.attr_or("bias", 1.0)?, node.attr_or("alpha", 1e-4)?, node.attr_or("beta", 0.75)?);
+    let bias = node.attr_or("bias", 1.0)?;
+    let alpha = node.attr_or("alpha", 1e-4)?;
+    let beta = node.attr_or("beta", 0.75)?;
     input(node)?.local_response_norm(size, bias, alpha / size as f64, beta)
 }

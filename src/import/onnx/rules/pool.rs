@@ -36,7 +36,9 @@ fn average_pool(node: Node) -> Result<Value> {
 }
 
 fn max_pool(node: Node) -> Result<Values> {
-    let (given, builder, is_column_major) = (node.input(0)?, node.builder(), node.attr_or("storage_order", false)?);
+    let given = node.input(0)?;
+    let builder = node.builder();
+    let is_column_major = node.attr_or("storage_order", false)?;
     let y = pool(node, given, Pooling::Max)?;
     if node.output_count() <= 1 {
         return Ok(vec![y]);
@@ -45,7 +47,8 @@ fn max_pool(node: Node) -> Result<Values> {
     let axes = pool.size.len();
     let x = given.of_rank(axes + 2);
     let space = x.shape().slice(0, 2, i64::MAX);
-    let (pixels, mut places) = (space.reduce_all(Reducer::Product), x.channels_last(axes).apply(PoolArgmax(pool)));
+    let pixels = space.reduce_all(Reducer::Product);
+    let mut places = x.channels_last(axes).apply(PoolArgmax(pool));
     if is_column_major {
         let numbers = builder.iota(pixels).reshape(space.reverse(&[0]));
         places = numbers.transpose(&(0..axes).rev().collect::<Vec<_>>()).flatten().gather(places, 0);
@@ -66,10 +69,12 @@ fn lp_norm<'a>(node: Node<'a>, sum: impl Fn(Value<'a>) -> Result<Value<'a>>) -> 
 }
 
 fn max_unpool(node: Node) -> Result<Value> {
-    let ([x, places], builder) = (node.inputs()?, node.builder());
+    let [x, places] = node.inputs()?;
+    let builder = node.builder();
     refuse_attributes(node, &["auto_pad", "ceil_mode", "dilations"])?;
     let Pool { size, window, .. } = read(node, Pooling::Max)?;
-    let (mut factors, mut terms) = (vec![1, 1], vec![0, 0]);
+    let mut factors = vec![1, 1];
+    let mut terms = vec![0, 0];
     for ((&taps, &stride), (before, after)) in size.iter().zip(&window.strides).zip(pads(node, size.len())?) {
         factors.push(stride as i64);
         terms.push(taps as i64 - (stride + before + after) as i64);
@@ -80,14 +85,17 @@ fn max_unpool(node: Node) -> Result<Value> {
 
 /// Finds the pixel under each tap from the patches of an image of pixel numbers. The padding is one more pixel.
 fn col2im(node: Node) -> Result<Value> {
-    let ([x, space], builder) = (node.inputs()?, node.builder());
+    let [x, space] = node.inputs()?;
+    let builder = node.builder();
     node.declare(Fact::of_rank(x.dtype(), space.fact().len().size().map(|axes| axes + 2)));
     let size: Vec<usize> = node.known(2)?;
-    let (axes, pixels) = (size.len(), space.reduce_all(Reducer::Product));
+    let axes = size.len();
+    let pixels = space.reduce_all(Reducer::Product);
     ensure!(space.fact().len().unify(&axes.into()).is_some(), "the image and the block must have the same axes");
     let numbers = builder.iota(pixels).reshape(space).unsqueeze(&[0, -1]);
     let places = builder.apply(Patches { size, window: window(node, axes)? }, &[numbers, pixels]);
-    let (x, places) = (x.of_rank(3), places.merge_axes(0, axes as i64 + 1).squeeze(&[-1]));
+    let x = x.of_rank(3);
+    let places = places.merge_axes(0, axes as i64 + 1).squeeze(&[-1]);
     let columns = x.split_axis(1, &[x.size(1) / places.size(1), places.size(1)]).transpose(&[3, 2, 0, 1]);
     let planes = columns.shape().slice(0, 2, 4);
     let sums =

@@ -20,8 +20,10 @@ pub(super) fn gemm(node: Node) -> Result<Value> {
     node.ignore("broadcast");
     let [given, b] = node.inputs()?;
     node.declare(Fact::any(given.dtype()));
-    let (a, b) = (if node.version() < 29 { given.of_rank(2) } else { given }.widened(), b.of_rank(2).widened());
-    let (transpose_a, transpose_b) = (node.attr_or("transA", false)?, node.attr_or("transB", false)?);
+    let a = if node.version() < 29 { given.of_rank(2) } else { given }.widened();
+    let b = b.of_rank(2).widened();
+    let transpose_a = node.attr_or("transA", false)?;
+    let transpose_b = node.attr_or("transB", false)?;
     let product = match a.rank()? {
         1 => a.unsqueeze(&[0]).matmul_transposed(b, false, transpose_b).squeeze(&[0]),
         _ => a.matmul_transposed(b, transpose_a, transpose_b),

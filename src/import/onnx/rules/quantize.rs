@@ -33,8 +33,10 @@ fn simplified(x: Value) -> Result<Value> {
 }
 
 fn quantize(node: Node) -> Result<Value> {
-    let (x, scale) = (node.input(0)?, node.input(1)?);
-    let (asked, given) = (optional_type(node, "output_dtype")?, node.optional(2).map(Value::dtype));
+    let x = node.input(0)?;
+    let scale = node.input(1)?;
+    let asked = optional_type(node, "output_dtype")?;
+    let given = node.optional(2).map(Value::dtype);
     let dtype = given.or(asked).unwrap_or(DType::U8);
     ensure!(asked.is_none_or(|asked| asked == dtype), "`output_dtype` is not the zero point's type, {dtype}");
     node.declare(x.fact().retyped(dtype));
@@ -70,12 +72,15 @@ fn aligned<'a>(
     dtype: DType,
     convert: impl Fn(Value<'a>, Quantization<'a>) -> Result<Value<'a>>,
 ) -> Result<Value<'a>> {
-    let (axis, block) = (node.attr_or("axis", 1)?, node.attr_or("block_size", 0usize)?);
+    let axis = node.attr_or("axis", 1)?;
+    let block = node.attr_or("block_size", 0usize)?;
     let quantization = quantization(node, 1, dtype)?;
     if block == 0 || quantization.scale.rank()? == 0 {
         return convert(x, quantization.map(|part| by_slice(part, x, axis))?);
     }
-    let (builder, axis, mut dims) = (node.builder(), x.axis(axis)? as i64, x.dims()?);
+    let builder = node.builder();
+    let axis = x.axis(axis)? as i64;
+    let mut dims = x.dims()?;
     for part in [quantization.scale, quantization.zero_point] {
         if part.rank()? == dims.len() {
             for other in (0..dims.len() as i64).filter(|&other| other != axis) {

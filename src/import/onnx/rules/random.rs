@@ -31,7 +31,8 @@ fn sample(node: Node, distribution: Distribution) -> Result<Value> {
 }
 
 fn uniform(node: Node) -> Result<Value> {
-    let (low, high) = (node.attr_or("low", 0.0)?, node.attr_or("high", 1.0)?);
+    let low = node.attr_or("low", 0.0)?;
+    let high = node.attr_or("high", 1.0)?;
     Ok(sample(node, Distribution::Uniform)? * (high - low) + low)
 }
 
@@ -57,7 +58,9 @@ fn multinomial(node: Node) -> Result<Value> {
 
 /// Only the input that opset 12 added can turn training on: exporters left `is_test` at its default for inference too.
 fn dropout(node: Node) -> Result<Values> {
-    let (x, builder, seeds) = (node.input(0)?, node.builder(), seeds(node)?);
+    let x = node.input(0)?;
+    let builder = node.builder();
+    let seeds = seeds(node)?;
     node.ignore("ratio|is_test");
     let is_training = node.optional(2).map_or_else(|| builder.zero(DType::Bool), Value::as_scalar);
     builder.branch(is_training, |is_training| {

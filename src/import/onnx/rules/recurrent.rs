@@ -53,7 +53,8 @@ struct Weights<'a> {
 impl<'a> Weights<'a> {
     /// The weights at input 1 or 2, which must be `[directions, gates * size, inputs]` unless they are quantised.
     fn of(node: Node<'a>, input: usize, direction: i64, [directions, outputs, inputs]: [Dim; 3]) -> Result<Self> {
-        let (all, what) = (node.input(input)?, ["W", "R"][input - 1]);
+        let all = node.input(input)?;
+        let what = ["W", "R"][input - 1];
         if node.operator() != "com.microsoft.DynamicQuantizeLSTM" {
             let own = all.expect_dims(what, &[directions, outputs, inputs])?.gather(direction, 0);
             return Ok(Self { matrix: own.widened().transpose(&[1, 0]), quantization: None });
@@ -71,7 +72,8 @@ impl<'a> Weights<'a> {
 }
 
 fn layer<'a>(node: Node<'a>, kind: &Kind) -> Result<Values<'a>> {
-    let (builder, x) = (node.builder(), node.input(0)?);
+    let builder = node.builder();
+    let x = node.input(0)?;
     [4, 3, 3].into_iter().for_each(|rank| node.declare(Fact::of_rank(x.dtype(), rank)));
     node.ignore("output_sequence");
     let reversals: &[bool] = node
@@ -111,12 +113,16 @@ impl<'a> Direction<'a> {
         index: usize,
         activations: &[NamedActivation],
     ) -> Result<Self> {
-        let (builder, is_batch_first) = (node.builder(), node.attr_or("layout", false)?);
+        let builder = node.builder();
+        let is_batch_first = node.attr_or("layout", false)?;
         let time_first = |x: Value<'a>| if is_batch_first { x.transpose(&[1, 0, 2]) } else { x };
         let x = time_first(node.input(0)?.widened());
         let size = node.attr_optional("hidden_size")?.map_or_else(|| node.input(2)?.known_size(-1), Ok)?;
-        let (dims, directions) = (x.fact().dims_of_rank(3, "X")?, Dim::from(reversals.len()));
-        let (reverse, index, outputs) = (reversals[index], index as i64, Dim::from(size) * kind.gates);
+        let dims = x.fact().dims_of_rank(3, "X")?;
+        let directions = Dim::from(reversals.len());
+        let reverse = reversals[index];
+        let index = index as i64;
+        let outputs = Dim::from(size) * kind.gates;
         let weights =
             |input, inputs: Dim| Weights::of(node, input, index, [directions.clone(), outputs.clone(), inputs]);
         let biases = |all: Value<'a>| -> Result<_> {
@@ -169,7 +175,8 @@ impl<'a> Direction<'a> {
         sequences: &[Value<'a>],
         step: impl Fn(&[Value<'a>], &[Value<'a>]) -> Result<Values<'a>>,
     ) -> Result<Values<'a>> {
-        let (first, lengths) = (&self.first[..], self.lengths);
+        let first = &self.first[..];
+        let lengths = self.lengths;
         let pass = Recurrence { sequences, first, outputs_like: &first[..1], lengths, reverse: self.reverse };
         let (last, all) = self.node.builder().recur(pass, |state, inputs| {
             let next = step(state, inputs)?;

@@ -21,7 +21,8 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn reduction(node: Node, reducer: Reducer) -> Result<Reduce> {
-    let (x, keep_axes) = (node.input(0)?, node.attr_or("keepdims", true)?);
+    let x = node.input(0)?;
+    let keep_axes = node.attr_or("keepdims", true)?;
     node.declare(Fact::of_rank(x.dtype(), x.fact().rank().filter(|_| keep_axes)));
     let has_none = node.optional(1).is_some_and(|axes| axes.fact().len().is(0));
     let axes: Vec<i64> = if has_none { Vec::new() } else { node.attr_or_known("axes", 1)?.unwrap_or_default() };

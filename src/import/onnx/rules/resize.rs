@@ -40,7 +40,8 @@ fn upsample(node: Node) -> Result<Value> {
         (_, Some(height)) => node.constant(Tensor::vector(&[1f32, 1.0, height, node.attr("width_scale")?])),
         _ => node.input(1)?,
     };
-    let (nearest, linear) = (Interpolation::Nearest(Rounding::ByScale), Interpolation::Linear);
+    let nearest = Interpolation::Nearest(Rounding::ByScale);
+    let linear = Interpolation::Linear;
     let resize = Resize {
         axes: all_axes(x, scales)?,
         target: Target::Scales,
@@ -67,8 +68,10 @@ fn resize(node: Node) -> Result<Value> {
         Some(axes) => (x, axes),
         None => all_axes(x, operand).map(|axes| (x.of_rank(axes.len()), axes))?,
     };
-    let (coordinates, interpolation) = (coordinates(node)?, interpolation(node)?);
-    let (antialias, excludes_outside) = (node.attr_or("antialias", false)?, node.attr_or("exclude_outside", false)?);
+    let coordinates = coordinates(node)?;
+    let interpolation = interpolation(node)?;
+    let antialias = node.attr_or("antialias", false)?;
+    let excludes_outside = node.attr_or("exclude_outside", false)?;
     ensure!(
         !antialias || !matches!(interpolation, Interpolation::Nearest(_)),
         "`antialias` needs a mode that interpolates"
@@ -109,7 +112,8 @@ fn interpolation(node: Node) -> Result<Interpolation> {
 fn grid_sample(node: Node) -> Result<Value> {
     let [x, grid] = node.inputs()?;
     node.declare(Fact::any(x.dtype()));
-    let (linear, cubic) = (Interpolation::Linear, Interpolation::Cubic(-0.75));
+    let linear = Interpolation::Linear;
+    let cubic = Interpolation::Cubic(-0.75);
     let nearest = Interpolation::Nearest(Rounding::HalfEven);
     let modes = [("linear", linear), ("bilinear", linear), ("nearest", nearest), ("cubic", cubic), ("bicubic", cubic)];
     let aligns_corners = node.attr_or("align_corners", false)?;
@@ -117,7 +121,8 @@ fn grid_sample(node: Node) -> Result<Value> {
     let border =
         node.choice("padding_mode", &[("zeros", Border::Fill), ("border", Border::Edge), ("reflection", mirror)])?;
     let axes = x.rank().or_else(|_| grid.rank())?.saturating_sub(2);
-    let (images, from_edge) = (x.as_float().channels_last(axes), grid.of_rank(axes + 2).widened().reverse(&[-1]) + 1.0);
+    let images = x.as_float().channels_last(axes);
+    let from_edge = grid.of_rank(axes + 2).widened().reverse(&[-1]) + 1.0;
     let sizes = images.shape().slice(0, 1, -1).cast(from_edge.dtype());
     let points = if aligns_corners { from_edge / 2.0 * (sizes - 1.0) } else { (from_edge * sizes - 1.0) / 2.0 };
     let y = images.sample_each(points, Interpolate { interpolation: node.choice("mode", &modes)?, border }, 0.0);
@@ -125,9 +130,11 @@ fn grid_sample(node: Node) -> Result<Value> {
 }
 
 fn affine_grid(node: Node) -> Result<Value> {
-    let ([given, shape], builder) = (node.inputs()?, node.builder());
+    let [given, shape] = node.inputs()?;
+    let builder = node.builder();
     node.declare(Fact::any(given.dtype()));
-    let (theta, rank) = (given.of_rank(3).widened(), shape.known_size(0)? as i64);
+    let theta = given.of_rank(3).widened();
+    let rank = shape.known_size(0)? as i64;
     ensure!(rank == 4 || rank == 5, "the size must have 4 or 5 values, but it has {rank}");
     let aligns_corners = node.attr_or("align_corners", false)?;
     let line = |axis: i64| {

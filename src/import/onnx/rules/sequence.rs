@@ -33,7 +33,9 @@ fn erase(node: Node) -> Result<Value> {
 }
 
 fn split(node: Node) -> Result<Value> {
-    let (x, axis, builder) = (node.input(0)?, node.attr_or("axis", 0)?, node.builder());
+    let x = node.input(0)?;
+    let axis = node.attr_or("axis", 0)?;
+    let builder = node.builder();
     Ok(match (node.optional(1), node.attr_or("keepdims", true)?) {
         (None, false) => x.to_list(axis),
         (sizes, _) => builder.apply(List::Cut { axis }, &[x, sizes.unwrap_or_else(|| builder.int(1))]),
@@ -41,7 +43,8 @@ fn split(node: Node) -> Result<Value> {
 }
 
 fn concat(node: Node) -> Result<Value> {
-    let (list, axis) = (node.input(0)?, node.attr("axis")?);
+    let list = node.input(0)?;
+    let axis = node.attr("axis")?;
     Ok(if node.attr_or("new_axis", false)? { list.list_stack(axis) } else { list.list_concat(axis) })
 }
 

@@ -39,7 +39,8 @@ fn reshape(node: Node) -> Result<Value> {
 }
 
 fn flatten(node: Node) -> Result<Value> {
-    let (x, axis) = (node.input(0)?, node.attr_or("axis", 1i64)?);
+    let x = node.input(0)?;
+    let axis = node.attr_or("axis", 1i64)?;
     node.declare(Fact::of_rank(x.dtype(), 2));
     let rank = x.rank()? as i64;
     ensure!((-rank..=rank).contains(&axis), "axis {axis} is out of range for a tensor of rank {rank}");

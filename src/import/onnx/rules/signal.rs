@@ -54,7 +54,8 @@ fn stft(node: Node) -> Result<Value> {
 }
 
 fn fourier<'a>(x: Value<'a>, transform: Transform, axis: i64, length: Value<'a>) -> Result<Value<'a>> {
-    let (real, length) = (x.dtype(), length.cast(DType::I64));
+    let real = x.dtype();
+    let length = length.cast(DType::I64);
     ensure!(real.is_float(), "a signal can't be {real}");
     let complex = if real == DType::F64 { DType::C128 } else { DType::C64 };
     let y = match (x.known_size(-1)?, transform) {
@@ -94,7 +95,9 @@ fn mel_weight_matrix(node: Node) -> Result<Value> {
     let is_inside = corners.greater_equal(0.0) & corners.less_equal(float(count));
     builder.require(is_inside, "the edges must lie between 0 and half the sample rate");
 
-    let (left, peak, right) = (corners.slice(0, 0, -2), corners.slice(0, 1, -1), corners.slice(0, 2, i64::MAX));
+    let left = corners.slice(0, 0, -2);
+    let peak = corners.slice(0, 1, -1);
+    let right = corners.slice(0, 2, i64::MAX);
     let bins = float(builder.iota(count)).unsqueeze(&[1]);
     let slopes = bins.less(peak).select((bins - left) / (peak - left), (right - bins) / (right - peak));
     Ok((!bins.equal(peak)).select(slopes.max(0.0), 1.0).cast(node.attr_or("output_datatype", DType::F32)?))

@@ -17,9 +17,11 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn slice(node: Node) -> Result<Value> {
-    let (x, builder) = (node.input(0)?, node.builder());
+    let x = node.input(0)?;
+    let builder = node.builder();
     node.declare_resized(x);
-    let (mut starts, ends) = (ints_operand(node, "starts", 1)?, ints_operand(node, "ends", 2)?);
+    let mut starts = ints_operand(node, "starts", 1)?;
+    let ends = ints_operand(node, "ends", 2)?;
     let axes: Vec<i64> = match node.attr_or_known("axes", 3)? {
         Some(axes) => axes,
         None => (0..starts.fact().elements()?.ok_or(Error::not_yet_known(Pending::Shape))?.len() as i64).collect(),
@@ -34,8 +36,10 @@ fn slice(node: Node) -> Result<Value> {
 }
 
 fn split(node: Node) -> Result<Values> {
-    let (x, axis) = (node.input(0)?, node.attr_or("axis", 0)?);
-    let (count, asked) = (node.output_count(), node.attr_optional::<usize>("num_outputs")?);
+    let x = node.input(0)?;
+    let axis = node.attr_or("axis", 0)?;
+    let count = node.output_count();
+    let asked = node.attr_optional::<usize>("num_outputs")?;
     ensure!(asked.is_none_or(|asked| asked == count), "`num_outputs` is not the number of outputs, {count}");
     let sizes: Option<Vec<i64>> = match node.nonempty(1).map(|sizes| sizes.cast(DType::I64)) {
         Some(sizes) if sizes.fact().value().is_none() => return Ok(x.split_by(axis, &sizes.unstack(0, count)?)),
@@ -55,7 +59,8 @@ fn split(node: Node) -> Result<Values> {
 }
 
 fn pad(node: Node) -> Result<Value> {
-    let (x, builder) = (node.input(0)?, node.builder());
+    let x = node.input(0)?;
+    let builder = node.builder();
     node.declare_resized(x);
     let modes = [("constant", Pad::Constant), ("reflect", Pad::Reflect), ("edge", Pad::Edge), ("wrap", Pad::Wrap)];
     let mut amounts = ints_operand(node, "pads|paddings", 1)?;
@@ -71,13 +76,16 @@ fn pad(node: Node) -> Result<Value> {
 
 /// The amounts of padding for all axes, from those for some.
 fn on_all_axes<'a>(x: Value<'a>, axes: &[i64], amounts: Value<'a>) -> Result<Value<'a>> {
-    let (rank, count, builder) = (x.rank()?, axes.len(), x.builder());
+    let rank = x.rank()?;
+    let count = axes.len();
+    let builder = x.builder();
     ensure!(amounts.known_size(0)? == 2 * count, "{count} axes can't be padded by {}", amounts.fact());
     let mut picks = vec![-1; 2 * rank];
     for (index, &axis) in axes.iter().enumerate() {
         let axis = x.axis(axis)?;
         ensure!(picks[axis] < 0, "axis {axis} is listed twice");
-        (picks[axis], picks[rank + axis]) = (index as i64, (count + index) as i64);
+        picks[axis] = index as i64;
+        picks[rank + axis] = (count + index) as i64;
     }
     Ok(builder.vector(&[amounts, builder.int(0)]).gather(&picks[..], 0))
 }
@@ -94,10 +102,11 @@ fn center_crop_pad(node: Node) -> Result<Value> {
 }
 
 fn trilu(node: Node) -> Result<Value> {
-    let (x, builder) = (node.input(0)?, node.builder());
+    let x = node.input(0)?;
+    let builder = node.builder();
     ensure!(x.fact().rank().is_none_or(|rank| rank >= 2), "the input must have two axes or more: {}", x.fact());
-    let (places, edge) =
-        (builder.diagonals(x.matrix_size()), node.optional(1).map_or_else(|| builder.int(0), Value::as_scalar));
+    let places = builder.diagonals(x.matrix_size());
+    let edge = node.optional(1).map_or_else(|| builder.int(0), Value::as_scalar);
     let is_kept = if node.attr_or("upper", true)? { places.greater_equal(edge) } else { places.less_equal(edge) };
     Ok(is_kept.select(x, builder.zero(x.dtype())))
 }

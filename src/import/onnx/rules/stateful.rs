@@ -13,7 +13,8 @@ pub(super) const RULES: &[Rule] =
     &[rule_many(&["LinearAttention"], linear_attention), rule_many(&["CausalConvWithState"], causal_conv)];
 
 fn linear_attention(node: Node) -> Result<Values> {
-    let (builder, dtype) = (node.builder(), node.input(0)?.dtype());
+    let builder = node.builder();
+    let dtype = node.input(0)?.dtype();
     let state_type = node.optional(3).map_or(dtype, Value::dtype);
     [(dtype, 3), (state_type, 4), (state_type, 5)]
         .into_iter()
@@ -36,7 +37,9 @@ fn linear_attention(node: Node) -> Result<Values> {
     let outputs_like = &likes[..if node.output_count() > 2 { 2 } else { 1 }];
     let pass = Recurrence { sequences: &sequences, first: &[first], outputs_like, lengths: None, reverse: false };
     let (last, outputs) = builder.recur(pass, |state, inputs| {
-        let (query, key, value) = (inputs[0], inputs[1], inputs[2]);
+        let query = inputs[0];
+        let key = inputs[1];
+        let value = inputs[2];
         let kept = decay.map_or(state[0], |_| state[0] * inputs[3].transpose(&[0, 1, 3, 2]));
         let news = beta.map_or(value, |_| (value - key.matmul(kept)) * inputs[inputs.len() - 1]);
         let state = kept + key.transpose(&[0, 1, 3, 2]) * news;
@@ -51,8 +54,10 @@ fn linear_attention(node: Node) -> Result<Values> {
 /// The queries, and keys and values with one head for each of the state's.
 fn linear_heads(node: Node) -> Result<[Value; 3]> {
     let [queries, keys, values] = node.inputs()?.map(Value::widened);
-    let (query_heads, key_heads) = (node.attr("q_num_heads")?, node.attr("kv_num_heads")?);
-    let (queries, keys) = (queries.split_heads(query_heads)?, keys.split_heads(key_heads)?);
+    let query_heads = node.attr("q_num_heads")?;
+    let key_heads = node.attr("kv_num_heads")?;
+    let queries = queries.split_heads(query_heads)?;
+    let keys = keys.split_heads(key_heads)?;
     node.builder().require(
         queries.size(2).equal(keys.size(2)) & queries.size(2).equal(values.size(1)),
         "the inputs' lengths differ",
@@ -71,7 +76,8 @@ fn linear_heads(node: Node) -> Result<[Value; 3]> {
 fn linear_gates<'a>(node: Node<'a>, keys: Value<'a>) -> Result<(Option<Value<'a>>, Option<Value<'a>>)> {
     let rules =
         [("gated_delta", [true, true]), ("gated", [true, false]), ("delta", [false, true]), ("linear", [false, false])];
-    let (decay, beta) = (node.optional(4).map(Value::widened), node.optional(5).map(Value::widened));
+    let decay = node.optional(4).map(Value::widened);
+    let beta = node.optional(5).map(Value::widened);
     let fits = node.choice("update_rule", &rules)? == [decay.is_some(), beta.is_some()];
     ensure!(fits, "`decay` must be given for just the gated update rules, and `beta` for just the delta ones");
     let decay = decay.map(|decay| decay.exp().split_heads(keys.known_size(1)?)).transpose()?;
@@ -79,13 +85,17 @@ fn linear_gates<'a>(node: Node<'a>, keys: Value<'a>) -> Result<(Option<Value<'a>
 }
 
 fn causal_conv(node: Node) -> Result<Values> {
-    let (builder, [x, filter]) = (node.builder(), node.inputs()?);
+    let builder = node.builder();
+    let [x, filter] = node.inputs()?;
     node.declare(x.fact().form());
     node.declare(Fact::of_rank(x.dtype(), 3));
     let filter = filter.expect_dims("the weight", &[x.fact().dim(1), 1.into(), Dim::Unknown])?;
-    let (channels, taps, dilation) = (filter.known_size(0)?, filter.known_size(2)?, node.attr_or("dilation", 1usize)?);
+    let channels = filter.known_size(0)?;
+    let taps = filter.known_size(2)?;
+    let dilation = node.attr_or("dilation", 1usize)?;
     ensure!(taps > 0, "the weight has no taps");
-    let (dims, history) = (x.fact().dims_of_rank(3, "the input")?, Dim::from(taps - 1) * dilation);
+    let dims = x.fact().dims_of_rank(3, "the input")?;
+    let history = Dim::from(taps - 1) * dilation;
     let whole = match node.optional(3) {
         Some(past) => {
             builder.concat(&[past.expect_dims("the past state", &[dims[0].clone(), dims[1].clone(), history])?, x], 2)

@@ -48,9 +48,10 @@ fn string_normalizer(node: Node) -> Result<Value> {
     if matches!(locale.split(['_', '-', '.']).next(), Some("tr" | "az")) {
         return Err(Error::unsupported(format_args!("the locale {locale:?} is not supported")));
     }
-    let (mut x, builder) = (node.input(0)?, node.builder());
-    let (stopwords, exact) =
-        (node.attr_or::<Vec<Bytes>>("stopwords", vec![])?, node.attr_or("is_case_sensitive", false)?);
+    let mut x = node.input(0)?;
+    let builder = node.builder();
+    let stopwords = node.attr_or::<Vec<Bytes>>("stopwords", vec![])?;
+    let exact = node.attr_or("is_case_sensitive", false)?;
     if !stopwords.is_empty() {
         let fold = |word: &Bytes| if exact { word.to_vec() } else { Case::SimpleLower.apply(word) };
         let stops = Position::among(&Tensor::from_strings(&[stopwords.len()], stopwords.iter().map(fold))?)?;
@@ -82,8 +83,8 @@ fn tf_idf_vectorizer(node: Node) -> Result<Value> {
         }
         None => (x.cast(DType::I64), node.attr::<Vec<i64>>("pool_int64s")?),
     };
-    let (ngrams, columns) =
-        (ngrams_of(&pool, &node.attr::<Vec<_>>("ngram_counts")?)?, node.attr::<Vec<usize>>("ngram_indexes")?);
+    let ngrams = ngrams_of(&pool, &node.attr::<Vec<_>>("ngram_counts")?)?;
+    let columns = node.attr::<Vec<usize>>("ngram_indexes")?;
     ensure!(ngrams.len() == columns.len(), "there are {} n-grams, but {} indexes", ngrams.len(), columns.len());
     let ngrams: Vec<_> = ngrams.into_iter().zip(columns.iter().copied()).collect();
     let lengths = node.attr("min_gram_length")?..=node.attr("max_gram_length")?;
@@ -107,7 +108,8 @@ fn tf_idf_vectorizer(node: Node) -> Result<Value> {
 fn ngrams_of<'a>(pool: &'a [i64], starts: &[usize]) -> Result<Vec<&'a [i64]>> {
     let mut ngrams = Vec::new();
     for (index, &start) in starts.iter().enumerate() {
-        let (length, end) = (index + 1, starts.get(index + 1).copied().unwrap_or(pool.len()));
+        let length = index + 1;
+        let end = starts.get(index + 1).copied().unwrap_or(pool.len());
         match pool.get(start..end).filter(|tokens| tokens.len().is_multiple_of(length)) {
             Some(tokens) => ngrams.extend(tokens.chunks(length)),
             None => bail!("`ngram_counts` doesn't part the pool into whole {length}-grams"),

@@ -25,7 +25,8 @@ fn cross_entropy_loss(node: Node) -> Result<Values> {
 
 /// The classes are on axis 1.
 fn likelihood_loss<'a>(node: Node<'a>, log_chances: Value<'a>) -> Result<Value<'a>> {
-    let (labels, builder) = (node.input(1)?.cast(DType::I64), node.builder());
+    let labels = node.input(1)?.cast(DType::I64);
+    let builder = node.builder();
     let counts = match node.attr_optional::<i64>("ignore_index")? {
         Some(ignored) => !labels.equal(ignored),
         None => labels.equal(labels),
@@ -47,7 +48,7 @@ fn likelihood_loss<'a>(node: Node<'a>, log_chances: Value<'a>) -> Result<Value<'
 }
 
 /// What an optimiser knows when it updates one tensor. The numbers have that tensor's type.
-struct Step<'a, const N: usize> {
+struct Update<'a, const N: usize> {
     rate: Value<'a>,
     /// How many updates came before.
     count: Value<'a>,
@@ -61,15 +62,18 @@ struct Step<'a, const N: usize> {
 /// new value and state, and the outputs are grouped by kind as well.
 fn optimize<'a, const N: usize>(
     node: Node<'a>,
-    update: impl Fn(Step<'a, N>) -> (Value<'a>, [Value<'a>; N]),
+    update: impl Fn(Update<'a, N>) -> (Value<'a>, [Value<'a>; N]),
 ) -> Result<Values<'a>> {
-    let ([rate, count], inputs) = (node.inputs()?.map(Value::as_scalar), node.all_inputs()?.split_off(2));
+    let [rate, count] = node.inputs()?.map(Value::as_scalar);
+    let inputs = node.all_inputs()?.split_off(2);
     ensure!(inputs.len() % (N + 2) == 0, "each tensor needs {} inputs, but there are {}", N + 2, inputs.len());
-    let (tensors, penalty) = (inputs.len() / (N + 2), node.attr_or("norm_coefficient", 0.0)?);
+    let tensors = inputs.len() / (N + 2);
+    let penalty = node.attr_or("norm_coefficient", 0.0)?;
     let step = |index: usize| {
-        let (x, state) = (inputs[index], std::array::from_fn(|kind| inputs[(kind + 2) * tensors + index]));
+        let x = inputs[index];
+        let state = std::array::from_fn(|kind| inputs[(kind + 2) * tensors + index]);
         let gradient = x * penalty + inputs[tensors + index];
-        update(Step { rate: rate.cast(x.dtype()), count: count.cast(x.dtype()), x, gradient, state })
+        update(Update { rate: rate.cast(x.dtype()), count: count.cast(x.dtype()), x, gradient, state })
     };
     let (values, states): (Values, Vec<_>) = (0..tensors).map(step).unzip();
     Ok(values.into_iter().chain((0..N).flat_map(|kind| states.iter().map(move |state| state[kind]))).collect())
@@ -78,24 +82,27 @@ fn optimize<'a, const N: usize>(
 fn momentum(node: Node) -> Result<Values> {
     let (alpha, beta): (f64, f64) = (node.attr("alpha")?, node.attr("beta")?);
     let looks_ahead = node.required_choice("mode", &[("standard", false), ("nesterov", true)])?;
-    optimize(node, |Step { rate, count, x, gradient, state: [velocity] }| {
+    optimize(node, |Update { rate, count, x, gradient, state: [velocity] }| {
         let velocity = velocity * alpha + count.greater(0.0).select(gradient * beta, gradient);
         (x - rate * if looks_ahead { gradient + velocity * alpha } else { velocity }, [velocity])
     })
 }
 
 fn adagrad(node: Node) -> Result<Values> {
-    let (decay, epsilon) = (node.attr_or("decay_factor", 0.0)?, node.attr_or("epsilon", 1e-6)?);
-    optimize(node, |Step { rate, count, x, gradient, state: [squares] }| {
+    let decay = node.attr_or("decay_factor", 0.0)?;
+    let epsilon = node.attr_or("epsilon", 1e-6)?;
+    optimize(node, |Update { rate, count, x, gradient, state: [squares] }| {
         let squares = squares + gradient.square();
         (x - rate / (count * decay + 1.0) * gradient / (squares.sqrt() + epsilon), [squares])
     })
 }
 
 fn adam(node: Node) -> Result<Values> {
-    let (alpha, beta) = (f64::from(node.attr_or("alpha", 0.9f32)?), f64::from(node.attr_or("beta", 0.999f32)?));
-    let (epsilon, shrinkage) = (node.attr_or("epsilon", 1e-6)?, node.attr_or("norm_coefficient_post", 0.0)?);
-    optimize(node, |Step { rate, count, x, gradient, state: [mean, squares] }| {
+    let alpha = f64::from(node.attr_or("alpha", 0.9f32)?);
+    let beta = f64::from(node.attr_or("beta", 0.999f32)?);
+    let epsilon = node.attr_or("epsilon", 1e-6)?;
+    let shrinkage = node.attr_or("norm_coefficient_post", 0.0)?;
+    optimize(node, |Update { rate, count, x, gradient, state: [mean, squares] }| {
         let mean = mean * alpha + gradient * (1.0 - alpha);
         let squares = squares * beta + gradient.square() * (1.0 - beta);
         let filled = |decay: f64| -x.alike(decay).pow(count) + 1.0;

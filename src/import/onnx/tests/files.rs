@@ -60,7 +60,8 @@ fn sparse_initializers_take_positions_or_coordinates() {
 #[test]
 fn external_data_must_lie_in_the_models_folder() {
     let root = tempfile::tempdir().unwrap();
-    let (outside, model) = (root.path().join("outside"), root.path().join("own/model.onnx"));
+    let outside = root.path().join("outside");
+    let model = root.path().join("own/model.onnx");
     fs::create_dir_all(root.path().join("own/data")).unwrap();
     fs::write(&outside, [9; 4]).unwrap();
     fs::write(root.path().join("own/data/w"), [1, 2, 3]).unwrap();

@@ -14,7 +14,8 @@ fn branch(text: &str, then: NodeProto, otherwise: NodeProto) -> NodeProto {
 }
 
 fn function(name: &str, body: impl Into<Vec<NodeProto>>) -> FunctionProto {
-    let (input, output) = (names("a low"), names("b"));
+    let input = names("a low");
+    let output = names("b");
     FunctionProto { name: name.into(), domain: "own".into(), input, output, node: body.into(), ..Default::default() }
 }
 
@@ -118,7 +119,8 @@ fn functions_that_would_inline_without_bound_are_refused() {
 #[test]
 fn an_initializer_is_its_inputs_default_and_an_unused_input_may_be_fed() {
     let graph = GraphProto { initializer: vec![floats("w", &[3.0])], ..graph("unused w", [node("Neg w -> y")], "y") };
-    let (model, given) = (model(13, graph), tensor([1], [5f32]));
+    let model = model(13, graph);
+    let given = tensor([1], [5f32]);
     assert_eq!(run(&model, &[]).unwrap(), [tensor([1], [-3f32])]);
     assert_eq!(run(&model, &[given.clone(), given]).unwrap(), [tensor([1], [-5f32])]);
 }

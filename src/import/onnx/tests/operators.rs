@@ -146,7 +146,8 @@ fn arithmetic_at_the_edges() {
 fn casts_saturate_round_and_spell() {
     let cast = |dtype| onnx("Cast", 25).attr("to", dtype);
     let narrow = |dtype, values| floats::<3>(values).cast(dtype).unwrap();
-    let (e4m3, e8m0) = (DType::F8E4M3FN, DType::F8E8M0);
+    let e4m3 = DType::F8E4M3FN;
+    let e8m0 = DType::F8E8M0;
     let large = || floats([1e6, f32::NEG_INFINITY, f32::NAN]);
     check(cast(e4m3), [large()], narrow(e4m3, [448.0, -448.0, f32::NAN]));
     check(cast(e4m3).attr("saturate", 0), [large()], narrow(e4m3, [f32::NAN; 3]));
@@ -177,7 +178,8 @@ fn codes_pack_and_unpack() {
 
 #[test]
 fn each_row_meets_the_matrices_that_it_chose() {
-    let (x, weights) = (tensor([2, 1], [1f32, 2.0]), tensor([3, 1, 1], [10f32, 20.0, 30.0]));
+    let x = tensor([2, 1], [1f32, 2.0]);
+    let weights = tensor([3, 1, 1], [10f32, 20.0, 30.0]);
     let choices = tensor([2, 2], [2, 0, 2, 2]);
     check(
         onnx("GroupedMatMul", 29),

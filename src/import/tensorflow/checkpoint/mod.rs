@@ -185,7 +185,8 @@ impl Checkpoint {
         if let Some((key, _)) = parts.iter().find(|(_, held)| *held == wanted) {
             return self.stored(key, dtype, &slices::sizes(&wanted));
         }
-        let (mut tensor, mut copied) = (Tensor::zeros(dtype, &slices::sizes(&wanted))?, 0);
+        let mut tensor = Tensor::zeros(dtype, &slices::sizes(&wanted))?;
+        let mut copied = 0;
         for (key, held) in &parts {
             let count = checked_len(dtype, &slices::sizes(&slices::overlap(held, &wanted)))?;
             copied += count;

@@ -14,7 +14,8 @@ fn region(extents: impl ExactSizeIterator<Item = Option<(i64, i64)>>, shape: &[u
     let misfit = || Error::invalid(format_args!("a slice of it does not lie within its shape, {shape:?}"));
     let range = |(extent, &size): (Option<(i64, i64)>, &usize)| {
         let Some((start, length)) = extent else { return Some(0..size) };
-        let (start, length) = (usize::try_from(start).ok()?, usize::try_from(length).ok()?);
+        let start = usize::try_from(start).ok()?;
+        let length = usize::try_from(length).ok()?;
         (start + length <= size).then_some(start..start + length)
     };
     let has_rank = extents.len() == shape.len();
@@ -68,16 +69,20 @@ pub(super) fn sizes(region: &Region) -> Vec<usize> {
 pub(super) fn copy(from: &Tensor, held: &Region, to: &mut Tensor, wanted: &Region) -> Result<()> {
     let width = from.dtype().width().ok_or_else(|| Error::unsupported("partitioned strings are not supported"))?;
     let common = overlap(held, wanted);
-    let (row, count) = (common.last().map_or(1, Range::len), sizes(&common).iter().product());
+    let row = common.last().map_or(1, Range::len);
+    let count = sizes(&common).iter().product();
     let offset = |mut element: usize, region: &Region| {
-        let (mut offset, mut stride) = (0, width);
+        let mut offset = 0;
+        let mut stride = width;
         for (common, own) in common.iter().zip(region).rev() {
             offset += (common.start + element % common.len() - own.start) * stride;
-            (element, stride) = (element / common.len(), stride * own.len());
+            element = element / common.len();
+            stride = stride * own.len();
         }
         offset..offset + row * width
     };
-    let (from, to) = (from.bytes(), to.bytes_mut());
+    let from = from.bytes();
+    let to = to.bytes_mut();
     (0..count).step_by(row).for_each(|first| to[offset(first, wanted)].copy_from_slice(&from[offset(first, held)]));
     Ok(())
 }

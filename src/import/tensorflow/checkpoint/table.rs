@@ -61,9 +61,12 @@ impl Table<'_> {
 
     /// The entries of the block whose offset and size come next in `handle`.
     fn block(&mut self, handle: &mut Bytes) -> Result<Entries> {
-        let (offset, size, mut rest) = (varint(handle)?, varint(handle)?, self.file.clone());
+        let offset = varint(handle)?;
+        let size = varint(handle)?;
+        let mut rest = self.file.clone();
         take(&mut rest, offset)?;
-        let (stored, mut trailer) = (take(&mut rest, size)?, take(&mut rest, TRAILER)?);
+        let stored = take(&mut rest, size)?;
+        let mut trailer = take(&mut rest, TRAILER)?;
         self.spend(size)?;
         let compression = trailer.get_u8();
         let checksum = crc32c::crc32c_append(crc32c::crc32c(&stored), &[compression]);
@@ -82,9 +85,12 @@ impl Table<'_> {
     fn entries(&mut self, mut block: Bytes) -> Result<Entries> {
         let offsets = u32::from_le_bytes(*block.last_chunk().ok_or_else(truncated)?) as usize;
         block.truncate(block.len().checked_sub(4 * offsets + 4).ok_or_else(truncated)?);
-        let (mut entries, mut key) = (Entries::new(), Vec::new());
+        let mut entries = Entries::new();
+        let mut key = Vec::new();
         while !block.is_empty() {
-            let (shared, own, value) = (varint(&mut block)?, varint(&mut block)?, varint(&mut block)?);
+            let shared = varint(&mut block)?;
+            let own = varint(&mut block)?;
+            let value = varint(&mut block)?;
             key.truncate(shared);
             key.extend(take(&mut block, own)?);
             self.spend(key.len() + size_of::<(Vec<u8>, Bytes)>())?;

@@ -30,7 +30,8 @@ struct Colour<'a> {
 impl<'a> Colour<'a> {
     fn from_rgb(x: Value<'a>) -> Result<Self> {
         let [red, green, blue] = channels(x)?;
-        let (low, high) = (blue.min(green).min(red), red.max(green).max(blue));
+        let low = blue.min(green).min(red);
+        let high = red.max(green).max(blue);
         // Dividing by 0 for a grey, although unused, would spoil the gradient.
         let range = low.less(high).select(high - low, 1.0);
         let share = |channel: Value<'a>| (channel - low) / range;
@@ -55,7 +56,8 @@ impl<'a> Colour<'a> {
 
     /// Each channel is a trapezoid over the hue.
     fn to_rgb(&self) -> Value<'a> {
-        let (since, until) = (|start: f64| self.hue - start, |end: f64| -self.hue + end);
+        let since = |start: f64| self.hue - start;
+        let until = |end: f64| -self.hue + end;
         let shares = [until(2.0).max(since(4.0)), self.hue.min(until(4.0)), since(2.0).min(until(6.0))];
         let shares = self.hue.builder().concat(&shares, -1).max(0.0);
         shares.greater_equal(1.0).select(self.high, self.low + shares * (self.high - self.low))
@@ -91,8 +93,10 @@ fn adjust_saturation(node: Node) -> Result<Value> {
 /// The first version also takes bounds, and gives `float32`.
 fn adjust_contrast(node: Node) -> Result<Value> {
     let [given, factor] = node.inputs()?;
-    let (x, builder) = (given.cast(DType::F32), node.builder());
-    let (batch, pixels) = (x.shape().slice(0, 0, -3), x.size(-3) * x.size(-2));
+    let x = given.cast(DType::F32);
+    let builder = node.builder();
+    let batch = x.shape().slice(0, 0, -3);
+    let pixels = x.size(-3) * x.size(-2);
     let sums = folded_sum(x.reshape(builder.vector(&[batch.reduce_all(Reducer::Product), pixels, x.size(-1)])))?;
     let mean = sums.reshape(builder.vector(&[batch, builder.ints(&[1, 1]), x.size(-1)]))
         * (x.alike(1.0) / pixels.cast(DType::F32));
@@ -102,7 +106,8 @@ fn adjust_contrast(node: Node) -> Result<Value> {
     }
     // The gradient keeps the precision of the images.
     Ok(y.cast(given.dtype()).with_gradient_from(&[given, factor], |y, inputs| {
-        let (x, factor) = (inputs[0].widened(), inputs[1].cast(y.widened().dtype()));
+        let x = inputs[0].widened();
+        let factor = inputs[1].cast(y.widened().dtype());
         Ok((x * factor + (x * (-factor + 1.0)).reduce(Reducer::Mean, &[-3, -2], true)).cast(y.dtype()))
     }))
 }
@@ -115,7 +120,8 @@ fn folded_sum(x: Value) -> Result<Value> {
         &[x],
         |state| Ok(state[0].size(1).greater(1)),
         |state| {
-            let (rest, len) = (state[0], state[0].size(1));
+            let rest = state[0];
+            let len = state[0].size(1);
             let half = (len + 1) / 2;
             let second = rest.slice(1, half, len).pad(builder.ints(&[0, 0, 0, 0, 1, 0]) * (half * 2 - len));
             Ok(vec![rest.slice(1, 0, half) + second])

@@ -94,7 +94,8 @@ fn assert(node: Node) -> Result<Values> {
 }
 
 fn check_numerics(node: Node) -> Result<Value> {
-    let (x, message) = (node.input(0)?, node.attr_or("message", String::new())?);
+    let x = node.input(0)?;
+    let message = node.attr_or("message", String::new())?;
     node.builder().require(x.equal(x), &format!("{message}: the tensor has NaN values"));
     node.builder().require(x.abs().less(f64::INFINITY), &format!("{message}: the tensor has infinite values"));
     Ok(x)

@@ -57,9 +57,11 @@ fn batched_conv(node: Node) -> Result<Value> {
 }
 
 fn depthwise(node: Node) -> Result<Value> {
-    let ([x, filter], layout) = (node.inputs()?, Layout::of(node, 2)?);
+    let [x, filter] = node.inputs()?;
+    let layout = Layout::of(node, 2)?;
     node.declare(Fact::of_rank(x.dtype(), 4));
-    let (channels, filter) = (filter.known_size(2)?, filter.of_rank(4).merge_axes(2, 4).unsqueeze(&[2]));
+    let channels = filter.known_size(2)?;
+    let filter = filter.of_rank(4).merge_axes(2, 4).unsqueeze(&[2]);
     // No channels make no groups, which is one group of no channels.
     let (groups, filter) = if channels == 0 { (1, filter.slice(2, 0, 0)) } else { (channels, filter) };
     Ok(layout.leave(layout.enter(x).conv(filter, layout.window(node)?, groups)))
@@ -83,7 +85,8 @@ fn resized_conv(node: Node) -> Result<Value> {
 }
 
 fn transposed<'a>(node: Node<'a>, axes: usize, shape: Value<'a>) -> Result<Value<'a>> {
-    let (layout, filter) = (Layout::of(node, axes)?, node.input(1)?.of_rank(axes + 2));
+    let layout = Layout::of(node, axes)?;
+    let filter = node.input(1)?.of_rank(axes + 2);
     let channels = match shape.fact().elements()? {
         Some(sizes) if sizes.len() == axes + 2 => sizes[if layout.is_channels_first { 1 } else { axes + 1 }].clone(),
         _ => Dim::Unknown,
@@ -100,9 +103,12 @@ fn transposed_depthwise(node: Node) -> Result<Value> {
 
 /// `shape` is that of the result, or only its spatial sizes.
 fn spread<'a>(node: Node<'a>, layout: Layout, shape: Value<'a>, filter: Value<'a>, groups: usize) -> Result<Value<'a>> {
-    let (builder, axes, x) = (node.builder(), layout.axes, layout.enter(node.input(2)?));
+    let builder = node.builder();
+    let axes = layout.axes;
+    let x = layout.enter(node.input(2)?);
     node.declare(Fact::of_rank(x.dtype(), axes + 2));
-    let (len, first) = (shape.known_size(0)?, 1 + i64::from(layout.is_channels_first));
+    let len = shape.known_size(0)?;
+    let first = 1 + i64::from(layout.is_channels_first);
     ensure!(len == axes || len == axes + 2, "the shape of the result must have {} sizes, not {len}", axes + 2);
     let sizes = if len == axes { shape } else { shape.slice(0, first, first + axes as i64) };
     let window = layout.window(node)?;

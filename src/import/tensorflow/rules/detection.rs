@@ -35,7 +35,8 @@ pub(super) const RULES: &[Rule] = &[
 
 /// Cuts an axis to a length, or fills it up with zeros.
 fn with_length<'a>(x: Value<'a>, axis: i64, len: Value<'a>) -> Value<'a> {
-    let (builder, x) = (x.builder(), x.slice(axis, 0, len));
+    let builder = x.builder();
+    let x = x.slice(axis, 0, len);
     let is_own = builder.iota(x.shape().count()).equal(axis).cast(DType::I64);
     let padded = x.pad(builder.vector(&[builder.zeros(DType::I64, is_own.shape()), is_own * (len - x.size(axis))]));
     padded.pinned_to(builder.vector(&[x.shape().slice(0, 0, axis), len, x.shape().slice(0, axis + 1, i64::MAX)]))
@@ -43,7 +44,8 @@ fn with_length<'a>(x: Value<'a>, axis: i64, len: Value<'a>) -> Value<'a> {
 
 /// Gives the numbers of the picked boxes, their scores, and their count. Each version takes more inputs.
 fn suppress(node: Node, kind: Suppress) -> Result<[Value; 3]> {
-    let ([boxes, scores, limit], builder) = (node.inputs()?, node.builder());
+    let [boxes, scores, limit] = node.inputs()?;
+    let builder = node.builder();
     let defaults = [(3, node.attr_or("iou_threshold", 0.5)?), (4, f32::MIN.into()), (5, 0.0)];
     let [overlap, least, sigma] =
         defaults.map(|(index, default)| node.optional(index).unwrap_or_else(|| builder.scalar(DType::F32, default)));
@@ -63,8 +65,10 @@ fn suppress(node: Node, kind: Suppress) -> Result<[Value; 3]> {
 
 /// Gives the best of each image's picked boxes in all classes, their scores and classes, and their count.
 fn combined(node: Node) -> Result<Values> {
-    let ([boxes, scores, per_class, total, overlap, least], builder) = (node.inputs()?, node.builder());
-    let (boxes, [per_class, total]) = (boxes.of_rank(4), [per_class, total].map(|limit| limit.cast(DType::I64)));
+    let [boxes, scores, per_class, total, overlap, least] = node.inputs()?;
+    let builder = node.builder();
+    let boxes = boxes.of_rank(4);
+    let [per_class, total] = [per_class, total].map(|limit| limit.cast(DType::I64));
     check_overlap(overlap);
     builder.require(per_class.greater(0) & total.greater(0), "the limits must be positive");
     let inputs =
@@ -74,7 +78,8 @@ fn combined(node: Node) -> Result<Values> {
     let len = if node.attr_or("pad_per_class", false)? { total.min(per_class * scores.size(2)) } else { total };
     let ranked = numbers.greater_equal(0).select(final_scores, f64::NEG_INFINITY);
     let (best_scores, best) = ranked.top_k(len.min(ranked.size(1)), true);
-    let (numbers, classes) = (numbers.gather_elements(best, 1), best / picked[0].size(2).max(1));
+    let numbers = numbers.gather_elements(best, 1);
+    let classes = best / picked[0].size(2).max(1);
     let is_valid = numbers.greater_equal(0);
     let rows = numbers.max(0) * boxes.size(2) + classes.min(boxes.size(2) - 1);
     let corners = builder.apply(Gather { axis: 1, batch_axes: 1 }, &[boxes.merge_axes(1, 3), rows]);
@@ -85,8 +90,10 @@ fn combined(node: Node) -> Result<Values> {
 }
 
 fn draw_boxes(node: Node) -> Result<Value> {
-    let ([images, boxes], builder) = (node.inputs()?, node.builder());
-    let (images, boxes) = (images.of_rank(4), boxes.of_rank(3));
+    let [images, boxes] = node.inputs()?;
+    let builder = node.builder();
+    let images = images.of_rank(4);
+    let boxes = boxes.of_rank(3);
     let standard = node.constant(Tensor::new(&[COLOURS.len(), 4], COLOURS.as_flattened())?);
     // On a grey image they are all white.
     let standard = images.size(3).equal(1).select(standard.alike(1.0), standard);
@@ -103,7 +110,9 @@ fn draw_boxes(node: Node) -> Result<Value> {
         |state| {
             let sides = corners.gather(state[0], 1).unstack(1, 4)?;
             let [(y_within, y_on), (x_within, x_on)] = [0, 1].map(|axis| {
-                let (at, from, to) = (places[axis], sides[axis], sides[axis + 2]);
+                let at = places[axis];
+                let from = sides[axis];
+                let to = sides[axis + 2];
                 (at.greater_equal(from) & at.less_equal(to), at.equal(from) | at.equal(to))
             });
             let colour = colours.gather(state[0].binary(Binary::Rem, colours.size(0)), 0);

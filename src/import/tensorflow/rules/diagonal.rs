@@ -20,7 +20,8 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn diag(node: Node) -> Result<Value> {
-    let (x, builder) = (node.input(0)?, node.builder());
+    let x = node.input(0)?;
+    let builder = node.builder();
     ensure!(x.fact().rank() != Some(0), "a diagonal must have an axis");
     let matrix = builder.diagonals([x.count(); 2]).equal(0).select(x.flatten(), 0);
     Ok(matrix.reshape(x.shape().concat_with(x.shape())))
@@ -29,7 +30,8 @@ fn diag(node: Node) -> Result<Value> {
 fn diag_part(node: Node) -> Result<Value> {
     let x = node.input(0)?;
     node.declare(Fact::any(x.dtype()));
-    let (rank, half) = (x.rank()? as i64, x.rank()? as i64 / 2);
+    let rank = x.rank()? as i64;
+    let half = x.rank()? as i64 / 2;
     ensure!(rank > 0 && rank % 2 == 0, "{} must have an even number of axes", x.fact());
     let shape = x.shape().slice(0, 0, half);
     node.builder().require(shape.equal(x.shape().slice(0, half, rank)), "the two halves of the shape differ");
@@ -39,7 +41,9 @@ fn diag_part(node: Node) -> Result<Value> {
 
 fn band_part(node: Node) -> Result<Value> {
     let [x, below, above] = node.inputs()?;
-    let ([rows, columns], below, above) = (x.matrix_size(), below.cast(DType::I64), above.cast(DType::I64));
+    let [rows, columns] = x.matrix_size();
+    let below = below.cast(DType::I64);
+    let above = above.cast(DType::I64);
     for (count, size) in [(below, rows), (above, columns)] {
         node.builder().require(count.less_equal(size), "the band is wider than the matrix");
     }
@@ -106,7 +110,8 @@ impl Band {
 
     /// Matrices of this size with the packed diagonals, and with `rest` elsewhere.
     fn unpack<'a>(self, packed: Value<'a>, size: [Value<'a>; 2], width: Value<'a>, rest: Value<'a>) -> Value<'a> {
-        let (builder, batch) = (packed.builder(), self.batch_of(packed));
+        let builder = packed.builder();
+        let batch = self.batch_of(packed);
         builder.require(packed.shape().equal(self.packed_shape(batch, width)), "the diagonals don't fit the matrix");
         let diagonals = builder.diagonals(size);
         let along = builder.iota(size[1]) - diagonals.max(0) + self.spans(diagonals, size, width)[0];
@@ -120,9 +125,11 @@ impl Band {
 }
 
 fn matrix_diag(node: Node) -> Result<Value> {
-    let (packed, builder) = (node.input(0)?, node.builder());
+    let packed = node.input(0)?;
+    let builder = node.builder();
     node.declare(Fact::any(packed.dtype()));
-    let (band, width) = (Band::read(node, 1)?, packed.size(-1));
+    let band = Band::read(node, 1)?;
+    let width = packed.size(-1);
     let least = [width - band.highest.min(0), width + band.lowest.max(0)];
     let asked =
         [2, 3].map(|input| node.optional(input).map_or(builder.int(-1), |size| size.cast(DType::I64).as_scalar()));
@@ -136,16 +143,21 @@ fn matrix_diag(node: Node) -> Result<Value> {
 fn matrix_set_diag(node: Node) -> Result<Value> {
     let [x, packed] = node.inputs()?;
     node.declare(x.fact().form());
-    let (band, size) = (Band::read(node, 2)?, x.matrix_size());
+    let band = Band::read(node, 2)?;
+    let size = x.matrix_size();
     node.builder().require(band.batch_of(packed).equal(x.shape().slice(0, 0, -2)), "the batches differ");
     Ok(band.unpack(packed, size, band.width(size), x).pinned_to(x.shape()))
 }
 
 fn matrix_diag_part(node: Node) -> Result<Value> {
-    let (x, builder) = (node.input(0)?, node.builder());
+    let x = node.input(0)?;
+    let builder = node.builder();
     node.declare(Fact::any(x.dtype()));
-    let (band, size, batch) = (Band::read(node, 1)?, x.matrix_size(), x.shape().slice(0, 0, -2));
-    let (width, diagonals) = (band.width(size), (-builder.iota(band.count()) + band.highest).unsqueeze(&[1]));
+    let band = Band::read(node, 1)?;
+    let size = x.matrix_size();
+    let batch = x.shape().slice(0, 0, -2);
+    let width = band.width(size);
+    let diagonals = (-builder.iota(band.count()) + band.highest).unsqueeze(&[1]);
     let [padding, lengths] = band.spans(diagonals, size, width);
     let along = builder.iota(width) - padding;
     let is_inside = along.greater_equal(0) & along.less(lengths);
@@ -158,7 +170,8 @@ fn matrix_diag_part(node: Node) -> Result<Value> {
 fn solve_banded(node: Node) -> Result<Value> {
     let packed = node.input(0)?;
     node.declare(Fact::any(packed.dtype()));
-    let (others, size) = (packed.known_size(-2)? as i64 - 1, packed.size(-1));
+    let others = packed.known_size(-2)? as i64 - 1;
+    let size = packed.size(-1);
     let (lowest, highest) = if node.attr_or("lower", true)? { (-others, 0) } else { (0, others) };
     let band = Band { lowest, highest, right_aligned: [false, true] };
     let packed = if others == 0 { packed.squeeze(&[-2]) } else { packed };

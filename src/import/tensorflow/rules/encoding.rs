@@ -45,7 +45,8 @@ fn as_string(node: Node) -> Result<Value> {
     ensure!(!asks_for_digits || !node.input(0)?.dtype().is_integer(), "integers have no precision or exponent");
     let (padding, plus) = node.choice("fill", &fills)?;
     let plus = if node.input(0)?.dtype().is_unsigned() { "" } else { plus };
-    let (precision, width) = (precision.unwrap_or(6), node.attr_count("width", -1)?.unwrap_or(0));
+    let precision = precision.unwrap_or(6);
+    let width = node.attr_count("width", -1)?.unwrap_or(0);
     node.emit(FormatNumbers { notation, precision, width, padding, plus })
 }
 
@@ -56,7 +57,8 @@ fn string_format(node: Node) -> Result<Value> {
 }
 
 fn decode_raw(node: Node) -> Result<Value> {
-    let (x, dtype) = (node.input(0)?, node.attr("out_type")?);
+    let x = node.input(0)?;
+    let dtype = node.attr("out_type")?;
     node.declare(Fact::of_rank(dtype, x.fact().rank().map(|rank| rank + 1)));
     Ok(x.apply(DecodeRaw { dtype, big_endian: !node.attr_or("little_endian", true)?, length: node.known_optional(1)? }))
 }

@@ -31,7 +31,8 @@ struct Kind {
 
 impl Kind {
     fn new(node: Node, keys: Vec<String>, types: &str, forms: impl IntoIterator<Item = Form>) -> Result<Self> {
-        let (count, dtypes) = (keys.len(), node.attr_or::<Vec<DType>>(types, Vec::new())?);
+        let count = keys.len();
+        let dtypes = node.attr_or::<Vec<DType>>(types, Vec::new())?;
         let fields = keys.into_iter().zip(dtypes).zip(forms).map(|((key, dtype), form)| Field { key, dtype, form });
         let fields: Vec<Field> = fields.collect();
         ensure!(fields.len() == count, "`{types}` and the shapes must have an entry for each of {count} keys");
@@ -59,7 +60,8 @@ impl Kind {
 
 /// One record with no axes gives results without the axis of the records.
 fn parse<'a>(node: Node<'a>, kinds: &[Kind], defaults: &[Value<'a>]) -> Result<Values<'a>> {
-    let (records, fields) = (node.input(0)?, kinds.iter().flat_map(|kind| kind.fields.clone()).collect());
+    let records = node.input(0)?;
+    let fields = kinds.iter().flat_map(|kind| kind.fields.clone()).collect();
     ensure!(records.rank()? <= 1, "the records must be one string or a vector of them");
     let is_single = records.rank()? == 0;
     let mut parsed =

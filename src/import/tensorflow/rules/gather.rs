@@ -55,7 +55,8 @@ pub(super) fn lies_within<'a>(indices: Value<'a>, x: Value<'a>) -> Value<'a> {
 
 fn unravel_index(node: Node) -> Result<Value> {
     let [numbers, shape] = node.inputs()?;
-    let (wide, shape) = (not_negative(numbers).cast(DType::I64), shape.cast(DType::I64));
+    let wide = not_negative(numbers).cast(DType::I64);
+    let shape = shape.cast(DType::I64);
     let is_inside = shape.greater(0).all() & wide.less(shape.reduce_all(Reducer::Product));
     node.builder().require(is_inside, "an index lies outside the shape");
     let coordinates = wide.flatten().unravel(shape).transpose(&[1, 0]);

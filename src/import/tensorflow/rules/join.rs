@@ -36,7 +36,8 @@ fn parallel_concat(node: Node) -> Result<Value> {
 fn concat_offset(node: Node) -> Result<Values> {
     node.ignore("shape_type");
     let [axis, first] = node.inputs()?;
-    let (builder, rank) = (node.builder(), first.size(0));
+    let builder = node.builder();
+    let rank = first.size(0);
     let is_joined = builder.iota(rank).equal(builder.iota(rank).gather(axis, 0)).cast(first.dtype());
     let mut next = builder.zeros(first.dtype(), first.shape());
     let offset = |shape: &_| {
@@ -51,7 +52,8 @@ pub(super) fn mirror_mode(node: Node) -> Result<Pad> {
 }
 
 fn pad(node: Node, mode: Pad) -> Result<Value> {
-    let ([x, pairs], builder) = (node.inputs()?, node.builder());
+    let [x, pairs] = node.inputs()?;
+    let builder = node.builder();
     pairs.expect_dims("the paddings", &[Dim::Unknown, 2.into()])?;
     let amounts = pairs.cast(DType::I64).transpose(&[1, 0]).flatten();
     builder.require(amounts.greater_equal(0), "the paddings must not be negative");

@@ -33,7 +33,8 @@ impl Layout {
 
     /// Reorders a list with an entry for each axis to channels last.
     pub(super) fn reorder<T>(self, mut entries: Vec<T>, what: &str) -> Result<Vec<T>> {
-        let (wanted, given) = (self.axes + 2, entries.len());
+        let wanted = self.axes + 2;
+        let given = entries.len();
         ensure!(given == wanted, "the {what} must cover {wanted} axes, not {given}");
         if self.is_channels_first {
             entries[1..].rotate_left(1);

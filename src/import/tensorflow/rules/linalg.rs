@@ -47,7 +47,9 @@ fn solve(node: Node) -> Result<Value> {
 
 /// Unlike in the other solvers, the batches broadcast.
 pub(super) fn solve_triangular<'a>(node: Node<'a>, a: Value<'a>) -> Result<Value<'a>> {
-    let (builder, is_adjoint, b) = (node.builder(), node.attr_or("adjoint", false)?, node.input(1)?);
+    let builder = node.builder();
+    let is_adjoint = node.attr_or("adjoint", false)?;
+    let b = node.input(1)?;
     let a = if is_adjoint { adjoint(a) } else { a };
     let spread = |x: Value<'a>, other: Value<'a>| x.broadcast(other.shape().slice(0, 0, -2).concat_with([1, 1]));
     let lower = node.attr_or("lower", true)? != is_adjoint;
@@ -86,7 +88,9 @@ fn least_squares(node: Node) -> Result<Value> {
 }
 
 fn by_normal_equations<'a>(a: Value<'a>, b: Value<'a>, ridge: Value<'a>) -> Result<Value<'a>> {
-    let (builder, rows, columns) = (a.builder(), a.known_size(-2)?, a.known_size(-1)?);
+    let builder = a.builder();
+    let rows = a.known_size(-2)?;
+    let columns = a.known_size(-1)?;
     let numbers = builder.iota(rows.min(columns) as i64);
     let ridge = numbers.equal(numbers.unsqueeze(&[1])).select(ridge.cast(a.dtype()), 0.0);
     Ok(match rows >= columns {
@@ -107,7 +111,8 @@ fn without_vectors(mut parts: Values) -> Values {
 }
 
 fn svd(node: Node) -> Result<Values> {
-    let (has_vectors, full) = (node.attr_or("compute_uv", true)?, node.attr_or("full_matrices", false)?);
+    let has_vectors = node.attr_or("compute_uv", true)?;
+    let full = node.attr_or("full_matrices", false)?;
     let parts = decompose(node, Linalg::Svd { full: full && has_vectors })?;
     Ok(if has_vectors { parts } else { without_vectors(parts) })
 }

@@ -37,7 +37,8 @@ fn typed(node: Node) -> Node {
 
 /// What is known of a list's items, from the list and from the node.
 fn item(node: Node, list: Value) -> Result<Fact> {
-    let (held, dtype) = (list.fact().item(), typed(node).attr::<DType>("element_dtype|dtype")?);
+    let held = list.fact().item();
+    let dtype = typed(node).attr::<DType>("element_dtype|dtype")?;
     ensure!(held.admits(&Fact::any(dtype)), "the list holds {}, not {dtype}", held.dtype);
     Ok(if held.dtype == DType::Unknown { Fact::any(dtype) } else { held })
 }
@@ -75,7 +76,8 @@ fn split(node: Node) -> Result<Value> {
 }
 
 fn scatter(node: Node) -> Result<Value> {
-    let ([x, indices, hint], builder) = (node.inputs()?, node.builder());
+    let [x, indices, hint] = node.inputs()?;
+    let builder = node.builder();
     let needed = builder.vector(&[indices + 1, builder.int(0)]).reduce_all(Reducer::Max);
     let stated = node.optional(3).map(|count| count.cast(DType::I64).as_scalar());
     let count = stated.map_or(needed, |stated| stated.less(0).select(needed, stated));
@@ -88,7 +90,8 @@ fn scatter_into(node: Node) -> Result<Value> {
 }
 
 fn element_shape(node: Node) -> Result<Value> {
-    let (list, dtype) = (node.input(0)?, node.attr("shape_type")?);
+    let list = node.input(0)?;
+    let dtype = node.attr("shape_type")?;
     let Some(dims) = list.fact().item().dims else { return Ok(list.apply(List::Hint).cast(dtype)) };
     let known: Vec<i64> = dims.iter().map(|dim| dim.known().unwrap_or(-1)).collect();
     let sizes = node.builder().ints(&known);
@@ -157,8 +160,8 @@ fn concat_list(node: Node) -> Result<Values> {
     let declared = sizes(node, "element_shape")?;
     let outputs = concat(node, node.input(0)?, node.optional(1).unwrap_or_else(|| hint(node, declared)))?;
     if let Some(stated) = node.optional(2) {
-        let (own, message) =
-            (outputs[1].slice(0, 0, stated.count()), "items can't take their lengths from `leading_dims`");
+        let own = outputs[1].slice(0, 0, stated.count());
+        let message = "items can't take their lengths from `leading_dims`";
         node.builder().require(own.equal(stated.cast(DType::I64).flatten()), message);
     }
     Ok(outputs)

@@ -104,15 +104,18 @@ fn zero_where_zero<'a>(node: Node<'a>, input: usize, formula: Formula) -> Result
 
 /// Where `x` is 0 the gradient by it is still the logarithm.
 fn times_logarithm<'a>(node: Node<'a>, formula: Formula) -> Result<Value<'a>> {
-    let ([x, y], product) = (node.inputs()?, zero_where_zero(node, 0, formula)?);
+    let [x, y] = node.inputs()?;
+    let product = zero_where_zero(node, 0, formula)?;
     Ok(product.with_gradient_from(&[product, x, y.stop_gradient()], move |_, parts| {
-        let (x, y) = (parts[1], parts[2]);
+        let x = parts[1];
+        let y = parts[2];
         Ok(parts[0] + x * x.equal(0.0).select(formula(x.alike(1.0), y), 0.0))
     }))
 }
 
 fn cast(node: Node) -> Result<Value> {
-    let (x, dtype) = (node.input(0)?, node.attr::<DType>("DstT")?);
+    let x = node.input(0)?;
+    let dtype = node.attr::<DType>("DstT")?;
     let truncates = node.attr_or("Truncate", false)?;
     let excess = x.dtype().fraction_digits().zip(dtype.fraction_digits()).and_then(|(from, to)| from.checked_sub(to));
     Ok(match excess {

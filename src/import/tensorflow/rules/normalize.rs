@@ -26,9 +26,11 @@ pub(super) const RULES: &[Rule] = &[
 fn fused_batch_norm(node: Node) -> Result<Values> {
     node.ignore("U");
     let [x, scale, offset, mean, variance] = node.inputs()?;
-    let (epsilon, rate) = (node.attr_or("epsilon", 1e-4)?, node.attr_or("exponential_avg_factor", 1.0)?);
+    let epsilon = node.attr_or("epsilon", 1e-4)?;
+    let rate = node.attr_or("exponential_avg_factor", 1.0)?;
     let rank = x.fact().rank().unwrap_or(node.attr_or("data_format", "NHWC".to_owned())?.len());
-    let (x, channel_axis) = (x.of_rank(rank), if is_channels_first(node)? { 1 } else { rank.saturating_sub(1) });
+    let x = x.of_rank(rank);
+    let channel_axis = if is_channels_first(node)? { 1 } else { rank.saturating_sub(1) };
     let is_training = node.attr_or("is_training", true)?;
     // In training the old statistics may be empty.
     for part in &[scale, offset, mean, variance][..if is_training { 2 } else { 4 }] {
@@ -71,14 +73,17 @@ fn global_batch_norm(node: Node) -> Result<Value> {
 
 fn local_response_norm(node: Node) -> Result<Value> {
     let size = 2 * node.attr_or("depth_radius", 5usize)? + 1;
-    let (bias, alpha, beta) = (node.attr_or("bias", 1.0)?, node.attr_or("alpha", 1.0)?, node.attr_or("beta", 0.5)?);
+    let bias = node.attr_or("bias", 1.0)?;
+    let alpha = node.attr_or("alpha", 1.0)?;
+    let beta = node.attr_or("beta", 0.5)?;
     Ok(node.input(0)?.channels_first(2).local_response_norm(size, bias, alpha, beta)?.channels_last(2))
 }
 
 /// Gives the loss and its gradient.
 fn cross_entropy(node: Node) -> Result<Values> {
     let [given, labels] = node.inputs()?;
-    let (logits, labels) = (given.widened().broadcast(labels.shape()), labels.widened());
+    let logits = given.widened().broadcast(labels.shape());
+    let labels = labels.widened();
     let log_chances = logits.log_softmax(-1);
     let loss = (labels * -log_chances).reduce(Reducer::Sum, &[-1], false);
     // TensorFlow's gradient by the logits is the second output, even if the labels don't add up to 1.
@@ -91,7 +96,8 @@ fn cross_entropy(node: Node) -> Result<Values> {
 
 fn sparse_cross_entropy(node: Node) -> Result<Values> {
     let [given, labels] = node.inputs()?;
-    let (logits, labels) = (given.of_rank(2).widened(), not_negative(labels).cast(DType::I64).unsqueeze(&[1]));
+    let logits = given.of_rank(2).widened();
+    let labels = not_negative(labels).cast(DType::I64).unsqueeze(&[1]);
     node.builder().require(labels.size(0).equal(logits.size(0)), "there must be a label for each row");
     let loss = -logits.log_softmax(-1).gather_elements(labels, 1).squeeze(&[1]);
     let is_label = node.builder().iota(logits.size(1)).equal(labels).cast(logits.dtype());

@@ -26,7 +26,8 @@ fn decode(node: Node, frames: Frames) -> Result<Value> {
         recovers: node.attr_or("try_recover_truncated", false)?,
     };
     let channels = node.attr_or("channels", if node.operator() == "DecodeGif" { 3 } else { 0 })?;
-    let (channels, dtype) = (Some(channels).filter(|&count| count > 0), node.attr_or("dtype", DType::U8)?);
+    let channels = Some(channels).filter(|&count| count > 0);
+    let dtype = node.attr_or("dtype", DType::U8)?;
     Ok(node.input(0)?.apply(DecodeImage { channels, dtype, frames, manner: Manner::TensorFlow(jpeg) }))
 }
 
@@ -35,8 +36,10 @@ fn decode_image(node: Node) -> Result<Value> {
 }
 
 fn decode_and_crop(node: Node) -> Result<Value> {
-    let (image, window) = (decode(node, Frames::First)?, node.input(1)?.cast(DType::I64).reshape([2, 2]));
-    let (start, size) = (window.gather(0, 0), window.gather(1, 0));
+    let image = decode(node, Frames::First)?;
+    let window = node.input(1)?.cast(DType::I64).reshape([2, 2]);
+    let start = window.gather(0, 0);
+    let size = window.gather(1, 0);
     let end = start + size;
     let is_inside = start.greater_equal(0) & size.greater(0) & end.less_equal(image.shape().slice(0, 0, 2));
     node.builder().require(is_inside, "the window must lie inside the image");

@@ -37,7 +37,8 @@ fn size_and_strides(node: Node, first: usize) -> Result<[Vec<usize>; 2]> {
 }
 
 fn spatial_pool(node: Node, layout: Layout, kind: Pooling, [size, strides]: [Vec<usize>; 2]) -> Result<Pool> {
-    let (size, window) = (layout.spatial(size, 1, "window")?, layout.window_with(node, strides)?);
+    let size = layout.spatial(size, 1, "window")?;
+    let window = layout.window_with(node, strides)?;
     Ok(Pool { kind, size, window, ceil_mode: false })
 }
 
@@ -46,7 +47,8 @@ fn pool(node: Node, axes: usize, kind: Pooling) -> Result<Value> {
     let x = layout.enter(node.input(0)?);
     node.declare(Fact::of_rank(x.dtype(), axes + 2));
     let lists = size_and_strides(node, 1)?;
-    let (size, strides) = (layout.reorder(lists[0].clone(), "window")?, layout.reorder(lists[1].clone(), "strides")?);
+    let size = layout.reorder(lists[0].clone(), "window")?;
+    let strides = layout.reorder(lists[1].clone(), "strides")?;
     if size[axes + 1] == 1 {
         let pool = spatial_pool(node, layout, kind, lists)?;
         return Ok(layout.leave(if axes == 3 && kind == Pooling::Max {
@@ -105,14 +107,17 @@ fn put_back<'a>(x: Value<'a>, places: Value<'a>, values: Value<'a>) -> Value<'a>
 }
 
 fn unpool(node: Node) -> Result<Value> {
-    let ([x, _, values], layout) = (node.inputs()?, Layout::of(node, 2)?);
+    let [x, _, values] = node.inputs()?;
+    let layout = Layout::of(node, 2)?;
     node.declare(x.fact().retyped(values.dtype()));
-    let (x, pool) = (layout.enter(x), spatial_pool(node, layout, Pooling::Max, size_and_strides(node, 3)?)?);
+    let x = layout.enter(x);
+    let pool = spatial_pool(node, layout, Pooling::Max, size_and_strides(node, 3)?)?;
     Ok(layout.leave(put_back(x, argmax(x, pool) + image_starts(x, 2), layout.enter(values))))
 }
 
 fn unpool_volume(node: Node) -> Result<Value> {
-    let (layout, builder) = (Layout::of(node, 3)?, node.builder());
+    let layout = Layout::of(node, 3)?;
+    let builder = node.builder();
     let [x, maxima, values] = node.inputs()?.map(|input| layout.enter(input));
     let Pool { size, window, .. } = spatial_pool(node, layout, Pooling::Max, size_and_strides(node, 3)?)?;
     let patches = Patches { size, window };
@@ -124,16 +129,20 @@ fn unpool_volume(node: Node) -> Result<Value> {
 fn unpool_at_argmax(node: Node) -> Result<Value> {
     node.ignore("ksize|strides|padding");
     let [x, values, places] = node.inputs()?;
-    let (places, has_batch) = (places.cast(DType::I64), node.attr_or("include_batch_in_index", false)?);
+    let places = places.cast(DType::I64);
+    let has_batch = node.attr_or("include_batch_in_index", false)?;
     Ok(put_back(x, if has_batch { places } else { places + image_starts(x, 2) }, values))
 }
 
 /// Shares each value out among the pixels of its window.
 fn spread_average(node: Node, axes: usize) -> Result<Value> {
-    let (layout, builder) = (Layout::of(node, axes)?, node.builder());
+    let layout = Layout::of(node, axes)?;
+    let builder = node.builder();
     let pool = spatial_pool(node, layout, Pooling::Sum, size_and_strides(node, 2)?)?;
-    let (values, first) = (layout.enter(node.input(1)?), 1 + i64::from(layout.is_channels_first));
-    let (space, one) = (node.input(0)?.slice(0, first, first + axes as i64), values.widened().alike(1.0));
+    let values = layout.enter(node.input(1)?);
+    let first = 1 + i64::from(layout.is_channels_first);
+    let space = node.input(0)?.slice(0, first, first + axes as i64);
+    let one = values.widened().alike(1.0);
     let counts = one.broadcast(space).unsqueeze(&[0, -1]).apply(pool.clone());
     // Each channel is an image of its own, so that one filter serves any number of them.
     let planes = (values.widened() / counts).channels_first(axes).merge_axes(0, 2).unsqueeze(&[-1]);
@@ -144,7 +153,8 @@ fn spread_average(node: Node, axes: usize) -> Result<Value> {
 }
 
 fn dilation(node: Node) -> Result<Value> {
-    let ([x, filter], builder) = (node.inputs()?, node.builder());
+    let [x, filter] = node.inputs()?;
+    let builder = node.builder();
     node.declare(Fact::of_rank(x.dtype(), 4));
     let size = vec![filter.known_size(0)?, filter.known_size(1)?];
     let patches = Patches { size, window: Layout::of(node, 2)?.window(node)? };
@@ -162,7 +172,8 @@ fn dilation(node: Node) -> Result<Value> {
 }
 
 fn patches(node: Node, axes: usize) -> Result<Value> {
-    let (mut x, layout) = (node.input(0)?, Layout::of(node, axes)?);
+    let mut x = node.input(0)?;
+    let layout = Layout::of(node, axes)?;
     let patches = Patches { size: layout.spatial(node.attr("ksizes")?, 1, "window")?, window: layout.window(node)? };
     if axes == 3 && patches.window.padding == Padding::SameUpper {
         // In a volume, windows that leave a margin at the end are centred.

@@ -20,7 +20,8 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn matmul<'a>(node: Node<'a>, [a, b]: [Value<'a>; 2]) -> Result<Value<'a>> {
-    let (transpose_a, transpose_b) = (node.attr_or("transpose_a", false)?, node.attr_or("transpose_b", false)?);
+    let transpose_a = node.attr_or("transpose_a", false)?;
+    let transpose_b = node.attr_or("transpose_b", false)?;
     Ok(a.of_rank(2).matmul_transposed(b.of_rank(2), transpose_a, transpose_b))
 }
 
@@ -32,8 +33,9 @@ fn sparse_matmul(node: Node) -> Result<Value> {
 
 fn batch_matmul(node: Node) -> Result<Value> {
     let [a, b] = node.inputs()?;
-    let (dtype, adjoint_a, adjoint_b) =
-        (node.attr_or("Tout", a.dtype())?, node.attr_or("adj_x", false)?, node.attr_or("adj_y", false)?);
+    let dtype = node.attr_or("Tout", a.dtype())?;
+    let adjoint_a = node.attr_or("adj_x", false)?;
+    let adjoint_b = node.attr_or("adj_y", false)?;
     let [a, b] = [(a, adjoint_a), (b, adjoint_b)].map(|(x, adjoint)| if adjoint { x.conjugate() } else { x });
     Ok(a.cast(dtype).matmul_transposed(b.cast(dtype), adjoint_a, adjoint_b))
 }
@@ -49,7 +51,8 @@ fn bias_add(node: Node) -> Result<Value> {
 /// Applies the `fused_ops`, whose operands follow the first two inputs. A value for each channel needs `rank` axes.
 pub(super) fn fused_steps<'a>(node: Node<'a>, mut y: Value<'a>, rank: usize) -> Result<Value<'a>> {
     node.ignore("num_args|num_host_args");
-    let (epsilon, slope) = (node.attr_or("epsilon", 1e-4)?, node.attr_or("leakyrelu_alpha", 0.2)?);
+    let epsilon = node.attr_or("epsilon", 1e-4)?;
+    let slope = node.attr_or("leakyrelu_alpha", 0.2)?;
     let mut indices = 2..;
     let mut operand = |rank| node.input(indices.next().unwrap_or(0)).map(|value| value.with_rank(rank));
     for step in node.attr_or("fused_ops", Vec::<String>::new())? {

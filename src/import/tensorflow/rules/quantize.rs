@@ -63,11 +63,14 @@ fn round_half_even(x: Value) -> Value {
 type Rounding = fn(Value) -> Value;
 
 fn dequantize(node: Node) -> Result<Value> {
-    let (x, dtype) = (node.input(0)?, node.attr_or("dtype", DType::F32)?);
+    let x = node.input(0)?;
+    let dtype = node.attr_or("dtype", DType::F32)?;
     node.declare(x.fact().retyped(dtype));
-    let ((least, most), [low, high]) = (quantized_range(x.dtype())?, given_range(node)?);
+    let (least, most) = quantized_range(x.dtype())?;
+    let [low, high] = given_range(node)?;
     let narrow = f64::from(node.attr_or("narrow_range", false)?);
-    let (x, step) = (x.cast(DType::F32), (high - low) / (most - least));
+    let x = x.cast(DType::F32);
+    let step = (high - low) / (most - least);
     let values = match mode(node)? {
         Mode::MinCombined => (x - least) * step + low,
         Mode::MinFirst => x * step + (low.equal(high).select(low, round_half_away(low / step) * step) - step * least),
@@ -87,9 +90,11 @@ fn factor_to(level: f64, limit: Value) -> Value {
 }
 
 fn quantize(node: Node) -> Result<Values> {
-    let (x, dtype) = (node.input(0)?, node.attr("T")?);
+    let x = node.input(0)?;
+    let dtype = node.attr("T")?;
     node.declare(x.fact().retyped(dtype));
-    let ((least, most), [low, high]) = (quantized_range(dtype)?, given_range(node)?);
+    let (least, most) = quantized_range(dtype)?;
+    let [low, high] = given_range(node)?;
     let narrow = f64::from(node.attr_or("narrow_range", false)?);
     let to_even = node.choice("round_mode", &[("HALF_AWAY_FROM_ZERO", false), ("HALF_TO_EVEN", true)])?;
     ensure!(!to_even || matches!(mode(node)?, Mode::Scaled), "only the mode SCALED can round halves to even");
@@ -104,7 +109,8 @@ fn quantize(node: Node) -> Result<Values> {
         Mode::MinFirst => round_half_away(x * factor) - (round_half_away(low * factor) - least),
         Mode::Scaled => {
             let factor = factor_to(least + narrow, low).min(factor_to(most, high));
-            (low, high) = (x.alike(least + narrow) / factor, x.alike(most) / factor);
+            low = x.alike(least + narrow) / factor;
+            high = x.alike(most) / factor;
             round(x.clamp(low, high) * factor)
         }
     };
@@ -113,7 +119,8 @@ fn quantize(node: Node) -> Result<Values> {
 }
 
 fn fake_quant_by_attributes(node: Node) -> Result<Value> {
-    let (low, high) = (node.attr_or("min", -6.0)?, node.attr_or("max", 6.0)?);
+    let low = node.attr_or("min", -6.0)?;
+    let high = node.attr_or("max", 6.0)?;
     ensure!(low < high, "the minimum, {low}, must be below the maximum, {high}");
     let x = node.input(0)?;
     fake_quant(node, x.alike(low), x.alike(high))
@@ -122,7 +129,8 @@ fn fake_quant_by_attributes(node: Node) -> Result<Value> {
 /// A range of 0 to 0, which a graph has before its first step of training, gives zeros.
 fn fake_quant_by_inputs(node: Node) -> Result<Value> {
     let [x, low, high] = node.inputs()?;
-    let (rounded, is_set) = (fake_quant(node, low, high)?, !(low.equal(0.0) & high.equal(0.0)));
+    let rounded = fake_quant(node, low, high)?;
+    let is_set = !(low.equal(0.0) & high.equal(0.0));
     let is_always_set = is_set.fact().value().is_some_and(|known| !known.bytes().contains(&0));
     Ok(if is_always_set { rounded } else { is_set.select(rounded, 0.0).with_gradient_of(is_set.select(rounded, x)) })
 }
@@ -131,11 +139,15 @@ fn fake_quant_by_inputs(node: Node) -> Result<Value> {
 fn fake_quant<'a>(node: Node<'a>, low: Value<'a>, high: Value<'a>) -> Result<Value<'a>> {
     let bits = node.attr_or::<i64>("num_bits", 8)?;
     ensure!((2..=16).contains(&bits), "the number of bits must be from 2 to 16, but it is {bits}");
-    let (least, most) = (f64::from(node.attr_or("narrow_range", false)?), f64::from((1 << bits) - 1));
-    let (step, factor) = ((high - low) / (most - least), low.alike(most - least) / (high - low));
+    let least = f64::from(node.attr_or("narrow_range", false)?);
+    let most = f64::from((1 << bits) - 1);
+    let step = (high - low) / (most - least);
+    let factor = low.alike(most - least) / (high - low);
     let zero = round_half_away((-low / step + least).clamp(least, most));
-    let (x, given) = (node.input(0)?, [low, high]);
-    let (low, high) = ((-zero + least) * step, (-zero + most) * step);
+    let x = node.input(0)?;
+    let given = [low, high];
+    let low = (-zero + least) * step;
+    let high = (-zero + most) * step;
     let levels_below_zero = (-low * factor + 0.5).apply(Unary::Floor);
     let shifted = x.clamp(low, high) - low;
     // The two ways differ at ties, and TensorFlow's operators don't all take the same.
@@ -158,9 +170,11 @@ fn straight_through<'a>(
 fn quantize_and_dequantize(node: Node) -> Result<Value> {
     let x = node.input(0)?;
     node.declare(x.fact().form());
-    let (is_signed, bits) = (node.attr_or("signed_input", true)?, node.attr_or_known("num_bits", 3)?.unwrap_or(8i64));
+    let is_signed = node.attr_or("signed_input", true)?;
+    let bits = node.attr_or_known("num_bits", 3)?.unwrap_or(8i64);
     ensure!((1..62).contains(&bits), "the number of bits must be from 1 to 61, but it is {bits}");
-    let (count, narrow) = ((1i64 << bits) as f64, f64::from(node.attr_or("narrow_range", false)?));
+    let count = (1i64 << bits) as f64;
+    let narrow = f64::from(node.attr_or("narrow_range", false)?);
     let (least, most) = if is_signed { (narrow - count / 2.0, count / 2.0 - 1.0) } else { (0.0, count - 1.0) };
     let round: Rounding =
         node.choice("round_mode", &[("HALF_TO_EVEN", round_half_even as Rounding), ("HALF_UP", round_half_up)])?;
@@ -174,7 +188,8 @@ fn quantize_and_dequantize(node: Node) -> Result<Value> {
     if is_given {
         node.builder().require(low.less_equal(high), "the range's minimum is above its maximum");
     }
-    let (from_low, from_high) = (factor_to(least, low), factor_to(most, high));
+    let from_low = factor_to(least, low);
+    let from_high = factor_to(most, high);
     let by_low = from_low.less(from_high);
     let step = by_low.select(low / least, high / most);
     let clamped =
@@ -189,7 +204,8 @@ fn quantize_and_dequantize(node: Node) -> Result<Value> {
 }
 
 fn measured_range(node: Node<'_>) -> Result<[Value<'_>; 2]> {
-    let (x, extremes) = (node.input(0)?, [Reducer::Min, Reducer::Max]);
+    let x = node.input(0)?;
+    let extremes = [Reducer::Min, Reducer::Max];
     let Some(channels) = channel_axis(node)? else { return Ok(extremes.map(|extreme| x.reduce_all(extreme))) };
     let others: Vec<i64> = (0..x.rank()? as i64).filter(|&axis| axis != channels as i64).collect();
     Ok(extremes.map(|extreme| x.reduce(extreme, &others, true)))

@@ -49,11 +49,14 @@ fn range(node: Node) -> Result<Values> {
 }
 
 fn gather(node: Node) -> Result<Values> {
-    let (builder, inputs) = (node.builder(), node.all_inputs()?);
+    let builder = node.builder();
+    let inputs = node.all_inputs()?;
     let [parameters @ .., indices] = &inputs[..] else { bail!("the indices are missing") };
-    let ((levels, values), dtype) = (nested(parameters)?, inputs[0].dtype());
+    let (levels, values) = nested(parameters)?;
+    let dtype = inputs[0].dtype();
     node.ignore("PARAMS_RAGGED_RANK|OUTPUT_RAGGED_RANK");
-    let (mut outputs, mut row_count) = (Vec::new(), builder.int(1));
+    let mut outputs = Vec::new();
+    let mut row_count = builder.int(1);
     for axis in 1..indices.rank()? as i64 {
         row_count = row_count * indices.size(axis - 1);
         outputs.push((builder.iota(row_count + 1) * indices.size(axis)).cast(dtype));
@@ -74,10 +77,12 @@ fn gather(node: Node) -> Result<Values> {
 /// The number of outermost rows, and for each ragged axis the row and the column of each of its items.
 fn partitions(node: Node<'_>) -> Result<(Value<'_>, Vec<[Value<'_>; 2]>)> {
     node.ignore("num_row_partition_tensors");
-    let (kinds, inputs) = (node.attr::<Vec<String>>("row_partition_types")?, node.all_inputs()?);
+    let kinds = node.attr::<Vec<String>>("row_partition_types")?;
+    let inputs = node.all_inputs()?;
     let tensors = inputs.get(3..).unwrap_or_default();
     ensure!(!kinds.is_empty() && kinds.len() == tensors.len(), "there must be a tensor for each partition");
-    let (mut count, mut levels) = (inputs[1].size(0), Vec::new());
+    let mut count = inputs[1].size(0);
+    let mut levels = Vec::new();
     for (level, (kind, tensor)) in kinds.iter().zip(tensors).enumerate().rev() {
         let tensor = tensor.cast(DType::I64);
         match (kind.as_str(), level) {
@@ -99,9 +104,11 @@ fn partitions(node: Node<'_>) -> Result<(Value<'_>, Vec<[Value<'_>; 2]>)> {
 
 /// A size of -1, or a shape with no axes, asks for as much as is needed. What does not fit goes to a spare row.
 fn to_dense(node: Node) -> Result<Value> {
-    let ([shape, values, fill], builder) = (node.inputs()?, node.builder());
+    let [shape, values, fill] = node.inputs()?;
+    let builder = node.builder();
     node.declare(Fact::any(values.dtype()));
-    let ((row_count, levels), has_shape) = (partitions(node)?, shape.rank()? > 0);
+    let (row_count, levels) = partitions(node)?;
+    let has_shape = shape.rank()? > 0;
     let size = |axis: usize, needed| {
         let asked = if has_shape { shape.cast(DType::I64).gather(axis as i64, 0) } else { builder.int(-1) };
         asked.less(0).select(needed, asked)
@@ -111,10 +118,12 @@ fn to_dense(node: Node) -> Result<Value> {
     let mut fits = places.less(sizes[0]);
     for [rows, columns] in levels {
         let width = size(sizes.len(), columns.extent());
-        (places, fits) = (places.gather(rows, 0) * width + columns, fits.gather(rows, 0) & columns.less(width));
+        places = places.gather(rows, 0) * width + columns;
+        fits = fits.gather(rows, 0) & columns.less(width);
         sizes.push(width);
     }
-    let (total, item) = (builder.vector(&sizes).reduce_all(Reducer::Product), values.shape().slice(0, 1, i64::MAX));
+    let total = builder.vector(&sizes).reduce_all(Reducer::Product);
+    let item = values.shape().slice(0, 1, i64::MAX);
     if has_shape {
         let asked = shape.cast(DType::I64).slice(0, sizes.len() as i64, i64::MAX);
         builder.require(asked.size(0).equal(item.size(0)), "the shape must have a size for each axis");
@@ -131,7 +140,8 @@ fn to_dense(node: Node) -> Result<Value> {
 
 fn to_sparse(node: Node) -> Result<Values> {
     node.ignore("RAGGED_RANK");
-    let (builder, (levels, values)) = (node.builder(), nested(&node.all_inputs()?)?);
+    let builder = node.builder();
+    let (levels, values) = nested(&node.all_inputs()?)?;
     let mut sizes = vec![levels[0].size(0) - 1];
     let mut outer = builder.iota(sizes[0]).unsqueeze(&[1]);
     for splits in levels {

@@ -75,7 +75,8 @@ fn require_philox(generator: Value) {
 /// The state of a `tf.random.Generator`, which is a place in a stream, after so many samples.
 pub(crate) fn skip_samples<'a>(state: Value<'a>, generator: Value<'a>, samples: Value<'a>) -> Value<'a> {
     require_philox(generator);
-    let (place, blocks) = (state.cast(DType::U64), samples.cast(DType::U64) * BLOCKS_PER_SAMPLE as i64);
+    let place = state.cast(DType::U64);
+    let blocks = samples.cast(DType::U64) * BLOCKS_PER_SAMPLE as i64;
     let low = place.slice(0, 0, 1) + blocks;
     let high = place.slice(0, 1, 2) + low.less(blocks).cast(DType::U64);
     state.builder().concat(&[low, high, place.slice(0, 2, i64::MAX)], 0).cast(state.dtype())
@@ -109,14 +110,16 @@ fn integers(node: Node) -> Result<Value> {
 /// The shape that a stateless node is given includes that of the parameters.
 fn with_parameters(node: Node, distribution: Distribution) -> Result<Value> {
     node.ignore("S|R|Rtype");
-    let (shape, parameters) = (node.input(0)?, node.input(node.all_inputs()?.len() - 1)?);
+    let shape = node.input(0)?;
+    let parameters = node.input(node.all_inputs()?.len() - 1)?;
     let shape = if is_stateless(node) { shape } else { shape.concat_with(parameters.shape()) };
     let dtype = node.attr_or("dtype", if distribution == Poisson { DType::I64 } else { parameters.dtype() })?;
     Ok(node.builder().apply(Sample { distribution, dtype }, &[place(node, shape)?, shape, parameters]))
 }
 
 fn multinomial(node: Node) -> Result<Value> {
-    let ([logits, count], dtype) = (node.inputs()?, node.attr_or("output_dtype", DType::I64)?);
+    let [logits, count] = node.inputs()?;
+    let dtype = node.attr_or("output_dtype", DType::I64)?;
     Ok(match node.optional(2) {
         Some(seed) => logits.multinomial_at(place_of_seed(seed), count, dtype),
         None => logits.multinomial(count, dtype, seeds(node)?),
@@ -124,7 +127,8 @@ fn multinomial(node: Node) -> Result<Value> {
 }
 
 fn shuffle(node: Node) -> Result<Value> {
-    let (x, builder) = (node.input(0)?, node.builder());
+    let x = node.input(0)?;
+    let builder = node.builder();
     if x.fact().rank() == Some(0) {
         node.ignore("seed|seed2");
         return Ok(x);

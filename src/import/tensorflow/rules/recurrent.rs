@@ -62,12 +62,14 @@ fn lstm_block_cell(node: Node) -> Result<Values> {
 
 fn block_lstm(node: Node) -> Result<Values> {
     let [steps, x, memory, hidden, weights, input, forget, output, bias] = node.inputs()?.map(Value::widened);
-    let (builder, steps, cell) =
-        (node.builder(), steps.cast(DType::I64), BlockCell::new(node, [input, forget, output])?);
+    let builder = node.builder();
+    let steps = steps.cast(DType::I64);
+    let cell = BlockCell::new(node, [input, forget, output])?;
     x.fact().dims_of_rank(3, "the input")?;
     builder
         .require(steps.greater(-1) & steps.less_equal(x.size(0)), "`seq_len_max` must be from 0 to the input's length");
-    let (own, recurrent) = (weights.slice(0, 0, x.size(2)), weights.slice(0, x.size(2), i64::MAX));
+    let own = weights.slice(0, 0, x.size(2));
+    let recurrent = weights.slice(0, x.size(2), i64::MAX);
     let sequences = &[x.slice(0, 0, steps).matmul_transposed(own, false, false) + bias];
     let pass =
         Recurrence { sequences, first: &[memory, hidden], outputs_like: &[memory; 7], lengths: None, reverse: false };

@@ -19,7 +19,8 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn reduce<'a>(node: Node<'a>, x: Value<'a>, reducer: Reducer) -> Result<Value<'a>> {
-    let (keep_axes, rank) = (node.attr_or("keep_dims|keepdims", false)?, x.fact().rank());
+    let keep_axes = node.attr_or("keep_dims|keepdims", false)?;
+    let rank = x.fact().rank();
     let removed = if keep_axes { Some(0) } else { node.input(1)?.fact().len().size() };
     let remaining = rank.zip(removed).and_then(|(rank, removed)| rank.checked_sub(removed));
     node.declare(Fact::of_rank(node.input(0)?.dtype(), remaining));

@@ -36,8 +36,8 @@ pub(super) fn stepped(interpolation: Interpolation, half_pixel: bool, align_corn
 }
 
 fn read(node: Node, interpolation: Interpolation) -> Result<Resize> {
-    let (half_pixel, align_corners) =
-        (node.attr_or("half_pixel_centers", false)?, node.attr_or("align_corners", false)?);
+    let half_pixel = node.attr_or("half_pixel_centers", false)?;
+    let align_corners = node.attr_or("align_corners", false)?;
     ensure!(!(half_pixel && align_corners), "`half_pixel_centers` and `align_corners` exclude each other");
     Ok(stepped(interpolation, half_pixel, align_corners))
 }
@@ -76,7 +76,8 @@ fn scale_and_translate(node: Node) -> Result<Value> {
         excludes_outside: true,
         ..stepped(node.choice("kernel_type", &kernels)?, false, false)
     };
-    let ([x, size, scale, translation], builder) = (node.inputs()?, node.builder());
+    let [x, size, scale, translation] = node.inputs()?;
+    let builder = node.builder();
     Ok(builder.apply(resize, &[x.of_rank(4).cast(DType::F32), size, builder.concat(&[scale, translation], 0)]))
 }
 
@@ -86,10 +87,14 @@ fn grids<'a>([y, x]: [Value<'a>; 2]) -> Value<'a> {
 }
 
 fn crop_and_resize(node: Node) -> Result<Value> {
-    let ([x, boxes, images, size], builder) = (node.inputs()?, node.builder());
-    let (x, sides) = (x.of_rank(4).cast(DType::F32), boxes.of_rank(2).unsqueeze(&[2]).unstack(1, 4)?);
+    let [x, boxes, images, size] = node.inputs()?;
+    let builder = node.builder();
+    let x = x.of_rank(4).cast(DType::F32);
+    let sides = boxes.of_rank(2).unsqueeze(&[2]).unstack(1, 4)?;
     let positions = |axis: usize| {
-        let (start, end, count) = (sides[axis], sides[axis + 2], not_negative(size.gather(axis as i64, 0)));
+        let start = sides[axis];
+        let end = sides[axis + 2];
+        let count = not_negative(size.gather(axis as i64, 0));
         let [last, steps] = [x.size(axis as i64 + 1), count].map(|size| (size - 1).cast(DType::F32));
         let spaced = start * last + builder.iota(count).cast(DType::F32) * ((end - start) * last / steps.max(1.0));
         let at = steps.greater(0.0).select(spaced, (start + end) * 0.5 * last);
@@ -97,11 +102,12 @@ fn crop_and_resize(node: Node) -> Result<Value> {
     };
     let interpolation = node.choice("method", &[("bilinear", Interpolation::Linear), ("nearest", NEAREST)])?;
     let fill = x.alike(node.attr_or("extrapolation_value", 0.0)?);
-    let (sample, operands) =
-        (Interpolate { interpolation, border: Border::Edge }, [x, grids([0, 1].map(positions)), images, fill]);
+    let sample = Interpolate { interpolation, border: Border::Edge };
+    let operands = [x, grids([0, 1].map(positions)), images, fill];
     // TensorFlow's gradient by the boxes is that of bilinear sampling, and 0 at whole pixels.
     Ok(builder.apply(sample, &operands).with_gradient_from(&operands, move |y, operands| {
-        let (builder, [x, points, images, fill]) = (y.builder(), [0, 1, 2, 3].map(|at| operands[at]));
+        let builder = y.builder();
+        let [x, points, images, fill] = [0, 1, 2, 3].map(|at| operands[at]);
         let moving = points.equal(points.apply(Unary::Floor)).select(points.stop_gradient(), points);
         let bilinear = Interpolate { interpolation: Interpolation::Linear, ..sample };
         Ok(builder.apply(sample, &[x, points.stop_gradient(), images, fill])
@@ -110,9 +116,12 @@ fn crop_and_resize(node: Node) -> Result<Value> {
 }
 
 fn extract_glimpse(node: Node) -> Result<Value> {
-    let ([x, size, offsets], builder) = (node.inputs()?, node.builder());
-    let (is_centered, is_normalized) = (node.attr_or("centered", true)?, node.attr_or("normalized", true)?);
-    let (x, is_old) = (x.of_rank(4), node.operator() == "ExtractGlimpse");
+    let [x, size, offsets] = node.inputs()?;
+    let builder = node.builder();
+    let is_centered = node.attr_or("centered", true)?;
+    let is_normalized = node.attr_or("normalized", true)?;
+    let x = x.of_rank(4);
+    let is_old = node.operator() == "ExtractGlimpse";
     let [whole, part] = [x.shape().slice(0, 1, 3), not_negative(size)].map(|sizes| sizes.cast(DType::F32));
     let at = if is_normalized { offsets * whole } else { offsets };
     let corners = match (is_centered, is_old || is_normalized) {
@@ -123,8 +132,8 @@ fn extract_glimpse(node: Node) -> Result<Value> {
     };
     let corners = corners.cast(DType::I64).cast(DType::F32).of_rank(2);
     let positions = |axis: i64| corners.gather([axis], 1) + builder.iota(size.gather(axis, 0)).cast(DType::F32);
-    let (points, nearest) =
-        (grids([0, 1].map(positions)), Interpolate { interpolation: NEAREST, border: Border::Fill });
+    let points = grids([0, 1].map(positions));
+    let nearest = Interpolate { interpolation: NEAREST, border: Border::Fill };
     let glimpses = x.sample_each(points, nearest, 0.0);
     let Some(noise) = glimpse_noise(node, x, glimpses.shape())? else { return Ok(glimpses) };
     Ok((points.greater_equal(0.0) & points.less(whole)).reduce(Reducer::Min, &[3], true).select(glimpses, noise))
@@ -132,7 +141,8 @@ fn extract_glimpse(node: Node) -> Result<Value> {
 
 /// What a glimpse shows outside its image, unless that is zero. Gaussian noise has each channel's own distribution.
 fn glimpse_noise<'a>(node: Node<'a>, x: Value<'a>, shape: Value<'a>) -> Result<Option<Value<'a>>> {
-    let (uniform, gaussian) = (Some(Distribution::Uniform), Some(Distribution::Normal));
+    let uniform = Some(Distribution::Uniform);
+    let gaussian = Some(Distribution::Normal);
     let unnamed = if node.attr_or("uniform_noise", true)? { uniform } else { gaussian };
     let kind = node.choice("noise", &[("uniform", uniform), ("gaussian", gaussian), ("zero", None), ("", unnamed)])?;
     Ok(kind.map(|distribution| {
@@ -162,7 +172,8 @@ fn wrap<'a>(at: Value<'a>, size: Value<'a>) -> Value<'a> {
 
 fn project(node: Node) -> Result<Value> {
     node.ignore("dtype");
-    let ([given, transforms], builder) = (node.inputs()?, node.builder());
+    let [given, transforms] = node.inputs()?;
+    let builder = node.builder();
     let modes: [(_, (Border, Fold)); 4] = [
         ("CONSTANT", (Border::Fill, |at, _| at)),
         ("NEAREST", (Border::Edge, |at, _| at)),

@@ -76,7 +76,8 @@ fn invert_permutation(node: Node) -> Result<Value> {
 }
 
 fn partition(node: Node) -> Result<Values> {
-    let ([data, labels], count) = (node.inputs()?, node.attr::<usize>("num_partitions")?);
+    let [data, labels] = node.inputs()?;
+    let count = node.attr::<usize>("num_partitions")?;
     ensure!(count <= limits::NODE_OUTPUTS, "{count} parts are over the limit of {}", limits::NODE_OUTPUTS);
     node.builder().require(not_negative(labels).less(count as i64), "an index is not below the number of parts");
     let rows = rows_of(data, labels);
@@ -84,10 +85,12 @@ fn partition(node: Node) -> Result<Values> {
 }
 
 fn stitch(node: Node) -> Result<Value> {
-    let (builder, inputs) = (node.builder(), node.all_inputs()?);
+    let builder = node.builder();
+    let inputs = node.all_inputs()?;
     ensure!(!inputs.is_empty() && inputs.len() % 2 == 0, "there must be indices for each tensor");
     let (indices, data) = inputs.split_at(inputs.len() / 2);
     let rows: Values = data.iter().zip(indices).map(|(&data, &indices)| rows_of(data, indices)).collect();
-    let (indices, rows) = (not_negative(builder.vector(indices)), builder.concat(&rows, 0));
+    let indices = not_negative(builder.vector(indices));
+    let rows = builder.concat(&rows, 0);
     Ok(rows.combine_segments(indices, indices.extent(), Update::Replace, builder.zero(rows.dtype())))
 }

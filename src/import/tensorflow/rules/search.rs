@@ -67,7 +67,8 @@ fn nth_element(node: Node) -> Result<Value> {
 }
 
 fn unique(node: Node) -> Result<Values> {
-    let (x, dtype) = (node.input(0)?, node.attr_or("out_idx", DType::I32)?);
+    let x = node.input(0)?;
+    let dtype = node.attr_or("out_idx", DType::I32)?;
     node.declare_resized(x);
     (0..2).for_each(|_| node.declare(Fact::of_rank(dtype, 1)));
     let axes = node.known_optional::<Vec<i64>>(1)?.unwrap_or_default();
@@ -92,7 +93,8 @@ fn search_sorted(node: Node, after_equals: bool) -> Result<Value> {
 
 /// The boundaries are `float32`, and integers are rounded to that type before they are compared.
 fn bucketize(node: Node) -> Result<Value> {
-    let (x, boundaries) = (node.input(0)?, node.attr::<Vec<f32>>("boundaries")?);
+    let x = node.input(0)?;
+    let boundaries = node.attr::<Vec<f32>>("boundaries")?;
     ensure!(boundaries.is_sorted(), "the boundaries must ascend");
     let x = x.single_or_double();
     Ok(x.alike(Tensor::vector(&boundaries)).search_sorted(x, true).cast(DType::I32))

@@ -59,7 +59,8 @@ fn sizes<'a>(ids: Value<'a>, results: Value<'a>) -> Value<'a> {
 
 /// The extreme of a segment with no rows is 0.
 fn sorted(node: Node, update: Update) -> Result<Value> {
-    let (x, ids) = (node.input(0)?, ascending_ids(node.input(1)?)?);
+    let x = node.input(0)?;
+    let ids = ascending_ids(node.input(1)?)?;
     let results = x.combine_segments(ids, ids.extent(), update, identity(x, update));
     Ok(if matches!(update, Update::Max | Update::Min) {
         sizes(ids, results).greater(0).select(results, 0)
@@ -76,7 +77,8 @@ fn sorted_mean(node: Node) -> Result<Value> {
 /// Rows with a negative id go to a spare segment that is dropped.
 fn unsorted(node: Node, update: Update) -> Result<Value> {
     let [x, ids, count] = node.inputs()?;
-    let (ids, count) = (ids.cast(DType::I64), count.cast(DType::I64).as_scalar());
+    let ids = ids.cast(DType::I64);
+    let count = count.cast(DType::I64).as_scalar();
     node.builder().require(count.greater_equal(0), "the number of segments is negative");
     node.builder().require(ids.less(count), "a segment id is not below the number of segments");
     let largest = match x.dtype() {
@@ -100,7 +102,9 @@ fn of_picked_rows<'a>(node: Node<'a>, scale: fn(Value<'a>, Value<'a>) -> Value<'
 
 /// A vector with a weight for each value: the given ones, or 1 if there are none.
 pub(super) fn weights_or_ones<'a>(weights: Value<'a>, values: Value<'a>) -> Value<'a> {
-    let (builder, given, count) = (weights.builder(), weights.count(), values.count());
+    let builder = weights.builder();
+    let given = weights.count();
+    let count = values.count();
     builder.require(given.equal(0) | given.equal(count), "there must be a weight for each value");
     builder.concat(&[weights.flatten(), weights.alike(1).broadcast((count - given).flatten())], 0)
 }
@@ -108,9 +112,12 @@ pub(super) fn weights_or_ones<'a>(weights: Value<'a>, values: Value<'a>) -> Valu
 /// Counts the values in each of `row_count` rows. The number of bins and the weights are the last two
 /// inputs; values past the last bin are dropped.
 fn bincount<'a>(node: Node<'a>, values: Value<'a>, rows: Value<'a>, row_count: Value<'a>) -> Result<Value<'a>> {
-    let (builder, inputs) = (node.builder(), node.all_inputs()?);
-    let (bins, weights) = (inputs[inputs.len() - 2].cast(DType::I64).as_scalar(), inputs[inputs.len() - 1]);
-    let (values, is_binary) = (not_negative(values).cast(DType::I64), node.attr_or("binary_output", false)?);
+    let builder = node.builder();
+    let inputs = node.all_inputs()?;
+    let bins = inputs[inputs.len() - 2].cast(DType::I64).as_scalar();
+    let weights = inputs[inputs.len() - 1];
+    let values = not_negative(values).cast(DType::I64);
+    let is_binary = node.attr_or("binary_output", false)?;
     builder.require(bins.greater_equal(0), "the number of bins is negative");
     let places = (rows * (bins + 1) + values.min(bins)).flatten();
     let (weights, update) = match is_binary {
@@ -122,7 +129,8 @@ fn bincount<'a>(node: Node<'a>, values: Value<'a>, rows: Value<'a>, row_count: V
 }
 
 fn dense_bincount(node: Node) -> Result<Value> {
-    let ([values, _, weights], builder) = (node.inputs()?, node.builder());
+    let [values, _, weights] = node.inputs()?;
+    let builder = node.builder();
     node.declare(Fact::any(weights.dtype()));
     if node.operator() == "Bincount" || values.rank()? < 2 {
         return Ok(bincount(node, values, builder.int(0), builder.int(1))?.squeeze(&[0]));
@@ -137,7 +145,8 @@ fn ragged_bincount(node: Node) -> Result<Value> {
 }
 
 fn sparse_bincount(node: Node) -> Result<Value> {
-    let ([indices, values, shape, _, weights], builder) = (node.inputs()?, node.builder());
+    let [indices, values, shape, _, weights] = node.inputs()?;
+    let builder = node.builder();
     node.declare(Fact::any(weights.dtype()));
     if shape.known_size(0)? == 1 {
         return Ok(bincount(node, values, builder.int(0), builder.int(1))?.squeeze(&[0]));
@@ -147,9 +156,11 @@ fn sparse_bincount(node: Node) -> Result<Value> {
 
 /// Values outside the range count for the bin at that end.
 fn histogram(node: Node) -> Result<Value> {
-    let ([values, range, bins], builder) = (node.inputs()?, node.builder());
+    let [values, range, bins] = node.inputs()?;
+    let builder = node.builder();
     range.expect_dims("the range", &[2.into()])?;
-    let (low, high) = (range.gather(0, 0), range.gather(1, 0));
+    let low = range.gather(0, 0);
+    let high = range.gather(1, 0);
     builder.require(low.less(high) & bins.greater(0), "the range and the number of bins must be positive");
     builder.require(!values.cast(DType::F64).apply(Unary::IsNan), "a value is NaN");
     let count = bins.cast(DType::F64);

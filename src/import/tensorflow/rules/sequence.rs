@@ -21,7 +21,8 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn reverse_sequence(node: Node) -> Result<Value> {
-    let (time_axis, batch_axis) = (node.attr("seq_dim|seq_axis")?, node.attr_or("batch_dim|batch_axis", 0)?);
+    let time_axis = node.attr("seq_dim|seq_axis")?;
+    let batch_axis = node.attr_or("batch_dim|batch_axis", 0)?;
     node.emit(ReverseSequence { time_axis, batch_axis })
 }
 
@@ -40,7 +41,8 @@ fn unpack(node: Node) -> Result<Values> {
 }
 
 fn arg_extreme(node: Node, largest: bool) -> Result<Value> {
-    let (x, dtype) = (node.input(0)?, node.attr_or("output_type", DType::I64)?);
+    let x = node.input(0)?;
+    let dtype = node.attr_or("output_type", DType::I64)?;
     ensure!(dtype.is_integer(), "an index can't be {dtype}");
     node.declare(Fact::of_rank(dtype, x.fact().rank().and_then(|rank| rank.checked_sub(1))));
     let search = ArgExtreme { axis: node.known(1)?, largest, last: false, nan_wins: false };

@@ -48,7 +48,8 @@ fn ensure_shape(node: Node) -> Result<Value> {
     let Ok(sizes) = node.attr::<Vec<i64>>("shape") else { return Ok(x) };
     let wanted = Fact::new(x.dtype(), sizes.iter().map(|&size| Dim::from((size >= 0).then_some(size))));
     ensure!(wanted.admits(&x.fact()), "the input must be {wanted}, but it is {}", x.fact());
-    let (builder, message) = (node.builder(), format!("the input must be {wanted}"));
+    let builder = node.builder();
+    let message = format!("the input must be {wanted}");
     builder.require(x.shape().size(0).equal(sizes.len() as i64), &message);
     let mut shape = vec![builder.ints(&[])];
     for (axis, &size) in (0..).zip(&sizes) {
@@ -138,9 +139,12 @@ fn range(node: Node) -> Result<Value> {
 
 fn lin_space(node: Node) -> Result<Value> {
     let [start, stop, count] = node.inputs()?;
-    let (dtype, start, stop) = (start.dtype(), start.widened(), stop.widened());
+    let dtype = start.dtype();
+    let start = start.widened();
+    let stop = stop.widened();
     node.builder().require(count.greater(0), "the number of values must be positive");
-    let (numbers, last) = (node.builder().iota(count), (count.cast(DType::I64) - 1).max(1));
+    let numbers = node.builder().iota(count);
+    let last = (count.cast(DType::I64) - 1).max(1);
     let step = (stop - start) / last.cast(start.dtype());
     Ok(numbers.equal(last).select(stop, start + step * numbers.cast(start.dtype())).cast(dtype))
 }
@@ -158,13 +162,15 @@ fn places_in(layout: &str, letters: &str) -> Result<Vec<i64>> {
 }
 
 fn map_axes(node: Node) -> Result<Value> {
-    let ([from, to], axes) = (layouts(node)?, node.input(0)?);
+    let [from, to] = layouts(node)?;
+    let axes = node.input(0)?;
     Ok(axes.alike(&places_in(&to, &from)?[..]).gather(axes, 0))
 }
 
 /// The input has a size, or a pair of them, for all axes or for the spatial ones alone.
 fn permute_sizes(node: Node) -> Result<Value> {
-    let (mut layouts, sizes) = (layouts(node)?, node.input(0)?);
+    let mut layouts = layouts(node)?;
+    let sizes = node.input(0)?;
     node.declare(sizes.fact().form());
     if sizes.known_size(0)? + 2 == layouts[0].len() {
         layouts.iter_mut().for_each(|layout| layout.retain(|letter| !"NC".contains(letter)));

@@ -66,9 +66,12 @@ fn fourier<'a>(node: Node<'a>, transform: Transform, axes: &[i64]) -> Result<Val
 
 /// TensorFlow works in double precision here, which shows in the logarithms of faint frequencies.
 fn audio_spectrogram(node: Node) -> Result<Value> {
-    let (builder, size, stride) = (node.builder(), node.attr::<usize>("window_size")?, node.attr("stride")?);
+    let builder = node.builder();
+    let size = node.attr::<usize>("window_size")?;
+    let stride = node.attr("stride")?;
     ensure!(size >= 2, "a window must have two samples or more");
-    let (length, size) = (size.next_power_of_two() as i64, builder.int(size as i64));
+    let length = size.next_power_of_two() as i64;
+    let size = builder.int(size as i64);
     let frames = node.input(0)?.cast(DType::F64).transpose(&[1, 0]).frames(1, size, builder.int(stride));
     let spectrum = (frames * builder.cosine_window(size, size, &[0.5, 0.5])).fourier(FromReal, 2, length);
     let squares = spectrum.apply(Bitcast(DType::F64)).square();

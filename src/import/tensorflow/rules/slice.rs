@@ -24,13 +24,16 @@ fn slice(node: Node) -> Result<Value> {
     let [x, starts, sizes] = node.inputs()?;
     node.declare_resized(x);
     check_bound_types(&[starts, sizes])?;
-    let (builder, rank) = (node.builder(), x.rank().or_else(|_| starts.known_size(0))?);
+    let builder = node.builder();
+    let rank = x.rank().or_else(|_| starts.known_size(0))?;
     ensure!(rank <= limits::RANK, "{} is not a start for each axis", starts.fact());
     starts.expect_dims("the starts", &[rank.into()])?;
     sizes.expect_dims("the sizes", &[rank.into()])?;
-    let (starts, sizes) = (starts.cast(DType::I64), sizes.cast(DType::I64));
+    let starts = starts.cast(DType::I64);
+    let sizes = sizes.cast(DType::I64);
     let is_open = sizes.equal(-1);
-    let (room, ends) = (x.shape() - starts, is_open.select(starts.alike(i64::MAX), starts + sizes));
+    let room = x.shape() - starts;
+    let ends = is_open.select(starts.alike(i64::MAX), starts + sizes);
     let sizes = is_open.select(room, sizes);
     for holds in [starts.greater_equal(0), sizes.greater_equal(0), sizes.less_equal(room)] {
         builder.require(holds, "the slice does not lie within the tensor");
@@ -57,8 +60,11 @@ enum Subscript<'a> {
 
 fn subscripts(node: Node<'_>) -> Result<Vec<Subscript<'_>>> {
     let mask = |name| node.attr_or::<i64>(name, 0);
-    let (open_start, open_end) = (mask("begin_mask")?, mask("end_mask")?);
-    let (ellipsis, new_axis, shrink) = (mask("ellipsis_mask")?, mask("new_axis_mask")?, mask("shrink_axis_mask")?);
+    let open_start = mask("begin_mask")?;
+    let open_end = mask("end_mask")?;
+    let ellipsis = mask("ellipsis_mask")?;
+    let new_axis = mask("new_axis_mask")?;
+    let shrink = mask("shrink_axis_mask")?;
     let [_, starts, ends, steps] = node.inputs()?;
     check_bound_types(&[starts, ends, steps])?;
     let steps: Vec<i64> = node.known(3)?;
@@ -75,8 +81,8 @@ fn subscripts(node: Node<'_>) -> Result<Vec<Subscript<'_>>> {
             ensure!(step > 0, "the stride of a single index must be positive, but it is {step}");
             return Ok(Subscript::Index(starts.gather(at, 0)));
         }
-        let (start, end) =
-            ((!has(open_start)).then(|| starts.gather(at, 0)), (!has(open_end)).then(|| ends.gather(at, 0)));
+        let start = (!has(open_start)).then(|| starts.gather(at, 0));
+        let end = (!has(open_end)).then(|| ends.gather(at, 0));
         Ok(Subscript::Range { start, end, step })
     };
     (0..).zip(steps).map(subscript).collect()
@@ -85,16 +91,22 @@ fn subscripts(node: Node<'_>) -> Result<Vec<Subscript<'_>>> {
 /// Axes after an ellipsis are counted from the end, so the rank need not be known.
 fn strided_slice<'a>(node: Node<'a>, mut x: Value<'a>) -> Result<Value<'a>> {
     node.declare(Fact::any(x.dtype()));
-    let (builder, subscripts, rank) = (node.builder(), subscripts(node)?, x.fact().rank());
+    let builder = node.builder();
+    let subscripts = subscripts(node)?;
+    let rank = x.fact().rank();
     let used = subscripts.iter().filter(|item| matches!(item, Subscript::Index(_) | Subscript::Range { .. })).count();
     ensure!(rank.is_none_or(|rank| used <= rank), "{used} indices are too many for {}", x.fact());
     let mut sides = subscripts.split(|item| matches!(item, Subscript::Ellipsis)).map(<[_]>::to_vec);
-    let (head, mut tail) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
+    let head = sides.next().unwrap_or_default();
+    let mut tail = sides.next().unwrap_or_default();
     tail.reverse();
     let mut slice = Slice { axes: Vec::new(), steps: Vec::new() };
-    let (mut starts, mut ends, mut new_axes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut starts = Vec::new();
+    let mut ends = Vec::new();
+    let mut new_axes = Vec::new();
     for (side, first, direction) in [(head, 0, 1), (tail, -1, -1)] {
-        let (mut axis, mut result_axis) = (first, first);
+        let mut axis = first;
+        let mut result_axis = first;
         for item in side {
             match item {
                 Subscript::Index(index) => {
@@ -147,7 +159,8 @@ fn split(node: Node) -> Result<Values> {
 
 fn split_by_sizes(node: Node) -> Result<Values> {
     let [x, sizes] = node.inputs()?;
-    let (count, axis) = (declare_parts(node, x)?, node.known(2)?);
+    let count = declare_parts(node, x)?;
+    let axis = node.known(2)?;
     ensure!(sizes.fact().len().unify(&count.into()).is_some(), "{count} parts can't have the sizes {}", sizes.fact());
     if sizes.fact().value().is_some() {
         return x.split(axis, Parts::Sizes(node.known(1)?));

@@ -86,7 +86,8 @@ impl<'a> Sparse<'a> {
 /// Indices with fewer than two axes are those of a vector, and one value may stand for all.
 fn to_dense(node: Node) -> Result<Value> {
     let [indices, shape, values, fill] = node.inputs()?;
-    let (indices, shape) = (indices.cast(DType::I64), shape.cast(DType::I64));
+    let indices = indices.cast(DType::I64);
+    let shape = shape.cast(DType::I64);
     let count = indices.shape().concat_with([1]).gather(0, 0);
     let sparse =
         Sparse::new(indices.reshape(count.concat_with(shape.size(0))), values.broadcast(count.flatten()), shape)?;
@@ -95,7 +96,8 @@ fn to_dense(node: Node) -> Result<Value> {
 
 fn reshape(node: Node) -> Result<Values> {
     let [indices, old, asked] = node.inputs()?;
-    let (is_open, count) = (asked.equal(-1), old.reduce_all(Reducer::Product));
+    let is_open = asked.equal(-1);
+    let count = old.reduce_all(Reducer::Product);
     let others = is_open.select(asked.alike(1), asked).reduce_all(Reducer::Product);
     let new = is_open.select(count / others.max(1), asked);
     let is_plain = is_open.cast(DType::I64).reduce_all(Reducer::Sum).less(2) & new.greater_equal(0).all();
@@ -112,11 +114,13 @@ fn reshape(node: Node) -> Result<Values> {
 
 /// Gives the indices, the values, which rows were empty, and where the old values went.
 fn with_rows_filled<'a>(sparse: Sparse<'a>, fill: Value<'a>) -> Values<'a> {
-    let (builder, Sparse { indices, values, shape }) = (fill.builder(), sparse);
+    let builder = fill.builder();
+    let Sparse { indices, values, shape } = sparse;
     let is_empty = not_negative(indices.gather(0, 1)).tally(shape.gather(0, 0)).equal(0);
     let rows = is_empty.positions();
     let added = rows.unsqueeze(&[1]).pad(builder.ints(&[0, 0, 0]).concat_with(shape.size(0) - 1));
-    let (indices, fills) = (builder.concat(&[indices, added], 0), fill.as_scalar().broadcast(rows.shape()));
+    let indices = builder.concat(&[indices, added], 0);
+    let fills = fill.as_scalar().broadcast(rows.shape());
     let order = indices.gather(0, 1).sort_order();
     let filled = Sparse { indices, values: builder.concat(&[values, fills], 0), shape }.keep(order);
     vec![filled.indices, filled.values, is_empty, order.inverse_order().slice(0, 0, values.size(0))]
@@ -135,7 +139,8 @@ fn fill_empty_ragged_rows(node: Node) -> Result<Values> {
 
 /// All the indices, then all the values, then all the shapes. The first parts are the larger ones.
 fn split(node: Node) -> Result<Values> {
-    let (sparse, count) = (Sparse::read(node, 1)?, node.attr::<i64>("num_split")?);
+    let sparse = Sparse::read(node, 1)?;
+    let count = node.attr::<i64>("num_split")?;
     ensure!((1..=limits::NODE_OUTPUTS as i64).contains(&count), "the number of parts can't be {count}");
     let unit = sparse.unit(node.input(0)?);
     let whole = (sparse.shape * unit).reduce_all(Reducer::Sum);
@@ -147,7 +152,8 @@ fn split(node: Node) -> Result<Values> {
 }
 
 fn concat(node: Node) -> Result<Values> {
-    let (builder, inputs) = (node.builder(), node.all_inputs()?);
+    let builder = node.builder();
+    let inputs = node.all_inputs()?;
     let count = inputs.len() / 3;
     ensure!(count > 0 && inputs.len() % 3 == 0, "there must be indices, values and a shape for each tensor");
     let part = |at: usize| Sparse::new(inputs[at], inputs[count + at], inputs[2 * count + at]);

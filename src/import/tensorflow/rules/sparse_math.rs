@@ -27,13 +27,15 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn add_to_dense(node: Node) -> Result<Value> {
-    let (sparse, dense) = (Sparse::read(node, 0)?, node.input(3)?);
+    let sparse = Sparse::read(node, 0)?;
+    let dense = node.input(3)?;
     node.builder().require(sparse.shape.cast(DType::I64).equal(dense.shape()), "the shapes differ");
     Ok(sparse.write_to(dense, Update::Add))
 }
 
 fn times_dense(node: Node) -> Result<Value> {
-    let (Sparse { indices, values, shape }, dense) = (Sparse::read(node, 0)?, node.input(3)?);
+    let Sparse { indices, values, shape } = Sparse::read(node, 0)?;
+    let dense = node.input(3)?;
     dense.fact().dims_of_rank(2, "the dense factor")?;
     let (outer, values) = if node.attr_or("adjoint_a", false)? { (1, values.conjugate()) } else { (0, values) };
     let dense = if node.attr_or("adjoint_b", false)? { dense.transpose(&[1, 0]).conjugate() } else { dense };
@@ -45,7 +47,9 @@ fn times_dense(node: Node) -> Result<Value> {
 
 /// The dense operand broadcasts to the sparse one, without being repeated in memory.
 fn with_dense(node: Node, op: Binary) -> Result<Value> {
-    let (sparse, dense, builder) = (Sparse::read(node, 0)?, node.input(3)?, node.builder());
+    let sparse = Sparse::read(node, 0)?;
+    let dense = node.input(3)?;
+    let builder = node.builder();
     let ones = builder.int(1).broadcast((sparse.shape.size(0) - dense.shape().size(0)).flatten());
     let shape = ones.concat_with(dense.shape());
     builder
@@ -56,10 +60,12 @@ fn with_dense(node: Node, op: Binary) -> Result<Value> {
 
 /// Combines two tensors wherever either has a value. Also gives the number that have one at each such place.
 fn combine(node: Node<'_>, op: Binary) -> Result<(Sparse<'_>, Value<'_>)> {
-    let (a, b) = (Sparse::read(node, 0)?, Sparse::read(node, 3)?);
+    let a = Sparse::read(node, 0)?;
+    let b = Sparse::read(node, 3)?;
     node.builder().require(a.shape.equal(b.shape), "the shapes differ");
     let [indices, _, places, counts] = node.builder().concat(&[a.indices, b.indices], 0).unique(0, true)?;
-    let (cut, count) = (a.values.size(0), indices.size(0));
+    let cut = a.values.size(0);
+    let count = indices.size(0);
     let left = a.values.sum_segments(places.slice(0, 0, cut), count);
     let right = b.values.sum_segments(places.slice(0, cut, i64::MAX), count);
     Ok((Sparse { indices, values: left.binary(op, right), shape: a.shape }, counts))
@@ -73,8 +79,10 @@ fn add(node: Node) -> Result<Values> {
 
 /// Only the values that are present take part.
 fn reduce(node: Node, update: Update) -> Result<Sparse> {
-    let (Sparse { indices, values, shape }, builder) = (Sparse::read(node, 0)?, node.builder());
-    let (rank, axes) = (shape.size(0), node.input(3)?.flatten());
+    let Sparse { indices, values, shape } = Sparse::read(node, 0)?;
+    let builder = node.builder();
+    let rank = shape.size(0);
+    let axes = node.input(3)?.flatten();
     let is_kept = builder.iota(rank).gather(axes, 0).tally(rank).equal(0);
     let (indices, shape) = match node.attr_or("keep_dims", false)? {
         true => (is_kept.select(indices, 0), is_kept.select(shape, 1)),

@@ -49,7 +49,8 @@ fn sets(node: Node, first: usize) -> Result<Sparse> {
 
 fn set_size(node: Node) -> Result<Value> {
     let sparse = sets(node, 0)?;
-    let (shape, [distinct, ..]) = (sparse.shape.slice(0, 0, -1), members(set_numbers(sparse), sparse.values)?);
+    let shape = sparse.shape.slice(0, 0, -1);
+    let [distinct, ..] = members(set_numbers(sparse), sparse.values)?;
     Ok(distinct.gather(0, 1).tally(shape.reduce_all(Reducer::Product)).reshape(shape).cast(DType::I32))
 }
 
@@ -59,9 +60,12 @@ fn set_operation<'a>(node: Node<'a>, a: Sparse<'a>, b: Sparse<'a>) -> Result<Val
         [("union", |a, b| a | b), ("intersection", |a, b| a & b), ("a-b", |a, b| a & !b), ("b-a", |a, b| b & !a)];
     // Dense sets have no indices to check.
     node.ignore("validate_indices");
-    let (builder, shape, cut) = (node.builder(), a.shape.slice(0, 0, -1), a.values.size(0));
+    let builder = node.builder();
+    let shape = a.shape.slice(0, 0, -1);
+    let cut = a.values.size(0);
     builder.require(shape.equal(b.shape.slice(0, 0, -1)), "the shapes differ before their last axis");
-    let (sets, values) = (set_numbers(a).concat_with(set_numbers(b)), builder.concat(&[a.values, b.values], 0));
+    let sets = set_numbers(a).concat_with(set_numbers(b));
+    let values = builder.concat(&[a.values, b.values], 0);
     let [_, firsts, groups, _] = members(sets, values)?;
     let [in_a, in_b] =
         [groups.slice(0, 0, cut), groups.slice(0, cut, i64::MAX)].map(|own| own.tally(firsts.size(0)).greater(0));
@@ -73,8 +77,9 @@ fn set_operation<'a>(node: Node<'a>, a: Sparse<'a>, b: Sparse<'a>) -> Result<Val
 
 /// Each sequence is a row along the last axis.
 fn edit_distance(node: Node) -> Result<Value> {
-    let (guess, truth, builder) =
-        (Sparse::read(node, 0)?.ordered()?, Sparse::read(node, 3)?.ordered()?, node.builder());
+    let guess = Sparse::read(node, 0)?.ordered()?;
+    let truth = Sparse::read(node, 3)?.ordered()?;
+    let builder = node.builder();
     let shape = guess.shape.max(truth.shape);
     let rows = builder.iota(shape.slice(0, 0, -1).reduce_all(Reducer::Product));
     let [ours, theirs] = [guess, truth].map(|sparse| set_numbers(Sparse { shape, ..sparse }));
@@ -102,8 +107,10 @@ fn count_ragged(node: Node) -> Result<Values> {
 /// as ones if they are empty.
 fn count_rows<'a>(node: Node<'a>, Sparse { indices, values, shape }: Sparse<'a>) -> Result<Values<'a>> {
     node.ignore("output_type");
-    let (builder, weights) = (node.builder(), node.input(node.all_inputs()?.len() - 1)?);
-    let (least, most) = (node.attr_or("minlength", -1)?, node.attr_or("maxlength", -1)?);
+    let builder = node.builder();
+    let weights = node.input(node.all_inputs()?.len() - 1)?;
+    let least = node.attr_or("minlength", -1)?;
+    let most = node.attr_or("maxlength", -1)?;
     let values = not_negative(values).cast(DType::I64);
     let kept = values.less(if most < 0 { i64::MAX } else { most }).positions();
     let cells = builder.concat(&[indices.slice(1, 0, -1), values.unsqueeze(&[1])], 1);

@@ -49,7 +49,8 @@ fn unit(node: Node) -> Result<Unit> {
 
 /// The axis that is listed first is joined first, and so changes fastest.
 fn reduce_join(node: Node) -> Result<Value> {
-    let (x, builder) = (node.input(0)?, node.builder());
+    let x = node.input(0)?;
+    let builder = node.builder();
     node.declare(Fact::any(DType::String));
     let axes: Vec<i64> = node.known(1)?;
     let is_joined = mark_axes(&axes, x.rank()?)?;
@@ -57,7 +58,8 @@ fn reduce_join(node: Node) -> Result<Value> {
     ensure!(kept.len() + axes.len() == x.rank()?, "an axis is listed twice in {axes:?}");
     let joined = axes.iter().rev().map(|&axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
     let moved = x.transpose(&[&kept[..], &joined].concat());
-    let (shape, count) = (moved.shape(), kept.len() as i64);
+    let shape = moved.shape();
+    let count = kept.len() as i64;
     let length = shape.slice(0, count, i64::MAX).reduce_all(Reducer::Product);
     let y = moved.reshape(builder.vector(&[shape.slice(0, 0, count), length])).apply(Join(separator(node)?));
     Ok(if node.attr_or("keep_dims", false)? { y.unsqueeze(&axes) } else { y })

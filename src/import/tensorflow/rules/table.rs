@@ -31,7 +31,8 @@ fn handle(node: Node, is_mutable: bool) -> Result<Value> {
     let name =
         container(node.attr_optional("container")?).map_or_else(|| name.to_owned(), |outer| format!("{outer}:{name}"));
     let handle = node.constant(Tensor::from_strings(&[], [name])?);
-    let (keys, values) = (node.attr("key_dtype")?, node.attr("value_dtype")?);
+    let keys = node.attr("key_dtype")?;
+    let values = node.attr("value_dtype")?;
     let form = TableForm { keys, values, value_shape: node.attr_or("value_shape", Vec::new())?, is_mutable };
     // Only a dense table has inputs: its empty key and its deleted key.
     let inputs = [vec![handle], node.all_inputs()?].concat();
@@ -72,7 +73,9 @@ fn initialize_from_text(node: Node) -> Result<Values> {
     let delimiter = node.attr_or("delimiter", "\t".to_owned())?;
     ensure!(delimiter.len() == 1, "the delimiter must be one byte, but it is {delimiter:?}");
     let lines = node.attr_count("vocab_size", -1)?;
-    let (key, value, delimiter) = (field("key_index")?, field("value_index")?, delimiter.as_bytes()[0]);
+    let key = field("key_index")?;
+    let value = field("value_index")?;
+    let delimiter = delimiter.as_bytes()[0];
     let layout = TextLayout { key, value, delimiter, lines, offset: node.attr_or("offset", 0)? };
     node.builder().emit(TableOp::ImportText(layout), &[node.input(0)?, contents])
 }

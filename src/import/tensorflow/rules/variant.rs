@@ -34,7 +34,8 @@ fn ragged_to_rows(node: Node) -> Result<Value> {
 }
 
 fn ragged_from_rows(node: Node) -> Result<Values> {
-    let (rows, builder) = (node.input(0)?, node.builder());
+    let rows = node.input(0)?;
+    let builder = node.builder();
     node.ignore("input_ragged_rank");
     match (rows.dtype(), node.attr::<i64>("output_ragged_rank")?) {
         (DType::Sequence, 1) => {
@@ -58,7 +59,8 @@ fn optional(node: Node) -> Result<Value> {
 
 fn optional_values(node: Node) -> Result<Values> {
     node.ignore("output_shapes");
-    let (optional, builder) = (node.input(0)?, node.builder());
+    let optional = node.input(0)?;
+    let builder = node.builder();
     builder.require(optional.list_len().greater(0), "the optional has no value");
     let take = |list, index, dtype| {
         builder.apply(List::Get { item: Fact::any(dtype), wraps: false }, &[list, builder.int(index), builder.int(-1)])

@@ -81,7 +81,8 @@ fn strided_slices_follow_python() {
 
 #[test]
 fn what_tensorflow_refuses_is_an_error() {
-    let (flags, image) = (|shape: &[usize]| Tensor::zeros(DType::Bool, shape).unwrap(), || random([1, 2, 2, 4], 0));
+    let flags = |shape: &[usize]| Tensor::zeros(DType::Bool, shape).unwrap();
+    let image = || random([1, 2, 2, 4], 0);
     let stepping = |operator, steps: [i64; 4]| op(operator).attr("strides", steps).attr("padding", "VALID");
     let pool = |steps| stepping("MaxPool", steps).attr("ksize", steps);
     let spread = |shape| vec![ints(shape), random([1, 1, 1, 4], 0), image()];
@@ -156,7 +157,8 @@ fn searches_keep_the_order_of_first_appearance() {
 #[test]
 fn bands_are_packed_by_their_alignment() {
     for (align, packed) in [("RIGHT_LEFT", [9, 1, 5, 0, 4, 8, 3, 7, 9]), ("LEFT_RIGHT", [1, 5, 9, 0, 4, 8, 9, 3, 7])] {
-        let (packed, band) = (tensor([3, 3], packed), ints([-1, 1]));
+        let packed = tensor([3, 3], packed);
+        let band = ints([-1, 1]);
         check(op("MatrixDiagPartV3").attr("align", align), [counting([3, 3]), band.clone(), int(9)], [packed.clone()]);
         let matrix = tensor([3, 3], [0, 1, -1, 3, 4, 5, -1, 7, 8]);
         check(op("MatrixDiagV3").attr("align", align), [packed, band, int(3), int(3), int(-1)], [matrix]);
@@ -165,7 +167,8 @@ fn bands_are_packed_by_their_alignment() {
 
 #[test]
 fn sparse_and_ragged_tensors_are_rearranged() {
-    let (indices, shape) = (tensor([2, 2], [2i64, 1, 0, 1]), longs([3, 2]));
+    let indices = tensor([2, 2], [2i64, 1, 0, 1]);
+    let shape = longs([3, 2]);
     let filled =
         [tensor([3, 2], [0i64, 1, 1, 0, 2, 1]), ints([6, 9, 5]), tensor([3], [false, true, false]), longs([2, 0])];
     check(op("SparseFillEmptyRows"), [indices.clone(), ints([5, 6]), shape.clone(), int(9)], filled);
@@ -202,7 +205,8 @@ fn factors_multiply_back_to_their_matrix() {
 
 #[test]
 fn seeded_numbers_are_tensorflows() {
-    let (shape, seed) = (ints([3]), ints([3, -4]));
+    let shape = ints([3]);
+    let seed = ints([3, -4]);
     check(
         op("StatelessRandomUniform"),
         [shape.clone(), seed.clone()],
@@ -222,7 +226,8 @@ fn seeded_numbers_are_tensorflows() {
 
 #[test]
 fn sequences_and_sets_are_compared_row_by_row() {
-    let (indices, shape) = (tensor([3, 2], [0i64, 0, 0, 1, 1, 0]), longs([2, 2]));
+    let indices = tensor([3, 2], [0i64, 0, 0, 1, 1, 0]);
+    let shape = longs([2, 2]);
     let pair = [indices.clone(), ints([1, 2, 3]), shape.clone(), indices, ints([1, 5, 3]), shape];
     check(op("EditDistance"), pair.clone(), [floats([0.5, 0.0])]);
     let difference = [tensor([1, 2], [0i64, 0]), ints([2]), longs([2, 1])];

@@ -23,7 +23,8 @@ pub(super) fn thread_flows(flat: &mut Flat) -> Result<()> {
         // Before version 3 an array gave no flow, and any constant started it.
         let start = tracer.source(flow(flat, user)).0;
         if flat.operator(start) == "Const" {
-            (flat.nodes[start].kind, flat.nodes[start].inputs) = (Kind::Forward, [(array, 1)][..].into());
+            flat.nodes[start].kind = Kind::Forward;
+            flat.nodes[start].inputs = [(array, 1)][..].into();
             flat.nodes[array].output_count = 2;
         }
     }

@@ -97,7 +97,8 @@ impl<'p> Calls<'p> {
     /// An attribute's value, with a placeholder replaced by what the caller gave for it.
     pub(super) fn resolve(&self, mut call: usize, mut attribute: &'p AttrValue) -> Option<&'p AttrValue> {
         while let Some(Value::Placeholder(name)) = &attribute.value {
-            (attribute, call) = (self.calls[call].bindings?.get(name)?, self.calls[call].caller?.0);
+            attribute = self.calls[call].bindings?.get(name)?;
+            call = self.calls[call].caller?.0;
         }
         Some(attribute)
     }
@@ -215,7 +216,9 @@ impl Address {
         if edge.output.is_some_and(|output| output >= limits::NODE_OUTPUTS) {
             return Err(Error::input(format_args!("there is no tensor `{name}`")));
         }
-        let (mut body, mut rest, mut path) = (&program.main, edge.node, Vec::new());
+        let mut body = &program.main;
+        let mut rest = edge.node;
+        let mut path = Vec::new();
         loop {
             if let Some(node) = body.find(rest) {
                 return Ok(Self {

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::arrays::thread_flows;
 use super::calls::MAIN;
 use super::flat::{Flat, Kind, Outlet};
-use super::schedule::{BODY_ARM, Schedule, Step, TEST_ARM, schedule};
+use super::schedule::{BODY_ARM, Item, Schedule, TEST_ARM, schedule};
 use super::structure::{Construct, Form, Place, Structure, TOP};
 use super::variables::Variables;
 use crate::builder::{Builder, Value};
@@ -154,8 +154,8 @@ impl<'a, 'b> Emitter<'a, 'b> {
     fn block(&self, place: Place) -> Result<()> {
         for &step in self.scheduled.schedule.get(&place).into_iter().flatten() {
             match step {
-                Step::Node(node) => self.node(node)?,
-                Step::Construct(construct) => self.construct(construct)?,
+                Item::Node(node) => self.node(node)?,
+                Item::Construct(construct) => self.construct(construct)?,
             }
         }
         Ok(())

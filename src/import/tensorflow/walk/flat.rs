@@ -104,7 +104,8 @@ impl<'p> Flat<'p> {
         let given = node.def.attr.iter().filter(|(name, _)| !name.starts_with('_'));
         let resolved =
             given.filter_map(|(name, value)| Some((name.clone(), attribute(self.calls.resolve(node.call, value)?))));
-        let (origin, version) = (self.origin(index), self.calls.program.producer);
+        let origin = self.origin(index);
+        let version = self.calls.program.producer;
         Foreign {
             origin,
             version,
@@ -129,7 +130,9 @@ impl<'p> Flat<'p> {
         for enter in 0..self.nodes.len() {
             let FlatNode { kind: Kind::Enter(frame), call, index, def, .. } = self.nodes[enter] else { continue };
             let gate = *gates.entry(frame).or_insert_with(|| {
-                let (kind, inputs, after) = (Kind::Gate(frame), SmallVec::new(), SmallVec::new());
+                let kind = Kind::Gate(frame);
+                let inputs = SmallVec::new();
+                let after = SmallVec::new();
                 self.nodes.push(FlatNode { kind, call, index, def, inputs, after, output_count: 0, stands_for: None });
                 self.nodes.len() - 1
             });

@@ -52,7 +52,9 @@ impl<'b> Emitter<'_, 'b> {
 
     /// The arguments of a call that one of its results is made from, by whatever operators.
     fn arguments_of(&self, call: usize, (result, _): Outlet) -> Values<'b> {
-        let (mut arguments, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![result]);
+        let mut arguments = Vec::new();
+        let mut seen = HashSet::new();
+        let mut pending = vec![result];
         let site = |node: usize| (self.flat.nodes[node].call, self.flat.nodes[node].index);
         while let Some(node) = pending.pop() {
             if site(node) != site(call) {

@@ -64,7 +64,8 @@ pub(crate) fn inline<'p>(program: &'p Program, feeds: &[Address], roots: &[Addre
     }
     let root = |root: &Address| inliner.follow(root).map(|call| inliner.outlet(call, root.part));
     let outlets = roots.iter().map(root).collect::<Result<Vec<_>>>()?;
-    let (mut nodes, mut outputs) = (Vec::new(), 0);
+    let mut nodes = Vec::new();
+    let mut outputs = 0;
     while let Some(&(call, index, piece)) = inliner.keys.get(nodes.len()) {
         let def = inliner.calls.node(call, index);
         outputs += if piece == Piece::Whole { stated_outputs(def) } else { 0 };

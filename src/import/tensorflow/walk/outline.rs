@@ -60,7 +60,8 @@ impl Describer<'_> {
     }
 
     fn plain(&self, index: usize) -> FileNode {
-        let (node, origin) = (&self.flat.nodes[index], self.flat.origin(index));
+        let node = &self.flat.nodes[index];
+        let origin = self.flat.origin(index);
         let (name, operator, role) = match (node.kind, &*origin.operator) {
             (Kind::Fed(number), _) if number < self.fed.len() => {
                 let operator = if is_placeholder(&origin.operator) { &origin.operator } else { "Input" };
@@ -121,7 +122,8 @@ impl Describer<'_> {
 
     fn tensor(&self, outlet: Outlet) -> String {
         let (index, output) = self.source(outlet);
-        let (node, name) = (&self.flat.nodes[index], self.flat.origin(index).name);
+        let node = &self.flat.nodes[index];
+        let name = self.flat.origin(index).name;
         match (node.kind, node.stands_for.unwrap_or(output)) {
             (Kind::Fed(number), _) if number < self.fed.len() => self.fed[number].to_owned(),
             (_, 0) if !self.keys.contains(&*name) && !name.contains(':') => name.to_string(),

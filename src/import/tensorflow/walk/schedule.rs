@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::import::walk::needed_in_order;
 
 #[derive(Clone, Copy)]
-pub(super) enum Step {
+pub(super) enum Item {
     Node(usize),
     Construct(usize),
 }
@@ -18,7 +18,7 @@ pub(super) enum Step {
 pub(super) const TEST_ARM: usize = 0;
 pub(super) const BODY_ARM: usize = 1;
 
-pub(super) type Schedule = HashMap<Place, Vec<Step>>;
+pub(super) type Schedule = HashMap<Place, Vec<Item>>;
 
 /// Steps are numbered: first the nodes, then the constructs.
 struct Steps<'a> {
@@ -33,7 +33,8 @@ pub(super) fn schedule(flat: &Flat, structure: &Structure) -> Result<Schedule> {
     let mut steps = Steps { flat, structure, needs };
     flat.order.iter().for_each(|&node| steps.add_needs(node));
     let is_a = |kind: Kind| (0..flat.nodes.len()).filter(move |&node| flat.nodes[node].kind == kind);
-    let (in_test, in_body) = (steps.needed_by(is_a(Kind::Test)), steps.needed_by(is_a(Kind::Next)));
+    let in_test = steps.needed_by(is_a(Kind::Test));
+    let in_body = steps.needed_by(is_a(Kind::Next));
     let mut schedule = Schedule::new();
     for number in steps.order()? {
         let (step, place) = steps.locate(number);
@@ -59,24 +60,28 @@ impl Steps<'_> {
         }
     }
 
-    fn locate(&self, step: usize) -> (Step, Place) {
+    fn locate(&self, step: usize) -> (Item, Place) {
         match step.checked_sub(self.flat.nodes.len()) {
-            Some(construct) => (Step::Construct(construct), self.structure.constructs[construct].parent),
-            None => (Step::Node(step), self.structure.places[step]),
+            Some(construct) => (Item::Construct(construct), self.structure.constructs[construct].parent),
+            None => (Item::Node(step), self.structure.places[step]),
         }
     }
 
     fn add_needs(&mut self, node: usize) {
-        let (flat, structure) = (self.flat, self.structure);
+        let flat = self.flat;
+        let structure = self.structure;
         for earlier in flat.predecessors(node) {
-            let (needed, depth) = (self.of(earlier), structure.depth(structure.places[earlier]));
+            let needed = self.of(earlier);
+            let depth = structure.depth(structure.places[earlier]);
             let is_loop_switch = flat.nodes[node].kind == Kind::Switch(None) && structure.borders[node].is_none();
             if needed == self.of(node) || (is_loop_switch && earlier == flat.nodes[node].inputs[1].0) {
                 continue;
             }
-            let (mut step, mut place) = (self.of(node), structure.places[node]);
+            let mut step = self.of(node);
+            let mut place = structure.places[node];
             while structure.depth(place) > depth {
-                (step, place) = (flat.nodes.len() + place.construct, structure.constructs[place.construct].parent);
+                step = flat.nodes.len() + place.construct;
+                place = structure.constructs[place.construct].parent;
             }
             if structure.depth(place) == depth {
                 self.needs[step].push(needed);
@@ -85,7 +90,8 @@ impl Steps<'_> {
     }
 
     fn needed_by(&self, roots: impl Iterator<Item = usize>) -> Vec<bool> {
-        let (mut is_needed, mut pending) = (vec![false; self.needs.len()], roots.collect::<Vec<_>>());
+        let mut is_needed = vec![false; self.needs.len()];
+        let mut pending = roots.collect::<Vec<_>>();
         while let Some(step) = pending.pop() {
             if !std::mem::replace(&mut is_needed[step], true) {
                 pending.extend(&self.needs[step]);
@@ -97,8 +103,8 @@ impl Steps<'_> {
     fn order(&self) -> Result<Vec<usize>> {
         let cycle = |step| {
             let node = match self.locate(step).0 {
-                Step::Node(node) => node,
-                Step::Construct(construct) => self.structure.constructs[construct].opener,
+                Item::Node(node) => node,
+                Item::Construct(construct) => self.structure.constructs[construct].opener,
             };
             self.flat.unstructured(node, "a branch or a loop depends on its own result")
         };
@@ -131,7 +137,7 @@ impl Steps<'_> {
 
     fn may_change_list(&self, step: usize) -> bool {
         const CHANGES: [&str; 7] = ["SetItem", "PushBack", "PopBack", "Resize", "ScatterInto", "Write", "Scatter"];
-        let Step::Node(node) = self.locate(step).0 else { return true };
+        let Item::Node(node) = self.locate(step).0 else { return true };
         let operator = self.flat.operator(node);
         let action = operator.strip_prefix("TensorList").or(operator.strip_prefix("TensorArray"));
         action.is_some_and(|action| CHANGES.iter().any(|change| action.starts_with(change)))

@@ -115,7 +115,8 @@ impl Structure {
             around = self.constructs[around.construct].parent;
         }
         loop {
-            let (ours, theirs) = (self.leader(around.construct), self.leader(outer.construct));
+            let ours = self.leader(around.construct);
+            let theirs = self.leader(outer.construct);
             if around.arm != outer.arm || self.constructs[ours].form != self.constructs[theirs].form {
                 return None;
             }
@@ -123,7 +124,8 @@ impl Structure {
                 return Some(inner);
             }
             self.leaders[ours.max(theirs)] = ours.min(theirs);
-            (around, outer) = (self.constructs[ours].parent, self.constructs[theirs].parent);
+            around = self.constructs[ours].parent;
+            outer = self.constructs[theirs].parent;
         }
     }
 
@@ -205,7 +207,8 @@ impl Structure {
             let beside = if self.depth(place) == self.depth(first) { Place { arm: first.arm, ..place } } else { place };
             self.meet(first, beside).filter(|&inner| inner == first).ok_or_else(|| apart(flat, merge))?;
         }
-        (self.borders[merge], self.places[merge]) = (Some(first.construct), self.constructs[first.construct].parent);
+        self.borders[merge] = Some(first.construct);
+        self.places[merge] = self.constructs[first.construct].parent;
         Ok(())
     }
 
@@ -222,7 +225,8 @@ impl Structure {
     fn collect(&mut self, flat: &Flat, tracer: &mut Tracer) -> Result<()> {
         let mut carried_at = vec![None; flat.nodes.len()];
         for &index in &flat.order {
-            let (node, place) = (&flat.nodes[index], self.places[index]);
+            let node = &flat.nodes[index];
+            let place = self.places[index];
             let kind = |outlet: &Outlet| flat.nodes[outlet.0].kind;
             match (node.kind, self.borders[index]) {
                 (Kind::Merge, Some(choice)) => self.constructs[choice].results.push(index),

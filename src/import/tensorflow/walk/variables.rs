@@ -212,8 +212,8 @@ impl<'b> Emitter<'_, 'b> {
                 return given(by_rule("GatherV2", &[self.builder.int(batch_axes)])?);
             }
             ("CountUpTo", []) => {
-                let (count, limit) =
-                    (current()?, self.flat.attribute(index, "limit").map_or(Ok(0i64), |limit| limit.to())?);
+                let count = current()?;
+                let limit = self.flat.attribute(index, "limit").map_or(Ok(0i64), |limit| limit.to())?;
                 self.builder.require(count.less(limit), &format!("the count has reached its limit of {limit}"));
                 self.variables.write(handle, count + 1, false)?;
                 return given(count);
@@ -245,14 +245,16 @@ impl<'b> Emitter<'_, 'b> {
     fn delegate(&self, index: usize, operator: &str, inputs: &[Value<'b>]) -> Result<Value<'b>> {
         let mut foreign = self.flat.foreign(index);
         foreign.attributes.retain(|(name, _)| name != "dtype" && name != "validate_indices");
-        (foreign.origin, foreign.output_count) = (Origin::new(&foreign.origin.name, operator), 1);
+        foreign.origin = Origin::new(&foreign.origin.name, operator);
+        foreign.output_count = 1;
         let inputs: Vec<_> = inputs.iter().copied().map(Some).collect();
         Ok(RULES.get(&foreign.origin)?.import(self.builder, foreign, &inputs)?[0])
     }
 }
 
 fn scatter_rows<'b>(operator: &str, x: Value<'b>, indices: Value<'b>, updates: Value<'b>) -> Value<'b> {
-    let (builder, indices) = (x.builder(), not_negative(indices));
+    let builder = x.builder();
+    let indices = not_negative(indices);
     let updates = updates.broadcast(builder.vector(&[indices.shape(), x.shape().slice(0, [1], [i64::MAX])]));
     let scatter = |update, x: Value<'b>, updates| x.scatter_rows(indices, updates, update);
     match operator {

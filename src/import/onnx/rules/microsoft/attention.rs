@@ -43,7 +43,8 @@ fn self_attention<'a>(
     only_default(node, "past_present_share_buffer", false)?;
     only_default(node, "do_rotary", false)?;
     node.ignore("rotary_embedding_dim");
-    let (builder, heads) = (node.builder(), node.attr("num_heads")?);
+    let builder = node.builder();
+    let heads = node.attr("num_heads")?;
     let parts =
         node.attr_optional::<[i64; 3]>("qkv_hidden_sizes")?.map_or(Parts::Equal(3), |sizes| Parts::Sizes(sizes.into()));
     let parts = node.optional(2).map_or(products, |bias| products + bias.widened()).split(-1, parts)?;
@@ -51,7 +52,9 @@ fn self_attention<'a>(
         let new = parts[index].split_heads(heads)?;
         Ok(past.map_or(new, |past| builder.concat(&[past.widened().gather(index as i64 - 1, 0), new], 2)))
     };
-    let (queries, keys, values) = (parts[0].split_heads(heads)?, after_past(1)?, after_past(2)?);
+    let queries = parts[0].split_heads(heads)?;
+    let keys = after_past(1)?;
+    let values = after_past(2)?;
     let attention = masked(node, [queries, keys], past.map(|past| past.size(3)), mask, bias)?;
     let output = attention.apply(queries, keys, values)?.output.merge_heads();
     let present = (node.output_count() > 1).then(|| builder.stack(&[keys, values], 0));
@@ -59,7 +62,8 @@ fn self_attention<'a>(
 }
 
 fn multi_head_attention<'a>(node: Node<'a>) -> Result<Values<'a>> {
-    let (queries, heads) = (node.input(0)?, node.attr("num_heads")?);
+    let queries = node.input(0)?;
+    let heads = node.attr("num_heads")?;
     [3, 4, 4, 4].into_iter().for_each(|rank| node.declare(Fact::of_rank(queries.dtype(), rank)));
     refuse_inputs(node, &[(8, "past_sequence_length"), (9, "cache_indirection")])?;
     let (Some(keys), Some(values)) = (node.optional(1), node.optional(2)) else {
@@ -86,7 +90,8 @@ fn masked<'a>(
     mask: Option<Value<'a>>,
     bias: Option<Value<'a>>,
 ) -> Result<Attention<'a>> {
-    let (builder, penalty) = (node.builder(), node.attr_or("mask_filter_value", -10000.0)?);
+    let builder = node.builder();
+    let penalty = node.attr_or("mask_filter_value", -10000.0)?;
     let mut attention =
         Attention { scale: nonzero(node, "scale")?, bias: bias.map(Value::widened), ..Attention::default() };
     if let Some(mask) = mask {

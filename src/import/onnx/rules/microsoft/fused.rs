@@ -26,7 +26,8 @@ fn biased(node: Node, activation: Activation) -> Result<Value> {
 }
 
 fn quick_gelu(node: Node) -> Result<Value> {
-    let (x, alpha) = (node.input(0)?, node.attr_or("alpha", 1.702)?);
+    let x = node.input(0)?;
+    let alpha = node.attr_or("alpha", 1.702)?;
     if alpha == 1.0 {
         return Ok(x.activate(Activation::Swish));
     }
@@ -35,13 +36,15 @@ fn quick_gelu(node: Node) -> Result<Value> {
 
 fn fused_matmul(node: Node) -> Result<Value> {
     let operand = |index: usize, name: &str| -> Result<Value> {
-        let (x, rank) = (node.input(index)?.widened(), node.input(index)?.rank()?);
+        let x = node.input(index)?.widened();
+        let rank = node.input(index)?.rank()?;
         let batch_follows_rows = node.attr_or(&format!("transBatch{name}"), false)?;
         ensure!(rank > 2 || !batch_follows_rows, "{name} has no batch axes to transpose");
         let x = if batch_follows_rows { x.move_axis(0, -2) } else { x };
         Ok(if node.attr_or(&format!("trans{name}"), false)? && rank > 1 { x.move_axis(-1, -2) } else { x })
     };
-    let (product, alpha) = (operand(0, "A")?.matmul(operand(1, "B")?), node.attr_or("alpha", 1.0)?);
+    let product = operand(0, "A")?.matmul(operand(1, "B")?);
+    let alpha = node.attr_or("alpha", 1.0)?;
     Ok(if alpha == 1.0 { product } else { product * alpha }.cast(node.input(0)?.dtype()))
 }
 
@@ -51,7 +54,8 @@ fn fused_gemm(node: Node) -> Result<Value> {
 }
 
 fn fused_conv(node: Node) -> Result<Value> {
-    let (y, parameters) = (convolution::conv(node)?, node.attr_or::<Vec<f32>>("activation_params", vec![])?);
+    let y = convolution::conv(node)?;
+    let parameters = node.attr_or::<Vec<f32>>("activation_params", vec![])?;
     let y = node.optional(3).map_or(y, |residual| y + residual);
     activated(node, y, [0, 1].map(|index| parameters.get(index).copied()))
 }

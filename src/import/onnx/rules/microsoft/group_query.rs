@@ -38,7 +38,8 @@ fn group_query_attention(node: Node) -> Result<Values> {
     let lengths = Lengths::new(node, queries.size(2), keys.size(2))?;
     let queries = rotated(node, queries, lengths)?;
     let keys = rotated(node, keys, lengths)?;
-    let (keys, values) = (lengths.cached(node.optional(3), keys), lengths.cached(node.optional(4), values));
+    let keys = lengths.cached(node.optional(3), keys);
+    let values = lengths.cached(node.optional(4), values);
     let [used_keys, used_values] = [keys, values].map(|cache| cache.slice(2, 0, lengths.longest).widened());
     let steps = masked(node, queries, lengths)?.apply(queries.widened(), used_keys, used_values)?;
     let shown = match node.attr_or("qk_output", 0)? {
@@ -79,7 +80,8 @@ fn rotated<'a>(node: Node<'a>, x: Value<'a>, lengths: Lengths<'a>) -> Result<Val
 }
 
 fn masked<'a>(node: Node<'a>, queries: Value<'a>, lengths: Lengths<'a>) -> Result<Attention<'a>> {
-    let (builder, is_smooth) = (node.builder(), node.attr_or("smooth_softmax", 0i64)? == 1);
+    let builder = node.builder();
+    let is_smooth = node.attr_or("smooth_softmax", 0i64)? == 1;
     let mut attention = Attention {
         scale: nonzero(node, "scale")?,
         softcap: node.attr_optional("softcap")?.filter(|&cap| cap > 0.0),
@@ -118,7 +120,8 @@ impl<'a> Lengths<'a> {
 
     /// Each sequence's kept tokens, then its new ones, then zeros; as long as the old cache if that is longer.
     fn cached(self, cache: Option<Value<'a>>, new: Value<'a>) -> Value<'a> {
-        let (builder, count) = (new.builder(), new.size(2));
+        let builder = new.builder();
+        let count = new.size(2);
         let room = cache.map_or_else(|| builder.int(0), |cache| cache.size(2));
         let parts: Values = cache.into_iter().chain([new.pad([0, 0, 0, 0, 0, 0, 1, 0])]).collect();
         let places = builder.iota(self.longest.max(room));

@@ -15,7 +15,8 @@ fn matmul(node: Node) -> Result<Value> {
     // It allows less precision, and doesn't ask for it.
     node.ignore("accuracy_level");
     only_default(node, "weight_prepacked", 0i64)?;
-    let (x, weights) = (node.input(0)?, weights(node)?);
+    let x = node.input(0)?;
+    let weights = weights(node)?;
     let y = x.widened().matmul(weights.transpose(&[1, 0]));
     Ok(node.optional(5).map_or(y, |bias| y + bias.widened()).cast(x.dtype()))
 }
@@ -23,12 +24,16 @@ fn matmul(node: Node) -> Result<Value> {
 /// As `float32 [N, K]`.
 fn weights<'a>(node: Node<'a>) -> Result<Value<'a>> {
     let size = |name: &str| node.attr::<usize>(name).map(|size| size as i64);
-    let (outputs, inputs, block, bits) = (size("N")?, size("K")?, size("block_size")?, node.attr_or("bits", 4)?);
+    let outputs = size("N")?;
+    let inputs = size("K")?;
+    let block = size("block_size")?;
+    let bits = node.attr_or("bits", 4)?;
     ensure!(block > 0, "a block can't be empty");
     if bits != 4 {
         refuse_inputs(node, &[(4, "g_idx")])?;
     }
-    let (packed, blocks) = (node.input(1)?, (inputs + block - 1) / block);
+    let packed = node.input(1)?;
+    let blocks = (inputs + block - 1) / block;
     let codes = packed.unpack_codes(bits)?;
     if packed.fact().len().is(0) {
         return Ok(node.builder().zeros(DType::F32, [outputs, inputs]));
@@ -58,17 +63,20 @@ fn middle(bits: usize) -> f64 {
 }
 
 fn gather<'a>(node: Node<'a>) -> Result<Value<'a>> {
-    let (builder, [data, indices, scales]) = (node.builder(), node.inputs()?);
-    let (gathered, blocked) =
-        (data.axis(node.attr_or("gather_axis", 0)?)? as i64, data.axis(node.attr_or("quantize_axis", 1)?)? as i64);
-    let (bits, block, last) =
-        (node.attr_or("bits", 4usize)?, node.attr_or("block_size", 128usize)?, data.rank()? as i64 - 1);
+    let builder = node.builder();
+    let [data, indices, scales] = node.inputs()?;
+    let gathered = data.axis(node.attr_or("gather_axis", 0)?)? as i64;
+    let blocked = data.axis(node.attr_or("quantize_axis", 1)?)? as i64;
+    let bits = node.attr_or("bits", 4usize)?;
+    let block = node.attr_or("block_size", 128usize)?;
+    let last = data.rank()? as i64 - 1;
     let is_packed = data.dtype() == DType::U8;
     ensure!(
         !is_packed || bits == 8 || (gathered != last && blocked == last),
         "packed codes must be in blocks along the last axis"
     );
-    let (count, asked) = (data.size(gathered), indices.cast(DType::I64).flatten());
+    let count = data.size(gathered);
+    let asked = indices.cast(DType::I64).flatten();
     let is_inside = asked.less(count) & asked.greater_equal(builder.int(0) - count);
     let picks = is_inside.select(asked.binary(Binary::FloorMod, count), 0);
     let unpacked = |x: Value<'a>| if is_packed { x.unpack_codes(bits) } else { Ok(x) };
@@ -88,6 +96,7 @@ fn gather<'a>(node: Node<'a>) -> Result<Value<'a>> {
     };
     let values = ((codes - zero_points) * spread(scales).cast(DType::F32)).cast(scales.dtype());
     let values = is_inside.unsqueeze(&(1..=last - gathered).collect::<Vec<_>>()).select(values, 0.0);
-    let (before, after) = (codes.shape().slice(0, 0, gathered), codes.shape().slice(0, gathered + 1, i64::MAX));
+    let before = codes.shape().slice(0, 0, gathered);
+    let after = codes.shape().slice(0, gathered + 1, i64::MAX);
     Ok(values.reshape(builder.vector(&[before, indices.shape(), after])))
 }

@@ -18,7 +18,8 @@ pub(crate) const RULES: &[Rule] = &[
 ];
 
 fn simplified(node: Node) -> Result<Values> {
-    let ([x, scale], epsilon) = (node.inputs()?, node.attr_or("epsilon", 1e-5)?);
+    let [x, scale] = node.inputs()?;
+    let epsilon = node.attr_or("epsilon", 1e-5)?;
     node.declare(x.fact().retyped(scale.dtype()));
     let stash = node.attr_or("stash_type", DType::F32)?;
     let axes: Vec<i64> = match node.attr_or("axis", -1)? {
@@ -35,7 +36,8 @@ fn inverse_spread<'a>(x: Value<'a>, axes: &[i64], epsilon: f64) -> Value<'a> {
 }
 
 fn skip(node: Node, subtracts_mean: bool) -> Result<Values> {
-    let ([x, skip, scale], epsilon) = (node.inputs()?, node.attr_or("epsilon", 1e-12)?);
+    let [x, skip, scale] = node.inputs()?;
+    let epsilon = node.attr_or("epsilon", 1e-12)?;
     skip.expect_within("the skipped input", x.shape())?;
     let (offset, bias) = if subtracts_mean { (node.optional(3), node.optional(4)) } else { (None, node.optional(3)) };
     for (what, parameter) in [("the scale", Some(scale)), ("the offset", offset), ("the bias", bias)] {
@@ -58,7 +60,8 @@ fn skip(node: Node, subtracts_mean: bool) -> Result<Values> {
 }
 
 fn embed<'a>(node: Node<'a>) -> Result<Values<'a>> {
-    let (builder, words) = (node.builder(), node.input(0)?);
+    let builder = node.builder();
+    let words = node.input(0)?;
     let is_quantized = node.operator() == "com.microsoft.QEmbedLayerNormalization";
     let dtype = if is_quantized { DType::F32 } else { node.input(2)?.dtype() };
     node.ignore("mask_index_type");

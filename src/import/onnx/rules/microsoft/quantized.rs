@@ -46,10 +46,12 @@ fn matmul_to_float(node: Node) -> Result<Value> {
 
 fn gemm(node: Node) -> Result<Value> {
     let operand = |index: usize, transposed: &str| -> Result<_> {
-        let (x, order) = (node.input(index)?, if node.attr_or(transposed, false)? { [1, 0] } else { [0, 1] });
+        let x = node.input(index)?;
+        let order = if node.attr_or(transposed, false)? { [1, 0] } else { [0, 1] };
         Ok((x.transpose(&order), quantization(node, index + 1, x.dtype())?))
     };
-    let ((a, ours), (b, theirs)) = (operand(0, "transA")?, operand(3, "transB")?);
+    let (a, ours) = operand(0, "transA")?;
+    let (b, theirs) = operand(3, "transB")?;
     let ours = Quantization { scale: ours.scale * node.attr_or("alpha", 1.0)?, ..ours };
     let sums = a.integer_matmul(b, [ours.zero_point, theirs.zero_point])?;
     let sums = node.optional(6).map_or(sums, |bias| sums + bias);
@@ -92,7 +94,8 @@ fn average_pool<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
 }
 
 fn global_average_pool<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
-    let (rank, shift) = (x.rank()? as i64, i64::from(node.attr_or("channels_last", false)?));
+    let rank = x.rank()? as i64;
+    let shift = i64::from(node.attr_or("channels_last", false)?);
     Ok(x.reduce(Reducer::Mean, &(2 - shift..rank - shift).collect::<Vec<_>>(), true))
 }
 

@@ -42,7 +42,8 @@ pub(super) fn normalizer(node: Node) -> Result<Value> {
 
 pub(super) fn imputer(node: Node) -> Result<Value> {
     let x = node.input(0)?;
-    let (float, integer) = (node.attr_or("replaced_value_float", 0.0f64)?, node.attr_or("replaced_value_int64", 0i64)?);
+    let float = node.attr_or("replaced_value_float", 0.0f64)?;
+    let integer = node.attr_or("replaced_value_int64", 0i64)?;
     let is_missing = match x.dtype().is_float() {
         true if float.is_nan() => x.apply(Unary::IsNan),
         true => x.equal(float),
@@ -53,7 +54,9 @@ pub(super) fn imputer(node: Node) -> Result<Value> {
 }
 
 pub(super) fn feature_vectorizer(node: Node) -> Result<Value> {
-    let (builder, inputs, widths) = (node.builder(), node.all_inputs()?, node.attr::<Vec<i64>>("inputdimensions")?);
+    let builder = node.builder();
+    let inputs = node.all_inputs()?;
+    let widths = node.attr::<Vec<i64>>("inputdimensions")?;
     ensure!(widths.len() == inputs.len(), "`inputdimensions` must have an entry for each input");
     let mut parts = Vec::new();
     for (x, width) in inputs.into_iter().zip(widths) {
@@ -69,9 +72,11 @@ pub(super) fn feature_vectorizer(node: Node) -> Result<Value> {
 }
 
 pub(super) fn one_hot_encoder(node: Node) -> Result<Value> {
-    let (x, categories) = (node.input(0)?, required_list(node, "cats_strings|cats_int64s")?);
+    let x = node.input(0)?;
+    let categories = required_list(node, "cats_strings|cats_int64s")?;
     let x = if x.dtype().is_real() { x.cast(DType::I64) } else { x };
-    let (positions, count) = (x.apply(Position::among(&categories)?), categories.len() as i64);
+    let positions = x.apply(Position::among(&categories)?);
+    let count = categories.len() as i64;
     if !node.attr_or("zeros", true)? {
         node.builder().require(positions.less(count), "a value is none of the categories");
     }

@@ -13,7 +13,8 @@ pub(super) fn products(node: Node, count: usize) -> Result<Value> {
 }
 
 fn scores(node: Node, count: usize) -> Result<Value> {
-    let (products, intercepts) = (products(node, count)?, list(node, "intercepts")?);
+    let products = products(node, count)?;
+    let intercepts = list(node, "intercepts")?;
     ensure!(intercepts.iter().all(|all| all.len() == count), "there must be {count} intercepts");
     Ok(intercepts.map_or(products, |intercepts| products + intercepts))
 }
@@ -24,7 +25,8 @@ pub(super) fn regressor(node: Node) -> Result<Value> {
 
 pub(super) fn classifier(node: Node) -> Result<Values> {
     node.ignore("multi_class");
-    let (labels, transform) = (class_labels(node)?, Transform::of(node)?);
+    let labels = class_labels(node)?;
+    let transform = Transform::of(node)?;
     let count = list(node, "intercepts")?.map_or(labels.len(), |intercepts| intercepts.len());
     let scores = scores(node, count)?;
     if (count, labels.len()) == (1, 2) {

@@ -24,7 +24,8 @@ enum Kernel {
 
 /// The kernel of each row with each of `count` support vectors.
 fn kernels(node: Node, count: usize) -> Result<Value> {
-    let (x, vectors) = (float_rows(node)?, node.constant(matrix(node, "support_vectors", count)?));
+    let x = float_rows(node)?;
+    let vectors = node.constant(matrix(node, "support_vectors", count)?);
     let [gamma, offset, degree]: [f64; 3] = node.attr_or("kernel_params", [0.0; 3])?;
     let kinds = [
         ("LINEAR", Kernel::Linear),
@@ -43,7 +44,8 @@ fn kernels(node: Node, count: usize) -> Result<Value> {
 
 /// As a matrix product, which cancels too many digits in single precision unless the features were standardised.
 fn squared_distances<'a>(x: Value<'a>, vectors: Value<'a>) -> Value<'a> {
-    let (x, vectors) = (x.cast(DType::F64), vectors.cast(DType::F64));
+    let x = x.cast(DType::F64);
+    let vectors = vectors.cast(DType::F64);
     let norms = x.square().reduce(Reducer::Sum, &[1], true) + vectors.square().reduce(Reducer::Sum, &[1], false);
     (norms - x.matmul_transposed(vectors * 2.0, false, true)).max(0.0).cast(DType::F32)
 }
@@ -68,12 +70,14 @@ pub(super) fn regressor(node: Node) -> Result<Value> {
 }
 
 pub(super) fn classifier(node: Node) -> Result<Values> {
-    let (labels, transform) = (class_labels(node)?, Transform::of(node)?);
+    let labels = class_labels(node)?;
+    let transform = Transform::of(node)?;
     let counts: Vec<usize> = node.attr_or("vectors_per_class", Vec::new())?;
     if counts.iter().all(|&count| count == 0) {
         return linear_classifier(node, labels, transform);
     }
-    let (classes, rho) = (labels.len(), required_list(node, "rho")?);
+    let classes = labels.len();
+    let rho = required_list(node, "rho")?;
     ensure!(
         classes >= 2 && counts.len() == classes,
         "`vectors_per_class` must have an entry for each of two classes or more"
@@ -113,12 +117,14 @@ fn pairs(classes: usize) -> impl Iterator<Item = (usize, usize)> {
 /// For each pair of classes, how strongly the support vectors of both speak for the first.
 fn duel_margins<'a>(node: Node<'a>, counts: &[usize]) -> Result<Value<'a>> {
     let rivals = counts.len() - 1;
-    let (kernels, weights) = (kernels(node, counts.iter().sum())?, matrix(node, "coefficients", rivals)?);
+    let kernels = kernels(node, counts.iter().sum())?;
+    let weights = matrix(node, "coefficients", rivals)?;
     ensure!(
         weights.shape()[1] == counts.iter().sum::<usize>(),
         "each support vector must have a coefficient for each rival class"
     );
-    let (weights, mut end) = (node.constant(weights), 0);
+    let weights = node.constant(weights);
+    let mut end = 0;
     let against_rivals = |&count: &usize| {
         let start = end;
         end += count as i64;
@@ -135,7 +141,8 @@ fn duel_table(shares: Value, classes: usize) -> Value {
     let duels = (classes * (classes - 1) / 2) as i64;
     let mut places = vec![2 * duels; classes * classes];
     for ((first, second), duel) in pairs(classes).zip(0..) {
-        (places[first * classes + second], places[second * classes + first]) = (duel, duels + duel);
+        places[first * classes + second] = duel;
+        places[second * classes + first] = duels + duel;
     }
     let all = shares.builder().concat(&[shares, -shares + 1.0], 1).pad([0, 0, 0, 1]);
     all.gather(shares.builder().ints(&places).reshape([classes as i64; 2]), 1)

@@ -36,7 +36,8 @@ pub(super) fn ensemble(node: Node) -> Result<Value> {
 
 pub(super) fn regressor(node: Node) -> Result<Value> {
     node.declare(Fact::of_rank(DType::F32, 2));
-    let (trees, targets) = (numbered_nodes(node, "target")?, node.attr("n_targets")?);
+    let trees = numbered_nodes(node, "target")?;
+    let targets = node.attr("n_targets")?;
     let scores = scores(node, &trees, targets, node.choice("aggregate_function", &AGGREGATES)?)?;
     let base = base_values(node)?;
     ensure!(base.is_empty() || base.len() == targets, "there must be a base value for each of the {targets} targets");
@@ -165,8 +166,11 @@ fn separate_leaves(node: Node) -> Result<Trees> {
         let link = |(id, is_leaf)| if is_leaf { Link::Leaf(id) } else { Link::Branch(id) };
         Ok(ids.into_iter().zip(column(node, &format!("nodes_{side}leafs"), len)?).map(link).collect())
     };
-    let (pass, fail, missing) = (links("true")?, links("false")?, missing_passes(node, len)?);
-    let (features, splits) = (column(node, "nodes_featureids", len)?, column(node, "nodes_splits", len)?);
+    let pass = links("true")?;
+    let fail = links("false")?;
+    let missing = missing_passes(node, len)?;
+    let features = column(node, "nodes_featureids", len)?;
+    let splits = column(node, "nodes_splits", len)?;
     let members: Vec<f64> = node.attr_or("membership_values", Vec::new())?;
     let mut sets = members.split_inclusive(|value| value.is_nan());
     let branch = |at: usize| {
@@ -191,15 +195,20 @@ fn separate_leaves(node: Node) -> Result<Trees> {
 fn numbered_nodes(node: Node, votes_prefix: &str) -> Result<Trees> {
     let modes: Vec<String> = node.attr("nodes_modes")?;
     let ids = |name| column::<i64>(node, name, modes.len());
-    let (tree_ids, node_ids) = (ids("nodes_treeids")?, ids("nodes_nodeids")?);
-    let (mut trees, mut links, mut seen, mut inner) = (Trees::default(), HashMap::new(), HashSet::new(), Vec::new());
+    let tree_ids = ids("nodes_treeids")?;
+    let node_ids = ids("nodes_nodeids")?;
+    let mut trees = Trees::default();
+    let mut links = HashMap::new();
+    let mut seen = HashSet::new();
+    let mut inner = Vec::new();
     for (at, mode) in modes.iter().enumerate() {
         let link = if mode == "LEAF" { Link::Leaf(trees.leaves.len()) } else { Link::Branch(inner.len()) };
         match link {
             Link::Leaf(_) => trees.leaves.push(Vec::new()),
             Link::Branch(_) => inner.push(at),
         }
-        let (tree, id) = (tree_ids[at], node_ids[at]);
+        let tree = tree_ids[at];
+        let id = node_ids[at];
         ensure!(links.insert((tree, id), link).is_none(), "tree {tree} has two nodes with the number {id}");
         trees.roots.extend(seen.insert(tree).then_some(link));
     }
@@ -207,10 +216,11 @@ fn numbered_nodes(node: Node, votes_prefix: &str) -> Result<Trees> {
         links.get(&(tree, id)).copied().ok_or_else(|| Error::invalid(format_args!("tree {tree} has no node {id}")))
     };
 
-    let (pass, fail, missing) =
-        (ids("nodes_truenodeids")?, ids("nodes_falsenodeids")?, missing_passes(node, modes.len())?);
-    let (features, values) =
-        (ids("nodes_featureids")?, with_len(floats(node, "nodes_values")?, "nodes_values", modes.len())?);
+    let pass = ids("nodes_truenodeids")?;
+    let fail = ids("nodes_falsenodeids")?;
+    let missing = missing_passes(node, modes.len())?;
+    let features = ids("nodes_featureids")?;
+    let values = with_len(floats(node, "nodes_values")?, "nodes_values", modes.len())?;
     for at in inner {
         ensure!((0..i32::MAX.into()).contains(&features[at]), "there is no feature {}", features[at]);
         trees.branches.push(Branch {
@@ -234,7 +244,9 @@ fn numbered_nodes(node: Node, votes_prefix: &str) -> Result<Trees> {
 fn votes(node: Node, prefix: &str) -> Result<impl Iterator<Item = (i64, i64, Vote)>> {
     let weights = floats(node, &format!("{prefix}_weights"))?;
     let ids = |name| column::<i64>(node, &format!("{prefix}_{name}"), weights.len());
-    let (trees, nodes, targets) = (ids("treeids")?, ids("nodeids")?, ids("ids")?);
+    let trees = ids("treeids")?;
+    let nodes = ids("nodeids")?;
+    let targets = ids("ids")?;
     Ok((0..weights.len())
         .map(move |at| (trees[at], nodes[at], Vote { target: targets[at] as usize, weight: weights[at] })))
 }

@@ -175,8 +175,8 @@ fn what_is_not_honoured_is_refused() {
     refuse(onnx("Attention", 23), [heads(3), heads(2), heads(2)], "must be a multiple");
     let rotary = microsoft("Attention").attr("num_heads", 1).attr("do_rotary", 1);
     refuse(rotary, [wave([1, 1, 2], 1), wave([2, 6], 1)], "`do_rotary` (true) is not supported");
-    let (grouped, x) =
-        (microsoft("GroupQueryAttention").attr("num_heads", 1).attr("kv_num_heads", 1), wave([1, 1, 6], 1));
+    let grouped = microsoft("GroupQueryAttention").attr("num_heads", 1).attr("kv_num_heads", 1);
+    let x = wave([1, 1, 6], 1);
     refuse(
         grouped,
         [x, absent(), absent(), absent(), absent(), tensor([1], [4]), Tensor::scalar(5)],

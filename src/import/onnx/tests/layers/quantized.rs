@@ -212,8 +212,8 @@ fn each_block_format_decodes_as_the_standard_does() {
 
 #[test]
 fn parts_that_do_not_fit_are_refused() {
-    let (blocked, packed) =
-        (onnx("DequantizeLinear", 21).attr("block_size", 2), onnx("DequantizePacked", 29).attr("shape", [32]));
+    let blocked = onnx("DequantizeLinear", 21).attr("block_size", 2);
+    let packed = onnx("DequantizePacked", 29).attr("shape", [32]);
     refuse(onnx("MatMulInteger", 10), [bytes([2, 3], 1), bytes([3, 2], 1), bytes([3], 1)], "one for each row");
     refuse(onnx("MatMulInteger", 10), [bytes([2, 3], 1), bytes([3, 2], 1), signed([], 1)], "zero point of type int8");
     refuse(onnx("QuantizeLinear", 21), [wave([2, 3], 1), wave([2], 1)], "must have the shape [3]");

@@ -8,7 +8,7 @@ use crate::tensor::Tensor;
 
 /// Gives its first input.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Steer {
+pub(crate) enum GradientMark {
     /// A value that a gradient is taken by. Nothing is known of its contents, so nothing is folded into constants.
     Watch,
     Stop,
@@ -16,7 +16,7 @@ pub(crate) enum Steer {
     Refuse(Arc<str>),
 }
 
-impl Op for Steer {
+impl Op for GradientMark {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         one(inputs[0].clone())
     }

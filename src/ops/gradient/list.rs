@@ -1,6 +1,6 @@
 //! Lists in which an item that is missing counts as zero: the gradients of lists, and the tapes of loops and branches.
 //!
-//! The empty list is the zero of any list, whatever its length, and also stands for a zero item. A ledger that nothing
+//! The empty list is the zero of any list, whatever its length, and also stands for a zero item. A gradient list that nothing
 //! else holds is changed in place, so the gradient of a loop over a list takes linear time.
 
 use crate::error::{Error, Result, bail, ensure};
@@ -12,31 +12,31 @@ use crate::tensor::{DType, Shape, Tensor};
 
 /// Indices never count from the end. A row is as many items in a row as the operator takes or gives.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Ledger {
-    /// `(ledger, row, items...)`: with the items added to those of that row.
+pub(crate) enum GradientList {
+    /// `(gradients, row, items...)`: with the items added to those of that row.
     Deposit,
-    /// `(ledger, row, shapes...)`: the items of that row, which have these facts. The shapes are those of the zeros for
+    /// `(gradients, row, shapes...)`: the items of that row, which have these facts. The shapes are those of the zeros for
     /// missing items, and may be left out if none is missing.
     Read(Vec<Fact>),
-    /// `(ledger, indices, other)`: with each item of the other ledger added at its index.
+    /// `(gradients, indices, other)`: with each item of the other gradient list added at its index.
     Add,
-    /// `(ledger, indices)`: the ledger of those items.
+    /// `(gradients, indices)`: the gradient list of those items.
     Pick,
-    /// `(ledger, indices)`: with zeros in place of those items.
+    /// `(gradients, indices)`: with zeros in place of those items.
     Clear,
-    /// `(ledger, index)`: with a zero put in before that item.
+    /// `(gradients, index)`: with a zero put in before that item.
     Open,
-    /// `(ledger, index)`: without that item.
+    /// `(gradients, index)`: without that item.
     Close,
-    /// `(ledger, shape)`: the tensor of this type and shape whose slices along the first axis are the items.
+    /// `(gradients, shape)`: the tensor of this type and shape whose slices along the first axis are the items.
     Stack(DType),
-    /// `(ledger, list)`: with zeros like the list's items in place of the missing ones.
+    /// `(gradients, list)`: with zeros like the list's items in place of the missing ones.
     Fill,
     /// `(list)`: each item's size along this axis.
     Sizes(i64),
 }
 
-impl Op for Ledger {
+impl Op for GradientList {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         one(match self {
             Self::Read(facts) => return Ok(facts.iter().cloned().collect()),
@@ -48,27 +48,28 @@ impl Op for Ledger {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let (mut ledger, operands) = (inputs[0].take(), &mut inputs[1..]);
+        let mut gradients = inputs[0].take();
+        let operands = &mut inputs[1..];
         one(match self {
-            Self::Read(facts) => return read(ledger.items()?, facts, operands),
+            Self::Read(facts) => return read(gradients.items()?, facts, operands),
             Self::Pick => {
-                let items = ledger.items()?;
+                let items = gradients.items()?;
                 let pick = |index: usize| items.get(index).cloned().unwrap_or_else(zero);
                 Tensor::sequence(indices(&operands[0])?.into_iter().map(pick).collect())
             }
-            Self::Stack(dtype) => stack(ledger.items()?, *dtype, &operands[0])?,
-            Self::Fill => fill(Some(&ledger), &operands[0])?,
+            Self::Stack(dtype) => stack(gradients.items()?, *dtype, &operands[0])?,
+            Self::Fill => fill(Some(&gradients), &operands[0])?,
             Self::Sizes(axis) => {
                 let size = |item: &Tensor| Ok(item.shape()[resolve_axis(*axis, item.rank())?] as i64);
-                Tensor::vector(&ledger.items()?.iter().map(size).collect::<Result<Vec<_>>>()?)
+                Tensor::vector(&gradients.items()?.iter().map(size).collect::<Result<Vec<_>>>()?)
             }
             _ => {
                 // `Add` takes the items of its last input, where `Deposit` puts in the inputs themselves.
                 let deepest = operands.iter().map(Tensor::nesting).max().unwrap_or(0);
-                ledger.deepen(deepest.saturating_sub(usize::from(*self == Self::Add)).max(1));
-                limits::check_nesting(ledger.nesting(), "lists")?;
-                ledger.edit_items(|items| self.edit(cx, items, operands))?;
-                ledger
+                gradients.deepen(deepest.saturating_sub(usize::from(*self == Self::Add)).max(1));
+                limits::check_nesting(gradients.nesting(), "lists")?;
+                gradients.edit_items(|items| self.edit(cx, items, operands))?;
+                gradients
             }
         })
     }
@@ -82,7 +83,7 @@ impl Op for Ledger {
     }
 }
 
-impl Ledger {
+impl GradientList {
     fn edit(&self, cx: &mut Context, items: &mut Vec<Tensor>, operands: &mut [Tensor]) -> Result<()> {
         match (self, operands) {
             (Self::Deposit, [row, given @ ..]) => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Builder, Value};
 use crate::error::Result;
 use crate::graph::{Action, Context, Fact, Facts, Handling, Op, Tensors, equal_by_identity};
-use crate::ops::gradient::Steer;
+use crate::ops::gradient::GradientMark;
 use crate::tensor::Tensor;
 
 /// Builds a stand-in for a value from that value and from the inputs that its gradient goes to.
@@ -14,17 +14,17 @@ type StandIn = dyn for<'b> Fn(Value<'b>, &[Value<'b>]) -> Result<Value<'b>> + Se
 
 /// Gives its first input, but has the gradient of a stand-in that is made of the others. That is built only if a
 /// gradient arrives, so it costs other runs nothing.
-pub(crate) struct Surrogate(pub(crate) Box<StandIn>);
+pub(crate) struct CustomGradient(pub(crate) Box<StandIn>);
 
-equal_by_identity!(Surrogate);
+equal_by_identity!(CustomGradient);
 
-impl Op for Surrogate {
+impl Op for CustomGradient {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
-        Steer::Stop.infer(inputs)
+        GradientMark::Stop.infer(inputs)
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        Steer::Stop.eval(cx, inputs)
+        GradientMark::Stop.eval(cx, inputs)
     }
 
     fn handling(&self) -> Handling {
@@ -32,9 +32,9 @@ impl Op for Surrogate {
     }
 }
 
-impl fmt::Debug for Surrogate {
+impl fmt::Debug for CustomGradient {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Surrogate")
+        f.write_str("CustomGradient")
     }
 }
 
@@ -51,16 +51,16 @@ impl<'b> Value<'b> {
     /// A new value to take a gradient by. Use it in place of this one, of which it hides the contents.
     pub(crate) fn watched(self) -> Self {
         let inputs = [self.wire()][..].into();
-        self.builder().add_node(Action::Op(Arc::new(Steer::Watch)), inputs, [self.fact().form()])[0]
+        self.builder().add_node(Action::Op(Arc::new(GradientMark::Watch)), inputs, [self.fact().form()])[0]
     }
 
     pub(crate) fn stop_gradient(self) -> Self {
-        self.marked(Steer::Stop, &[])
+        self.marked(GradientMark::Stop, &[])
     }
 
     /// Makes it an error to take a gradient through this value, or from it to the `sources`.
     pub(crate) fn refuse_gradient(self, sources: &[Self], reason: &str) -> Self {
-        self.marked(Steer::Refuse(reason.into()), sources)
+        self.marked(GradientMark::Refuse(reason.into()), sources)
     }
 
     /// This value, whose gradient goes straight to another of the same type and shape.
@@ -74,7 +74,7 @@ impl<'b> Value<'b> {
         inputs: &[Self],
         stand_in: impl for<'a> Fn(Value<'a>, &[Value<'a>]) -> Result<Value<'a>> + Send + Sync + 'static,
     ) -> Self {
-        self.marked(Surrogate(Box::new(stand_in)), inputs)
+        self.marked(CustomGradient(Box::new(stand_in)), inputs)
     }
 
     fn marked(self, mark: impl Op, others: &[Self]) -> Self {
