@@ -129,6 +129,29 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn read_f16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bf16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())))))
+        }
+    }
+
+    #[inline(always)]
+    fn bit_field(self, lowest: u32, width: u32) -> Self {
+        // SAFETY: see the type.
+        unsafe {
+            let shifted = _mm256_srl_epi32(_mm256_castps_si256(self.0), _mm_cvtsi32_si128(lowest as i32));
+            Self(_mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32((1 << width) - 1))))
+        }
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         // SAFETY: see the type.
         unsafe { Self(_mm256_sqrt_ps(self.0)) }

@@ -109,6 +109,29 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn read_f16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bf16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())))))
+        }
+    }
+
+    #[inline(always)]
+    fn bit_field(self, lowest: u32, width: u32) -> Self {
+        // SAFETY: see the type.
+        unsafe {
+            let shifted = _mm512_srl_epi32(_mm512_castps_si512(self.0), _mm_cvtsi32_si128(lowest as i32));
+            Self(_mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32((1 << width) - 1))))
+        }
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         // SAFETY: see the type.
         unsafe { Self(_mm512_sqrt_ps(self.0)) }

@@ -150,6 +150,19 @@ pub trait Simd: Arithmetic {
     /// `count <= LANES` values must be writable.
     unsafe fn write_partial(self, to: *mut f32, count: usize);
 
+    /// Reads a vector of `float16` values, and widens them.
+    ///
+    /// # Safety
+    /// `LANES` values must be readable, at any alignment.
+    unsafe fn read_f16(from: *const u16) -> Self;
+    /// Like [`read_f16`](Self::read_f16), for `bfloat16`.
+    ///
+    /// # Safety
+    /// `LANES` values must be readable, at any alignment.
+    unsafe fn read_bf16(from: *const u16) -> Self;
+    /// Takes the lanes as 32-bit words, and gives the number that `width < 24` bits of each make, from bit `lowest` on.
+    fn bit_field(self, lowest: u32, width: u32) -> Self;
+
     /// The square root.
     fn sqrt(self) -> Self;
 

@@ -109,6 +109,33 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    unsafe fn read_f16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let halves = from.cast::<uint16x4_t>().read_unaligned();
+            let widened: float32x4_t;
+            // The intrinsic needs a type that stable Rust lacks.
+            std::arch::asm!("fcvtl {0:v}.4s, {1:v}.4h", out(vreg) widened, in(vreg) halves, options(pure, nomem, nostack));
+            Self(widened)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bf16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { Self(vreinterpretq_f32_u32(vshll_n_u16::<16>(from.cast::<uint16x4_t>().read_unaligned()))) }
+    }
+
+    #[inline(always)]
+    fn bit_field(self, lowest: u32, width: u32) -> Self {
+        // SAFETY: see the type.
+        unsafe {
+            let shifted = vshlq_u32(vreinterpretq_u32_f32(self.0), vdupq_n_s32(-(lowest as i32)));
+            Self(vcvtq_f32_u32(vandq_u32(shifted, vdupq_n_u32((1 << width) - 1))))
+        }
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         // SAFETY: see the type.
         unsafe { Self(vsqrtq_f32(self.0)) }

@@ -127,6 +127,23 @@ impl<const N: usize> Simd for Lanes<N> {
     }
 
     #[inline(always)]
+    unsafe fn read_f16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for the memory.
+        Self(unsafe { from.cast::<[u16; N]>().read_unaligned() }.map(widen_f16))
+    }
+
+    #[inline(always)]
+    unsafe fn read_bf16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for the memory.
+        Self(unsafe { from.cast::<[u16; N]>().read_unaligned() }.map(|bits| f32::from_bits(u32::from(bits) << 16)))
+    }
+
+    #[inline(always)]
+    fn bit_field(self, lowest: u32, width: u32) -> Self {
+        self.combine(self, |word, _| (word.to_bits() >> lowest & ((1 << width) - 1)) as i32 as f32)
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         self.combine(self, |a, _| a.sqrt())
     }
@@ -156,4 +173,18 @@ impl<const N: usize> Simd for Lanes<N> {
     fn largest(self) -> f32 {
         self.0.into_iter().fold(f32::NEG_INFINITY, f32::max)
     }
+}
+
+/// The value of a `float16`.
+#[inline(always)]
+fn widen_f16(bits: u16) -> f32 {
+    const SMALLEST: f32 = 1.0 / (1 << 24) as f32;
+    let sign = u32::from(bits & 0x8000) << 16;
+    let magnitude = u32::from(bits & 0x7fff);
+    let wide = match magnitude {
+        0..0x400 => (magnitude as f32 * SMALLEST).to_bits(),
+        0x400..0x7c00 => (magnitude << 13) + ((127 - 15) << 23),
+        _ => magnitude << 13 | f32::INFINITY.to_bits(),
+    };
+    f32::from_bits(sign | wide)
 }

@@ -40,3 +40,28 @@ fn transpose_swaps_rows_and_lanes() {
         dispatch!(&team, check());
     }
 }
+
+#[test]
+fn every_float16_is_widened_exactly() {
+    #[inline(always)]
+    fn check<V: Simd>() {
+        for bits in 0..=u16::MAX {
+            let fraction = f32::from(bits & 0x3ff) / 1024.0;
+            let magnitude = match bits >> 10 & 31 {
+                0 => fraction / 16384.0,
+                31 if fraction == 0.0 => f32::INFINITY,
+                31 => f32::NAN,
+                exponent => (1.0 + fraction) * (1u32 << exponent) as f32 / 32768.0,
+            };
+            let expected = if bits >> 15 == 1 { -magnitude } else { magnitude };
+            let mut out = [0.0; MAX_LANES];
+            // SAFETY: the array has the most lanes of any level.
+            unsafe { V::read_f16([bits; MAX_LANES].as_ptr()) }.store(&mut out);
+            let got = out[V::LANES - 1];
+            assert!(got.to_bits() == expected.to_bits() || (got.is_nan() && expected.is_nan()), "{bits:#x}");
+        }
+    }
+    for team in teams() {
+        dispatch!(&team, check());
+    }
+}
