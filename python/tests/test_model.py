@@ -92,7 +92,7 @@ def test_a_large_output_is_not_copied_and_belongs_to_the_caller(parse):
     model = defrost.load(parse("g (float[n] x) => (y, z, x) { y = Neg(x) z = Identity(y) }"))
     x = np.ones(100_000, np.float32)
     first = model.run({"x": x})
-    assert type(first["y"].base.base).__name__ == "Memory"
+    assert not first["y"].flags.owndata
     first["y"][:], first["x"][:] = 7, 8
     assert (model.run({"x": 2 * x})["y"] == -2).all()
     del model

@@ -43,7 +43,8 @@ fn transposed_weights(term: Term) -> Option<Value> {
 /// Cuts between rows, which makes each half a view of the file.
 fn halve_huge_weights(term: Term) -> Option<Value> {
     let product = *term.op::<MatMul>().filter(|product| !product.transpose_a)?;
-    let weights = term.input(1).f32()?.known().filter(|weights| weights.len() > LARGEST_MATRIX)?;
+    let weights = term.input(1).f32()?.weights().filter(|weights| weights.len() > LARGEST_MATRIX)?;
+    let weights = weights.value(term.target().team).ok()?;
     let (builder, x, &[rows @ (2..), columns]) = (term.builder(), term.input(0).value(), weights.shape()) else {
         return None;
     };

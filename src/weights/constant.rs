@@ -46,8 +46,8 @@ impl Constant {
         let depth =
             1 + inputs.iter().filter_map(|input| input.0.recipe.as_ref()).map(|recipe| recipe.depth).max().unwrap_or(0);
         let is_free = op.is_view() && inputs[0].recipe().is_none();
-        // Others may equal only themselves, and so would get a new id in each preparation.
-        let is_plain = op.is_element_wise() || op.is_view() || matches!(op.handling(), Handling::Movement(_));
+        // A user's operator equals only itself, and so would get a new id in each preparation.
+        let is_plain = op.is_element_wise() || op.is_view() || !matches!(op.handling(), Handling::Exact);
         if depth > DEEPEST || is_free || !is_plain || result.dtype.width().is_none() {
             return None;
         }

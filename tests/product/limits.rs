@@ -67,14 +67,14 @@ fn a_tiny_graph_that_asks_for_a_terabyte_is_refused() {
         [ints("d0", &[1])].into_iter().chain((1..=40).map(doubled)).collect(),
     ];
     for nodes in table {
-        assert_refused(&load(&with_n(nodes), Limits::default().memory(16 << 30)), 1 << 20, "--max-tensor");
+        assert_refused(&load(&with_n(nodes), Limits::default().memory(16 << 30)), 1 << 20, "Limits::tensor_bytes");
     }
 }
 
 #[test]
 fn memory_is_limited_in_total_and_comes_back() {
     let model = load(&with_n(many_vectors(8, "size")), Limits::default().memory(10 * MIB));
-    assert_refused(&model, 1 << 18, "--max-memory");
+    assert_refused(&model, 1 << 18, "Limits::memory");
     let mut session = model.session(Options::default().outputs(["y"]));
     let kept: Vec<Outputs> = (0..12).map(|step| session.run([("n", arr0((1 << 17) - step * 5000))]).unwrap()).collect();
     assert_eq!(kept[0][0].shape(), [8, 1 << 17]);
@@ -83,7 +83,7 @@ fn memory_is_limited_in_total_and_comes_back() {
 #[test]
 fn known_sizes_are_summed_before_any_is_allocated() {
     let nodes = [many_vectors(1000, "large"), vec![ints("large", &[1 << 28])]].concat();
-    assert_refused(&load(&with_n(nodes), Limits::default().memory(100 << 30)), 0, "--max-memory");
+    assert_refused(&load(&with_n(nodes), Limits::default().memory(100 << 30)), 0, "Limits::memory");
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn a_long_chain_of_constants_is_not_kept_whole() {
 
 #[test]
 fn the_graph_must_fit_the_memory_too() {
-    assert_refused(&load(&with_n(many_vectors(1000, "size")), Limits::default().memory(MIB)), 0, "--max-memory");
+    assert_refused(&load(&with_n(many_vectors(1000, "size")), Limits::default().memory(MIB)), 0, "Limits::memory");
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn strings_and_lists_count_too() {
     for nodes in [strings, list] {
         let model = load(&with_n(nodes), Limits::default().memory(MIB));
         assert!(run(&model, true, 100).is_ok());
-        assert_refused(&model, 20_000, "--max-memory");
+        assert_refused(&model, 20_000, "Limits::memory");
     }
 }
 
@@ -157,15 +157,15 @@ fn a_table_can_not_grow_for_ever() {
 fn limits_can_be_lowered_and_raised() {
     let many_axes = with_n([ints("ones", &[1; 40]), node("y", "Fill", &["ones", "n"])]);
     let table = [
-        (many_axes, Limits::default(), Limits::default().rank(40), "--max-rank"),
+        (many_axes, Limits::default(), Limits::default().rank(40), "Limits::rank"),
         (
             with_n(many_vectors(1, "size")),
             Limits::default().tensor_bytes(39),
             Limits::default().tensor_bytes(40),
-            "--max-tensor",
+            "Limits::tensor_bytes",
         ),
-        (with_n(many_vectors(50, "size")), Limits::default().nodes(60), Limits::default().nodes(600), "--max-nodes"),
-        (counting_loop(), Limits::default().nesting(0), Limits::default().nesting(1), "--max-nesting"),
+        (with_n(many_vectors(50, "size")), Limits::default().nodes(60), Limits::default().nodes(600), "Limits::nodes"),
+        (counting_loop(), Limits::default().nesting(0), Limits::default().nesting(1), "Limits::nesting"),
     ];
     for (graph, low, high, flag) in table {
         assert_refused(&load(&graph, low), 10, flag);
@@ -226,7 +226,7 @@ fn the_deepest_branches_that_are_allowed_fit_a_usual_stack() {
         with_n((0..depth).flat_map(level).chain([node("p", "Less", &["0", "n"]), node("y", "Identity", &["m0"])]))
     };
     assert_eq!(run(&load(&nested(64), Limits::default()), true, 7).unwrap()[0].as_slice::<i32>().unwrap(), [7]);
-    assert_refused(&load(&nested(65), Limits::default()), 7, "--max-nesting");
+    assert_refused(&load(&nested(65), Limits::default()), 7, "Limits::nesting");
 }
 
 /// Memory that grew from run to run would pass the limit.

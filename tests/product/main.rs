@@ -9,3 +9,5 @@ mod library;
 mod limits;
 mod model_files;
 mod models;
+#[cfg(feature = "compare")]
+mod sessions;

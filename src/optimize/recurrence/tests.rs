@@ -75,7 +75,7 @@ fn gru<'b>(_: Value<'b>, input: Value<'b>, [state, _]: [Value<'b>; 2]) -> [Value
 fn two_directions_share_a_node_and_stacked_layers_do_not() {
     for shape in SHAPES {
         let names = remaining(&shape, |x| lstm(x, false, None) + lstm(x, true, None));
-        assert_eq!([count(&names, "Recurrent"), count(&names, "Block"), count(&names, "Unstack")], [1, 0, 0]);
+        assert_eq!([count(&names, "Recurrent"), count(&names, "Block"), count(&names, "List")], [1, 0, 0]);
         assert_eq!(count(&remaining(&shape, |x| lstm(lstm(x, true, None), false, None)), "Recurrent"), 2);
     }
 }
@@ -97,7 +97,7 @@ fn sequences_may_end_early() {
 fn lists_go_with_the_loop() {
     for shape in SHAPES {
         let names = remaining(&shape, |x| over_lists(x, x.size(1), gru));
-        assert_eq!([count(&names, "Recurrent"), count(&names, "Unstack")], [1, 0], "{names:?}");
+        assert_eq!([count(&names, "Recurrent"), count(&names, "List")], [1, 0], "{names:?}");
     }
 }
 

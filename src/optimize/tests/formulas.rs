@@ -20,7 +20,7 @@ fn activations_are_recognised_however_they_are_spelt() {
         |x| x * 0.5 * (((x + x.pow(3.0) * 0.044715) * 0.797_884_56).tanh() + 1.0),
     ];
     for spelling in spellings {
-        assert_eq!(remaining(&[3, 9], spelling), ["Activate"]);
+        assert_eq!(remaining(&[3, 9], spelling), ["Unary"]);
     }
 }
 
@@ -28,7 +28,7 @@ fn activations_are_recognised_however_they_are_spelt() {
 fn clamps_merge_even_across_transposes() {
     for [low, high] in [[0.1, 0.5], [-2.0, 0.2], [0.7, 0.9], [-0.9, -0.8]] {
         let names = remaining(&[2, 3, 4, 5], |x| x.channels_first(2).clamp(0.0, 0.3).clamp(low, high).channels_last(2));
-        assert_eq!(names, ["Activate"]);
+        assert_eq!(names, ["Unary"]);
     }
 }
 

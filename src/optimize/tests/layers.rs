@@ -49,8 +49,8 @@ fn a_value_with_two_uses_is_computed_once() {
 
 #[test]
 fn zeros_join_a_max_pool_only_after_a_relu() {
-    assert_eq!(remaining(&[1, 5, 5, 3], |x| max_pool(relu(x).pad(BORDER))), ["Activate", "Pool"]);
-    assert_eq!(remaining(&[1, 5, 5, 3], |x| max_pool(x.pad(BORDER))), ["Constant", "Pool"]);
+    assert_eq!(remaining(&[1, 5, 5, 3], |x| max_pool(relu(x).pad(BORDER))), ["Unary", "Pool"]);
+    assert_eq!(remaining(&[1, 5, 5, 3], |x| max_pool(x.pad(BORDER))), ["Pad", "Pool"]);
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn mobile_blocks_run_as_one() {
         let y = wide(x);
         same(y * y.reduce(Reducer::Mean, &[1, 2], true).sigmoid(), [1, 1, 12, 4], 1)
     });
-    assert_eq!(excited, ["DepthwiseBlock", "Unsqueeze", "Activate", "GatedConvLayer"]);
+    assert_eq!(excited, ["DepthwiseBlock", "Unsqueeze", "Unary", "GatedConvLayer"]);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn the_input_product_leaves_a_recurrent_loop() {
         );
         last.unwrap()[1]
     });
-    assert_eq!(names, ["DenseLayer", "Unstack", "Block"]);
+    assert_eq!(names, ["DenseLayer", "List", "Block"]);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_convolution_between_moves_to_the_batch_and_back_is_dilated() {
     };
     let valid: fn(Value) -> Value = |x| conv(x, [3, 2, 2, 4], 1, Padding::none(2));
     assert_eq!(names(&[2, 7, 6, 2], &[2, 3], [&[2, 3, 1, 2], &[0, 1, 0, 0]], valid), ["ConvLayer"]);
-    assert_eq!(names(&[2, 7, 6, 2], &[2, 3], [&[0, 1, 0, 0], &[1, 1, 0, 2]], valid), ["Constant", "ConvLayer"]);
+    assert_eq!(names(&[2, 7, 6, 2], &[2, 3], [&[0, 1, 0, 0], &[1, 1, 0, 2]], valid), ["Pad", "ConvLayer"]);
     let along_one: fn(Value) -> Value = |x| conv(x.unsqueeze(&[1]), [1, 3, 2, 4], 1, Padding::none(2)).squeeze(&[1]);
     let moves = |names: Vec<String>| names.iter().any(|name| name == "SpaceToBatch");
     assert!(!moves(names(&[2, 9, 2], &[3], [&[3, 3], &[0, 0]], along_one)));

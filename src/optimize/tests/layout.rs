@@ -23,7 +23,7 @@ fn transposes_of_three_axes_settle() {
     let names = remaining(&[4, 4, 4], |x| x.transpose(&[0, 2, 1]) + x.tanh());
     assert_eq!(names, ["Transpose", "Pointwise"]);
     let names = remaining(&[4, 4, 4], |x| x.builder().concat(&[x.transpose(&[0, 2, 1]), x.tanh()], 1));
-    assert_eq!(names, ["Transpose", "Activate", "Concat"]);
+    assert_eq!(names, ["Transpose", "Unary", "Concat"]);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn groups_that_are_not_the_channels_of_an_empty_tensor_are_no_shuffle() {
 #[test]
 fn parts_are_reduced_before_they_are_joined() {
     let names = remaining(&[2, 3, 4], |x| x.builder().concat(&[x, x.tanh()], 2).reduce(Reducer::Sum, &[1], false));
-    assert_eq!(names, ["Activate", "Reduce", "Reduce", "Concat"]);
+    assert_eq!(names, ["Unary", "Reduce", "Reduce", "Concat"]);
 }
 
 #[test]

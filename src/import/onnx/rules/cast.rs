@@ -32,7 +32,7 @@ fn target(node: Node) -> Result<DType> {
     let unsigned = [("UINT8", U8), ("UINT16", U16), ("UINT32", U32), ("UINT64", U64)];
     match node.attr("to")? {
         Attribute::Bytes(_) => node.choice("to", &[floats, signed, unsigned].concat()),
-        number => number.to(),
+        _ => node.attr("to"),
     }
 }
 
