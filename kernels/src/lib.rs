@@ -7,7 +7,6 @@
 mod activation;
 mod arithmetic;
 mod attention;
-mod cache;
 mod conv;
 mod epilogue;
 mod exhaustion;
@@ -18,12 +17,14 @@ mod level;
 mod memory;
 mod peak;
 mod pool;
+mod processor;
 mod rows;
 mod simd;
 mod team;
 #[cfg(test)]
 mod testing;
 mod transpose;
+mod tuning;
 
 pub use activation::{Activation, activate, activate_in_place};
 pub use arithmetic::{Function, Operation, Side, combine, map};

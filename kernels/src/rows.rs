@@ -1,17 +1,16 @@
 //! Kernels that work on each row of a matrix as a whole: softmax, normalisation and extremes.
 
 use crate::simd::{Arithmetic, Several, Simd, dispatch, math};
+use crate::tuning;
 use crate::{Activation, Team, activate_in_place};
 
-/// Up to this length, a softmax is faster with vectors across its rows.
-const SHORT_ROW: usize = 12;
 /// A row is nearly flat if its standard deviation is under this share of its mean.
 const NEARLY_FLAT: f32 = 1.0 / 16.0;
 
 /// Writes the softmax of each row of `len` values. A row with a NaN or without a finite maximum becomes NaN.
 pub fn softmax(team: &Team, input: &[f32], len: usize, out: &mut [f32]) {
     for_rows(team, input, len, out, 24, &|input, out| {
-        if len <= SHORT_ROW {
+        if len <= tuning::SHORT_ROW {
             return softmax_short_rows(&Team::with_level(1, team.level()), input, len, out);
         }
         dispatch!(team, softmax_rows(input, len, out));

@@ -14,14 +14,8 @@ use crate::gemm::split::{blocks, part, whole_rounds};
 use crate::memory::{Scratch, product};
 use crate::simd::{Simd, dispatch};
 use crate::team::Disjoint;
+use crate::tuning;
 use crate::{Activation, Epilogue, Team};
-
-/// The fewest pixels that make a matrix product efficient.
-const STEP_PIXELS: usize = 48;
-/// Images of up to this many pixels are cut by channels.
-const SMALL_IMAGE: usize = 256;
-/// The values of a piece of channels.
-const PIECE_LEN: usize = 16 << 10;
 
 /// One convolution of a [`DepthwiseBlock`].
 #[derive(Clone, Copy, Debug)]
@@ -117,7 +111,7 @@ impl DepthwiseBlock<'_> {
         if run.geometry.output_pixels() > 0 {
             // SAFETY: the stages, the image and the target have been checked against each other.
             unsafe {
-                if product([wide_shape[1], wide_shape[2]]) <= SMALL_IMAGE {
+                if product([wide_shape[1], wide_shape[2]]) <= tuning::SMALL_IMAGE {
                     run.by_channels(team, target)
                 } else {
                     run.by_lines(team, target)
@@ -173,7 +167,7 @@ impl Run<'_> {
         let width = crate::gemm::pack::panel_vectors(team.level()) * team.level().lanes();
         // A narrow last panel joins the one before, since the depthwise kernel likes whole vectors.
         let panels = (channels / width).max(1);
-        let piece_panels = (PIECE_LEN / (width * (y.input * x.input).max(1))).max(1);
+        let piece_panels = (tuning::PIECE_LEN / (width * (y.input * x.input).max(1))).max(1);
         let tasks = whole_rounds(team, team.tasks_for(self.work()).min(panels));
         team.for_each(tasks, |task| {
             let piece = Scratch::new(y.input * x.input * (piece_panels + 1) * width);
@@ -236,7 +230,7 @@ impl Run<'_> {
     unsafe fn run_band(&self, team: &Team, image: usize, band: Range<usize>, target: Target) {
         let Geometry { y, x, .. } = self.geometry;
         let channels = self.filter.channels;
-        let step = STEP_PIXELS.div_ceil(x.output);
+        let step = tuning::STEP_PIXELS.div_ceil(x.output);
         let reach = (step - 1).saturating_mul(y.stride).saturating_add((y.taps - 1) * y.dilation + 1);
         let period = if self.expansion.is_some() { reach.min(y.input) } else { 0 };
         let ring = Scratch::new(product([period, x.input, channels]));

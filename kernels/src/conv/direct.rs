@@ -11,14 +11,8 @@ use crate::gemm::pack::{Packing, Panels};
 use crate::gemm::split::{Split, blocks, part};
 use crate::memory::{Buffer, Scratch, product, span};
 use crate::simd::{Simd, dispatch};
+use crate::tuning;
 use crate::{Matrix, Team};
-
-/// With fewer channels than this, a row of a window is read as one run, though the runs at the edges must be copied.
-const SHORT_RUN: usize = 64;
-/// The most scratch space for a block's pointers and copied runs, in values.
-const TABLE_BUDGET: usize = 1 << 18;
-/// How many scattered pixels share one pass over the weights.
-const SCATTERED_ROWS: usize = 96;
 
 /// A `[taps × inputs, outputs]` matrix for each group.
 pub(super) struct Direct {
@@ -106,8 +100,8 @@ impl Direct {
         let zeros = vec![0.0; self.inputs];
         let tasks = team.tasks_for(pixels.len() * self.packing.len()).min(team.threads());
         team.for_each(tasks, |task| {
-            let sums = Scratch::new(SCATTERED_ROWS * columns);
-            for block in pixels[part(pixels.len(), tasks, task)].chunks(SCATTERED_ROWS) {
+            let sums = Scratch::new(tuning::SCATTERED_ROWS * columns);
+            for block in pixels[part(pixels.len(), tasks, task)].chunks(tuning::SCATTERED_ROWS) {
                 let mut table = Vec::with_capacity(taps * block.len());
                 for tap in 0..taps {
                     let under = |&pixel: &usize| geometry.input_pixel(pixel, tap);
@@ -138,7 +132,7 @@ impl Direct {
         target: Target,
     ) {
         let Geometry { y, x, .. } = geometry;
-        let merged = self.inputs < SHORT_RUN && input.stride == self.inputs && x.dilation == 1;
+        let merged = self.inputs < tuning::SHORT_RUN && input.stride == self.inputs && x.dilation == 1;
         let taps_per_run = if merged { x.taps } else { 1 };
         let runs = product([y.taps, x.taps / taps_per_run]);
         let run = taps_per_run * self.inputs;
@@ -146,7 +140,7 @@ impl Direct {
         let copies_len = if merged { self.packing.depth } else { 0 };
         let block_rows =
             self.packing.block_rows(self.inputs * self.groups * y.stride.min(y.taps) * x.stride.min(x.taps));
-        let block_rows = block_rows.min(TABLE_BUDGET / (table_len + copies_len)).clamp(1, pixels.len().max(1));
+        let block_rows = block_rows.min(tuning::TABLE_BUDGET / (table_len + copies_len)).clamp(1, pixels.len().max(1));
 
         let zeros_len = run * self.groups;
         let scratch = Scratch::new(block_rows * (table_len + copies_len) + zeros_len);

@@ -11,15 +11,10 @@ use super::pack::{Panels, panel_vectors};
 use super::split::blocks;
 use super::strip::{MAX_ROWS, Strip, steps_per_prefetch};
 use crate::Team;
-use crate::cache::resident_values;
 use crate::epilogue::Target;
 use crate::memory::LINE;
 use crate::simd::{Simd, dispatch};
-
-/// The most rows in a block.
-pub(crate) const MAX_BLOCK_ROWS: usize = 252;
-/// The most lines of later rows that one tile asks for. More would wait for each other.
-const MAX_ROW_LINES: usize = 32;
+use crate::tuning::{self, resident_values};
 
 /// A left operand. Each row is `taps` runs of `run` values, which start `offset` values after their pointers.
 #[derive(Clone, Copy)]
@@ -141,7 +136,7 @@ unsafe fn multiply_slab<V: Simd>(
             prefetch_step,
             later_rows,
             backwards: b.backwards,
-            row_lines: if rows.end < a.count { row_lines.min(MAX_ROW_LINES) } else { 0 },
+            row_lines: if rows.end < a.count { row_lines.min(tuning::MAX_ROW_LINES) } else { 0 },
         };
         // SAFETY: the caller's promise, for a part of the rows.
         unsafe {

@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use super::Matrix;
-use super::block::MAX_BLOCK_ROWS;
 use super::split::part;
-use crate::cache::resident_values;
 use crate::memory::product;
 use crate::simd::{MAX_LANES, Simd, dispatch};
+use crate::tuning::{MAX_BLOCK_ROWS, resident_values};
 use crate::{Level, Team};
 
 /// The vectors across a panel. With six rows, their sums fill three quarters of the registers.

@@ -7,12 +7,10 @@ use crate::Level;
 use crate::epilogue::limit;
 use crate::memory::{LINE, prefetch, prefetch_near};
 use crate::simd::{Simd, opaque};
+use crate::tuning;
 
 /// The most rows in a tile.
 pub(crate) const MAX_ROWS: usize = 6;
-
-/// Shallower tiles end before what they ask for would arrive, and asking would be a large part of their work.
-const PREFETCHING_DEPTH: usize = 64;
 
 /// The steps along the depth for each prefetch of later weights: enough to keep up from two or four tiles on.
 pub(super) const fn steps_per_prefetch(level: Level) -> usize {
@@ -156,7 +154,7 @@ impl Strip {
                 }
             }
 
-            if ROWS > 2 && self.depth >= PREFETCHING_DEPTH {
+            if ROWS > 2 && self.depth >= tuning::PREFETCHING_DEPTH {
                 self.prefetch_around::<ROWS>(column, VECTORS * V::LANES);
             }
             self.accumulate(&mut sums, column, ahead);

@@ -3,12 +3,12 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-use crate::Level;
 use crate::simd::{Simd, vectors};
+use crate::{Level, Team};
 
 /// Which implementation of [`Dot`] to use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Instructions {
+pub(crate) enum Instructions {
     Portable,
     /// The lanes of AVX-512 in plain Rust, so that any machine can test that level's logic.
     #[cfg(test)]
@@ -26,25 +26,25 @@ pub(super) enum Instructions {
 }
 
 /// Work that is generic over the instructions.
-pub(super) trait WithDot {
+pub(crate) trait WithDot {
     type Output;
     fn run<D: Dot>(self) -> Self::Output;
 }
 
 impl Instructions {
     /// The best that the processor has at a team's level.
-    pub fn of(level: Level) -> Self {
-        match level {
+    pub fn of(team: &Team) -> Self {
+        match (team.level(), team.features().byte_dot_product) {
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 if is_x86_feature_detected!("avx512vnni") => Self::Avx512Vnni,
+            (Level::Avx512, true) => Self::Avx512Vnni,
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => Self::Avx512,
+            (Level::Avx512, false) => Self::Avx512,
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 if is_x86_feature_detected!("avxvnni") => Self::Avx2Vnni,
+            (Level::Avx2, true) => Self::Avx2Vnni,
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => Self::Avx2,
+            (Level::Avx2, false) => Self::Avx2,
             #[cfg(test)]
-            Level::Emulated512 => Self::Emulated512 { pairs: true },
+            (Level::Emulated512, _) => Self::Emulated512 { pairs: true },
             _ => Self::Portable,
         }
     }
@@ -71,7 +71,7 @@ impl Instructions {
 /// A vector of four-byte lanes, which holds bytes or sums of their products.
 ///
 /// The types are named only by [`Instructions::select`], and so used only on a processor that has their instructions.
-pub(super) trait Dot: Copy {
+pub(crate) trait Dot: Copy {
     /// The float vector of the same level, which is no wider.
     type Floats: Simd;
     const LANES: usize;
@@ -155,12 +155,12 @@ impl<const PAIRS: bool> Dot for Avx2<PAIRS> {
     #[inline(always)]
     fn outlined<R>(body: impl FnOnce() -> R) -> R {
         #[inline(never)]
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         fn without_vnni<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
         #[inline(never)]
-        #[target_feature(enable = "avx2,fma,avxvnni")]
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
         fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
@@ -220,12 +220,12 @@ impl<const PAIRS: bool> Dot for Avx512<PAIRS> {
     #[inline(always)]
     fn outlined<R>(body: impl FnOnce() -> R) -> R {
         #[inline(never)]
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
         fn without_vnni<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
         #[inline(never)]
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
         fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
             body()
         }

@@ -3,7 +3,7 @@
 //! The left operand is taken as unsigned and the right one as signed, by moving their zero points. The bytes are
 //! multiplied as they are, and the zero points come in afterwards, through the sums of rows and of columns.
 
-mod dot;
+pub(crate) mod dot;
 mod pack;
 mod quantize;
 #[cfg(test)]
@@ -15,6 +15,7 @@ use std::ops::Range;
 use crate::epilogue::Target;
 use crate::gemm::split::{blocks, part, whole_rounds};
 use crate::memory::{Scratch, prefetch, product};
+use crate::tuning;
 use crate::{Epilogue, Team};
 use dot::{Dot, WithDot};
 pub use pack::PackedIntegers;
@@ -22,8 +23,6 @@ use pack::{Panel, STEP};
 pub use quantize::{Quantization, dequantize, quantize};
 use tile::{ColumnTerms, MAX_ROWS, RowTerms, Tile};
 
-/// The most of the left operand that meets all panels before the next rows do: it should stay in the second cache.
-const BLOCK_BYTES: usize = 200 << 10;
 const MAX_BLOCK_ROWS: usize = 32 * MAX_ROWS;
 
 /// A dense row-major matrix of `u8` or `i8`, which stand for their difference from a zero point.
@@ -142,7 +141,8 @@ impl WithDot for Part<'_> {
 
     fn run<D: Dot>(self) {
         let stride = self.a.shape[1].next_multiple_of(STEP);
-        let block_rows = (BLOCK_BYTES / stride.max(1)).clamp(MAX_ROWS, MAX_BLOCK_ROWS).min(self.rows.len());
+        let block_rows =
+            (tuning::INTEGER_BLOCK_BYTES / stride.max(1)).clamp(MAX_ROWS, MAX_BLOCK_ROWS).min(self.rows.len());
         let needs_copy = self.a.signed || stride != self.a.shape[1];
         let copy = needs_copy.then(|| Scratch::new(product([block_rows, stride / STEP])));
         let mut terms = [RowTerms::default(); MAX_BLOCK_ROWS];

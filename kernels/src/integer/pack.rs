@@ -61,7 +61,7 @@ pub(super) struct Run {
 impl PackedIntegers {
     /// Packs `weights` of shape `[k, n]`, whose zero points go by column.
     pub fn new(team: &Team, weights: IntegerMatrix<'_>) -> Self {
-        Self::for_instructions(team, Instructions::of(team.level()), weights)
+        Self::for_instructions(team, Instructions::of(team), weights)
     }
 
     pub(super) fn for_instructions(team: &Team, instructions: Instructions, weights: IntegerMatrix<'_>) -> Self {

@@ -65,7 +65,7 @@ fn setups() -> Vec<(Team, Instructions)> {
         Level::Avx512 => Some((team, Instructions::Avx512)),
         _ => None,
     };
-    let own = |team: Team| (Instructions::of(team.level()), team);
+    let own = |team: Team| (Instructions::of(&team), team);
     teams().into_iter().map(own).map(|(own, team)| (team, own)).chain(teams().into_iter().filter_map(other)).collect()
 }
 

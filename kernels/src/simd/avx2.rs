@@ -76,7 +76,7 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn outlined<R>(body: impl FnOnce() -> R) -> R {
         #[inline(never)]
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,f16c")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }

@@ -76,7 +76,7 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn outlined<R>(body: impl FnOnce() -> R) -> R {
         #[inline(never)]
-        #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }

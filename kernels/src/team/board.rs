@@ -13,11 +13,7 @@ use std::time::{Duration, Instant};
 
 use super::pool;
 use crate::fork;
-
-/// How long a worker waits for the next job before it returns to the pool.
-const PATIENCE: Duration = Duration::from_micros(500);
-/// Polls between two offers of the core to other threads.
-const SPINS: usize = 128;
+use crate::tuning;
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -135,7 +131,7 @@ impl Board {
             self.work(seat);
             let idle_since = Instant::now();
             while !spin_until(|| self.jobs_posted.load(Relaxed) != seen) {
-                if idle_since.elapsed() > PATIENCE {
+                if idle_since.elapsed() > tuning::WORKER_PATIENCE {
                     self.seats[seat].0.taken_in.store(0, Relaxed);
                     return;
                 }
@@ -146,7 +142,7 @@ impl Board {
 
 /// Polls for a few microseconds. If the condition still fails, offers the core to other threads and returns false.
 fn spin_until(condition: impl Fn() -> bool) -> bool {
-    for _ in 0..SPINS {
+    for _ in 0..tuning::WORKER_SPINS {
         if condition() {
             return true;
         }

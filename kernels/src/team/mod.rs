@@ -7,14 +7,12 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use crate::Level;
+use crate::processor::Features;
+use crate::tuning;
 use board::Board;
 
 /// More threads than this only slow down the search for work.
 const MAX_THREADS: usize = 256;
-/// The least work that pays for moving to another core: about three microseconds.
-const MIN_TASK_WORK: usize = 1 << 17;
-/// Enough to even out threads that start late or run slowly.
-const TASKS_PER_THREAD: usize = 4;
 
 /// A thread count and an instruction set for kernels to use.
 ///
@@ -23,6 +21,7 @@ const TASKS_PER_THREAD: usize = 4;
 pub struct Team {
     threads: usize,
     level: Level,
+    features: Features,
     min_task_work: usize,
     board: OnceLock<Arc<Board>>,
 }
@@ -36,7 +35,13 @@ impl Team {
     /// A team at the given level, or at the machine's best if that is lower.
     pub fn with_level(threads: usize, level: Level) -> Self {
         let level = if level < Level::Avx2 { level } else { level.min(Level::hardware()) };
-        Self { threads: threads.clamp(1, MAX_THREADS), level, min_task_work: MIN_TASK_WORK, board: OnceLock::new() }
+        Self {
+            threads: threads.clamp(1, MAX_THREADS),
+            level,
+            features: Features::detect(level),
+            min_task_work: tuning::MIN_TASK_WORK,
+            board: OnceLock::new(),
+        }
     }
 
     /// A team that shares even the smallest work, so that small tests reach the code that splits it.
@@ -57,6 +62,12 @@ impl Team {
         self.level
     }
 
+    /// What the processor has besides.
+    #[inline]
+    pub(crate) fn features(&self) -> Features {
+        self.features
+    }
+
     /// How many tasks some work is best split into: one, if it is too small to share.
     ///
     /// The unit of work is one multiply-add of a matrix product. Copying an `f32` costs about 4, and `exp` about 16.
@@ -65,7 +76,7 @@ impl Team {
         if self.threads == 1 || work < 2 * self.min_task_work {
             return 1;
         }
-        let tasks = (work / self.min_task_work).min(self.threads * TASKS_PER_THREAD);
+        let tasks = (work / self.min_task_work).min(self.threads * tuning::TASKS_PER_THREAD);
         if tasks > self.threads { tasks - tasks % self.threads } else { tasks }
     }
 

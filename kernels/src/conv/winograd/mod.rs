@@ -21,6 +21,7 @@ use crate::epilogue::Target;
 use crate::gemm::split::{part, whole_rounds};
 use crate::memory::{Scratch, product};
 use crate::simd::{Simd, dispatch};
+use crate::tuning;
 use guard::Energies;
 pub(super) use guard::Gains;
 use products::{Products, Upcoming, multiply_points};
@@ -33,9 +34,6 @@ const DEPTH: usize = 32;
 const STRIP_VECTORS: usize = 2;
 /// A cache line, which keeps the points of a tile from falling into one cache set.
 const STAGGER: usize = 16;
-
-/// Below this, the time saved is not worth the larger rounding errors.
-const MIN_PRODUCTS: usize = 1 << 21;
 
 /// The space for one point's transformed weights, in strips of this width.
 const fn weights_len(width: usize) -> usize {
@@ -53,7 +51,9 @@ pub(super) struct Winograd<'a> {
 impl<'a> Winograd<'a> {
     /// The fastest scheme, if one is clearly faster than the direct method. Threads play no part in the choice.
     pub fn choose(team: &Team, filter: &'a Direct, geometry: &Geometry) -> Option<Self> {
-        if geometry.output_pixels().saturating_mul(filter.packing.depth * filter.packing.columns) < MIN_PRODUCTS {
+        if geometry.output_pixels().saturating_mul(filter.packing.depth * filter.packing.columns)
+            < tuning::WINOGRAD_MIN_PRODUCTS
+        {
             return None;
         }
         let vectors = filter.packing.columns.div_ceil(team.level().lanes());
