@@ -34,7 +34,7 @@ pub use conv::{
 };
 pub use epilogue::Epilogue;
 pub use exhaustion::{OnExhaustion, fallibly};
-pub use gemm::{Matrix, PackedMatrix, bytes_of, gemm, matmul};
+pub use gemm::{Blocks, Encoding, Matrix, NarrowMatrix, PackedMatrix, bytes_of, gemm, matmul};
 pub use integer::{
     IntegerMatrix, PackedIntegers, Quantization, Scaling, dequantize, integer_gemm, quantize, scaled_integer_gemm,
 };

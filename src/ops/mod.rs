@@ -74,7 +74,9 @@ pub(crate) use self::normalize::{Normalize, Softmax};
 pub(crate) use self::pad::Pad;
 pub(crate) use self::patches::{Patches, PoolArgmax};
 pub(crate) use self::pool::{Pool, Pooling};
-pub(crate) use self::quantized::{Dequantize, DequantizeBlocks, IntegerMatMul, Quantize, QuantizeDynamically};
+pub(crate) use self::quantized::{
+    Dequantize, DequantizeBlocks, DequantizeBlockwise, IntegerMatMul, Quantize, QuantizeDynamically,
+};
 pub(crate) use self::random::{BLOCKS_PER_SAMPLE, Distribution, Sample, Stream, Streams};
 pub(crate) use self::range::Range;
 pub(crate) use self::reduce::{Reduce, Reducer};

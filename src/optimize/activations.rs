@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use defrost_kernels::Activation;
 
 use super::editor::Rule;
-use super::term::{Term, is_near};
+use super::term::Term;
 use crate::builder::Value;
 use crate::ops::{Binary, Unary};
 
@@ -66,10 +66,10 @@ fn gated(term: Term) -> Match {
     let (factor, terms) = factors(term, 3);
     let gate = |[x, gate]: [_; 2]| {
         let (function, wanted) = gate_of(x, gate)?;
-        is_near(factor, wanted).then_some((x, function))
+        x.is_near(factor, wanted).then_some((x, function))
     };
     match terms[..] {
-        [only] if is_near(factor, 1.0 / 6.0) => Some((shifted_relu6(only)?, HARD_SIGMOID)),
+        [only] if term.is_near(factor, 1.0 / 6.0) => Some((shifted_relu6(only)?, HARD_SIGMOID)),
         [a, b] => gate([a, b]).or_else(|| gate([b, a])),
         _ => None,
     }
@@ -78,11 +78,11 @@ fn gated(term: Term) -> Match {
 /// The activation that `x * gate` is, and the factor that must go with it.
 fn gate_of<'e>(x: Term<'e>, gate: Term<'e>) -> Option<(Activation, f64)> {
     let is_x_times = |term: Option<Term<'e>>, wanted: f64| {
-        term.map(|term| factors(term, 3)).is_some_and(|(factor, terms)| terms == [x] && is_near(factor, wanted))
+        term.map(|term| factors(term, 3)).is_some_and(|(factor, terms)| terms == [x] && x.is_near(factor, wanted))
     };
     let above_one = gate.with_number(Binary::Add).filter(|&(_, term)| term == 1.0).map(|(inner, _)| inner);
     let is_hard = matches!(gate.op(), Some(&Unary::Activate(Activation::HardSigmoid { alpha, beta: 0.5 }))
-        if gate.input(0) == x && is_near(alpha.into(), 1.0 / 6.0));
+        if gate.input(0) == x && x.is_near(alpha.into(), 1.0 / 6.0));
     if gate.activated(Activation::Sigmoid) == Some(x) {
         Some((Activation::Swish, 1.0))
     } else if is_hard {
@@ -108,10 +108,10 @@ fn shifted_relu6(term: Term) -> Option<Term> {
 fn is_gelu_cubic<'e>(x: Term<'e>, term: Term<'e>) -> bool {
     let is_cubic = |[linear, cubic]: [Term<'e>; 2]| {
         let (factor, terms) = factors(cubic, 4);
-        linear == x && terms == [x; 3] && is_near(factor, 0.044715)
+        linear == x && terms == [x; 3] && x.is_near(factor, 0.044715)
     };
     term.scaled()
-        .is_some_and(|(sum, factor)| is_near(factor, FRAC_2_PI.sqrt()) && sum.either(Binary::Add).any(is_cubic))
+        .is_some_and(|(sum, factor)| x.is_near(factor, FRAC_2_PI.sqrt()) && sum.either(Binary::Add).any(is_cubic))
 }
 
 /// A product as one number and its other factors. A factor with further uses is taken whole.

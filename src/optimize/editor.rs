@@ -14,7 +14,8 @@ use super::prune::prune;
 use super::term::Term;
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
-use crate::graph::{Action, Block, Graph, Node, Origin, Wire};
+use crate::graph::{Action, Block, Fact, Graph, Node, Origin, Wire};
+use crate::tensor::DType;
 use crate::weights::Constant;
 
 /// A sweep stops rewriting after this many rewrites a node, should rules ever undo each other.
@@ -36,6 +37,8 @@ pub(super) struct Editor<'a> {
     pub(super) weights: RefCell<HashMap<Wire, Constant>>,
     /// Why a rule that must not be skipped has failed.
     pub(super) failure: RefCell<Option<Error>>,
+    /// The relative error with which the graph may hold a number such as the square root of 2.
+    pub(super) constant_error: f64,
     rules: Vec<Rule>,
     /// The nodes that have been visited, in all blocks; `None` once nothing needs one.
     nodes: Vec<Option<Node>>,
@@ -60,6 +63,7 @@ pub(super) fn rewrite(mut graph: Graph, target: Target, families: &[&[Rule]], li
     let wires = vec![WireState::default(); graph.facts.len()];
     let fuel = REWRITES_PER_NODE * wires.len();
     let mut editor = Editor {
+        constant_error: constant_error(&graph),
         builder: Builder::resume(graph),
         target,
         weights: RefCell::default(),
@@ -82,6 +86,17 @@ pub(super) fn rewrite(mut graph: Graph, target: Target, families: &[&[Rule]], li
         prune(&mut graph);
     }
     Ok(graph)
+}
+
+/// One rounding to the graph's shortest float, or two to `float32`. A graph keeps the facts of wires that have gone, so
+/// widening it does not change the answer.
+fn constant_error(graph: &Graph) -> f64 {
+    let error = |fact: &Fact| match fact.dtype {
+        DType::BF16 => 1.0 / 256.0,
+        DType::F16 => 1.0 / 2048.0,
+        _ => 2.5e-7,
+    };
+    graph.facts.iter().map(error).fold(0.0, f64::max)
 }
 
 impl Editor<'_> {

@@ -8,7 +8,7 @@ use super::editor::Rule;
 use super::term::Term;
 use super::weights::{are_finite, can_sum_exactly};
 use crate::builder::Value;
-use crate::ops::fused::{Arithmetic, Epilogue, Geometry, Layer, LayerNorm};
+use crate::ops::fused::{Arithmetic, Epilogue, Geometry, Layer, LayerNorm, NarrowWeights};
 use crate::ops::{
     Binary, Conv, ConvTranspose, MatMul, Normalize, Pad, Padding, Pool, Pooling, Transpose, Unary, Window,
 };
@@ -44,6 +44,9 @@ fn transposed_weights(term: Term) -> Option<Value> {
 fn halve_huge_weights(term: Term) -> Option<Value> {
     let product = *term.op::<MatMul>().filter(|product| !product.transpose_a)?;
     let weights = term.input(1).f32()?.weights().filter(|weights| weights.len() > LARGEST_MATRIX)?;
+    if NarrowWeights::of(&weights, product.transpose_b).is_some() {
+        return None;
+    }
     let weights = weights.value(term.target().team).ok()?;
     let (builder, x, &[rows @ (2..), columns]) = (term.builder(), term.input(0).value(), weights.shape()) else {
         return None;
@@ -125,7 +128,10 @@ fn float_layer(term: Term) -> Option<Value> {
     if matches!(geometry, Geometry::Transposed(_)) && !are_finite(&weights, term.target()) {
         return None;
     }
-    let may_reorder = !can_sum_exactly(&geometry, &weights, term.target())?;
+    // A scale can't be multiplied into weights that stay narrow.
+    let is_narrow =
+        matches!(geometry, Geometry::Dense { transposed } if NarrowWeights::of(&weights, transposed).is_some());
+    let may_reorder = !is_narrow && !can_sum_exactly(&geometry, &weights, term.target())?;
     let mut layer = Layer::new(geometry, Arithmetic::Float { may_reorder }, weights);
     let mut inputs = term.input_values();
     inputs.remove(1);

@@ -32,6 +32,7 @@ mod term;
 #[cfg(test)]
 mod tests;
 mod weights;
+mod widen;
 
 use defrost_kernels::Team;
 
@@ -70,7 +71,8 @@ pub(crate) fn optimize_with_lineage(mut graph: Graph, target: Target, lineage: &
 /// Gives a graph of primitives, which suits any instruction set.
 fn canonicalize(graph: Graph, target: Target, lineage: &mut Lineage) -> Result<Graph> {
     // Shape arithmetic and lists go first, since their uses of a tensor would keep the patterns from matching.
-    let clean_up = [quantized::TABLE_RULES, constants::RULES, simplify::RULES, dilation::RULES, lists::RULES];
+    let clean_up =
+        [quantized::TABLE_RULES, constants::RULES, widen::RULES, simplify::RULES, dilation::RULES, lists::RULES];
     let graph = rewrite(graph, target, &clean_up, lineage)?;
     // A pattern may show only once a transpose has moved through it, so these share a sweep.
     let patterns = [

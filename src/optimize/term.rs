@@ -196,9 +196,9 @@ impl<'e> Term<'e> {
     pub(super) fn redo_on(self, first: Value<'e>) -> Option<Value<'e>> {
         self.redo(&[&[first], &self.input_values()[1..]].concat())
     }
-}
 
-/// Whether a constant of a model is the number that a formula has, give or take two roundings.
-pub(super) fn is_near(constant: f64, number: f64) -> bool {
-    (constant - number).abs() <= 2.5e-7 * number.abs()
+    /// Whether a constant of the model is the number that a formula has, as nearly as the model's types can say it.
+    pub(super) fn is_near(self, constant: f64, number: f64) -> bool {
+        (constant - number).abs() <= self.editor.constant_error * number.abs()
+    }
 }

@@ -99,9 +99,14 @@ impl DType {
         self.is_short_float() || matches!(self, Self::F32 | Self::F64)
     }
 
+    /// A float of 16 bits.
+    pub(crate) fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
     /// A float that is computed through `f32`.
     pub(crate) fn is_short_float(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16) || self.is_narrow_float()
+        self.is_half() || self.is_narrow_float()
     }
 
     /// The binary digits after the point of a float, or of a complex number's parts.

@@ -7,29 +7,30 @@
 pub(crate) mod block;
 mod dot;
 mod matrix;
+mod narrow;
 pub(crate) mod pack;
+mod product;
 pub(crate) mod split;
 mod strip;
 #[cfg(test)]
 mod tests;
 
-use std::mem::MaybeUninit;
-use std::ops::Range;
-
 use crate::epilogue::Target;
 use crate::memory::{Buffer, Scratch, product};
-use crate::simd::{Simd, dispatch};
-use crate::tuning::MAX_BLOCK_ROWS;
 use crate::{Epilogue, Team};
-use block::{Rows, multiply_block};
 pub use matrix::{Matrix, bytes_of};
+use narrow::NarrowPanels;
+pub use narrow::{Blocks, Encoding, NarrowMatrix};
 use pack::{Packing, Panels, Source};
-use split::{Split, blocks, part};
+pub(crate) use product::multiply;
+use split::part;
 
 /// The right operand of [`gemm`], rearranged once for one [`Level`](crate::Level).
-pub struct PackedMatrix {
-    buffer: Buffer,
-    packing: Packing,
+pub struct PackedMatrix(Packed);
+
+enum Packed {
+    Floats(Buffer, Packing),
+    Narrow(NarrowPanels),
 }
 
 impl PackedMatrix {
@@ -41,12 +42,20 @@ impl PackedMatrix {
         let buffer = Buffer::new(packing.len());
         // SAFETY: the matrix has checked its extent, and the buffer has the packing's.
         unsafe { packing.fill(team, Source::of(weights), scale, buffer.at(0)) };
-        Self { buffer, packing }
+        Self(Packed::Floats(buffer, packing))
+    }
+
+    /// Packs weights of fewer than 32 bits, which stay as narrow. The rows that they multiply must be contiguous.
+    pub fn narrow(team: &Team, weights: NarrowMatrix<'_>) -> Self {
+        Self(Packed::Narrow(NarrowPanels::new(team, weights)))
     }
 
     /// `[k, n]`
     pub fn shape(&self) -> [usize; 2] {
-        [self.packing.depth, self.packing.columns]
+        match &self.0 {
+            Packed::Floats(_, packing) => [packing.depth, packing.columns],
+            Packed::Narrow(panels) => [panels.depth, panels.columns],
+        }
     }
 }
 
@@ -82,11 +91,22 @@ pub fn gemm(
 ) {
     let [rows, depth] = a.shape();
     let [b_depth, columns] = b.shape();
-    assert!(depth == b_depth && team.level() == b.packing.level, "the operands don't match");
+    assert!(depth == b_depth, "the operands don't match");
     let target = Target::new(out, out_stride, [rows, columns], epilogue);
-    let panels = Panels { backwards: turn % 2 == 1, ..b.packing.panels(b.buffer.at(0)) };
-    // SAFETY: the shapes and the level were checked above.
-    unsafe { multiply(team, a, None, panels, target) }
+    let backwards = turn % 2 == 1;
+    match &b.0 {
+        Packed::Floats(buffer, packing) => {
+            assert!(team.level() == packing.level, "the weights were packed for another level");
+            // SAFETY: the shapes and the level were checked above.
+            unsafe { multiply(team, a, None, Panels { backwards, ..packing.panels(buffer.at(0)) }, target) }
+        }
+        Packed::Narrow(panels) => {
+            assert!(team.level() == panels.level, "the weights were packed for another level");
+            assert!(a.strides()[1] == 1 || depth <= 1, "the rows are not contiguous");
+            // SAFETY: the shapes, the level and the rows were checked above.
+            unsafe { narrow::multiply(team, a, panels, target, backwards) }
+        }
+    }
 }
 
 /// Writes `batch` products of run-time operands to `out`, as a dense `[batch, m, n]` array.
@@ -138,84 +158,5 @@ unsafe fn multiply_unpacked<'a>(team: &Team, mut a: Matrix<'a>, mut b: Matrix<'a
         let packed = Scratch::new(packing.len());
         packing.fill(team, Source::of(b), None, packed.at(0));
         multiply(team, a, None, packing.panels(packed.at(0)), target);
-    }
-}
-
-/// Shares a product among the team. `scale` multiplies the columns of `a`.
-///
-/// # Safety
-/// The shapes of the operands, the scale and the target must agree, and the panels be packed for the team's level.
-#[inline]
-pub(crate) unsafe fn multiply(team: &Team, a: Matrix<'_>, scale: Option<&[f32]>, b: Panels, target: Target) {
-    if a.shape()[0] == 0 || b.packing.columns == 0 {
-        return;
-    }
-    let split = Split::new(team, a.shape()[0], b.packing);
-    team.for_each(split.tasks(), |task| {
-        let (rows, columns) = split.task(task);
-        // SAFETY: the caller's promise; tasks have disjoint parts of the output.
-        unsafe { multiply_part(team, a, scale, rows, b, columns, target) }
-    });
-}
-
-/// Computes some rows and columns on this thread.
-///
-/// # Safety
-/// As for [`multiply`]; the ranges must lie inside the product, and the columns start a panel.
-unsafe fn multiply_part(
-    team: &Team,
-    a: Matrix<'_>,
-    scale: Option<&[f32]>,
-    rows: Range<usize>,
-    b: Panels,
-    columns: Range<usize>,
-    target: Target,
-) {
-    let depth = a.shape()[1];
-    let block_rows = b.packing.block_rows(a.shape()[1]);
-    let needs_copy = scale.is_some() || (a.strides()[1] != 1 && depth > 1);
-    let copy = needs_copy.then(|| Scratch::new(product([block_rows.min(rows.len()), depth])));
-    let mut table = [MaybeUninit::uninit(); MAX_BLOCK_ROWS];
-    for block in blocks(rows.clone(), block_rows) {
-        let mut first = a.at(block.start, 0);
-        let mut stride = a.strides()[0];
-        if let Some(copy) = &copy {
-            // SAFETY: the rows are inside `a`, and the scratch space holds a block.
-            unsafe { dispatch!(team, copy_rows(a, block.clone(), scale, copy.at(0))) };
-            first = copy.at(0);
-            stride = depth;
-        }
-        for (row, entry) in table[..block.len()].iter_mut().enumerate() {
-            entry.write(first.wrapping_add(row * stride));
-        }
-        let a = Rows { table: table.as_ptr().cast(), count: block.len(), taps: 1, run: depth, offset: 0 };
-        // SAFETY: the table points to rows of `depth` values; the rest is the caller's promise.
-        unsafe { multiply_block(team, a, b, columns.clone(), target.at(block.start, 0), block.end < rows.end) };
-    }
-}
-
-/// Makes a dense copy of some rows, times a scale for each column.
-///
-/// # Safety
-/// The rows must be inside `a`, and fit `to`.
-#[inline(always)]
-unsafe fn copy_rows<V: Simd>(a: Matrix<'_>, rows: Range<usize>, scale: Option<&[f32]>, to: *mut f32) {
-    let depth = a.shape()[1];
-    // SAFETY: the caller's promise.
-    unsafe {
-        let mut from = a.at(rows.start, 0);
-        let mut stride = a.strides()[0];
-        if a.strides()[1] != 1 || scale.is_none() {
-            pack::copy::<V>(from, a.strides(), [rows.len(), depth], to, depth);
-            from = to;
-            stride = depth;
-        }
-        let Some(scale) = scale else { return };
-        for row in 0..rows.len() {
-            for (index, scale) in scale[..depth].chunks(V::LANES).enumerate() {
-                let value = V::read_up_to(from.add(row * stride + index * V::LANES), scale.len());
-                (value * V::load_partial(scale)).write_up_to(to.add(row * depth + index * V::LANES), scale.len());
-            }
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Matrix;
+use super::matrix::Matrix;
 use super::split::part;
 use crate::memory::product;
 use crate::simd::{MAX_LANES, Simd, dispatch};

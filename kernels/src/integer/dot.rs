@@ -91,6 +91,8 @@ pub(crate) trait Dot: Copy {
     fn plus_product(self, a: Self, b: Self) -> Self;
     /// The bits of the floats nearest to the 32-bit lanes.
     fn to_floats(self) -> Self;
+    /// The lower or the upper four bits of each byte, as a byte.
+    fn nibbles(self, upper: bool) -> Self;
 }
 
 #[derive(Clone, Copy)]
@@ -138,6 +140,11 @@ impl<const LANES: usize, const PAIRS: bool> Dot for Plain<LANES, PAIRS> {
     #[inline(always)]
     fn to_floats(self) -> Self {
         Self(self.0.map(|sum| (sum as f32).to_bits() as i32))
+    }
+
+    #[inline(always)]
+    fn nibbles(self, upper: bool) -> Self {
+        Self(self.0.map(|bytes| (if upper { bytes >> 4 } else { bytes }) & 0x0f0f_0f0f))
     }
 }
 
@@ -204,6 +211,14 @@ impl<const PAIRS: bool> Dot for Avx2<PAIRS> {
         // SAFETY: see the trait.
         Self(unsafe { _mm256_castps_si256(_mm256_cvtepi32_ps(self.0)) })
     }
+
+    #[inline(always)]
+    fn nibbles(self, upper: bool) -> Self {
+        // SAFETY: see the trait.
+        Self(unsafe {
+            _mm256_and_si256(if upper { _mm256_srli_epi16::<4>(self.0) } else { self.0 }, _mm256_set1_epi8(15))
+        })
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -268,5 +283,13 @@ impl<const PAIRS: bool> Dot for Avx512<PAIRS> {
     fn to_floats(self) -> Self {
         // SAFETY: see the trait.
         Self(unsafe { _mm512_castps_si512(_mm512_cvtepi32_ps(self.0)) })
+    }
+
+    #[inline(always)]
+    fn nibbles(self, upper: bool) -> Self {
+        // SAFETY: see the trait.
+        Self(unsafe {
+            _mm512_and_si512(if upper { _mm512_srli_epi16::<4>(self.0) } else { self.0 }, _mm512_set1_epi8(15))
+        })
     }
 }

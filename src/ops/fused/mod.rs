@@ -15,7 +15,7 @@ pub(crate) use self::depthwise_block::DepthwiseBlock;
 pub(crate) use self::formula::Formula;
 #[cfg(test)]
 pub(crate) use self::layer::Packed;
-pub(crate) use self::layer::{Arithmetic, Epilogue, Geometry, Layer, PackedLayer, Sums};
+pub(crate) use self::layer::{Arithmetic, Epilogue, Geometry, Layer, NarrowWeights, PackedLayer, Sums};
 pub(crate) use self::layer_norm::LayerNorm;
 pub(crate) use self::pointwise::Pointwise;
 pub(crate) use self::recurrent::Recurrent;

@@ -1,10 +1,12 @@
 //! Operators on integers that stand for floats.
 
 mod blocks;
+mod blockwise;
 mod bytes;
 mod matmul;
 
 pub(crate) use self::blocks::DequantizeBlocks;
+pub(crate) use self::blockwise::DequantizeBlockwise;
 pub(crate) use self::bytes::{Dequantize, Quantize, QuantizeDynamically};
 pub(crate) use self::matmul::IntegerMatMul;
 use crate::error::{Result, ensure};

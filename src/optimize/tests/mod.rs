@@ -3,6 +3,7 @@
 mod formulas;
 mod layers;
 mod layout;
+mod narrow;
 
 use defrost_kernels::Team;
 

@@ -5,7 +5,7 @@ use crate::error::{Error, Result, ensure};
 use crate::import::attributes::Attribute;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::DequantizeBlocks;
+use crate::ops::{DequantizeBlocks, DequantizeBlockwise};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -62,7 +62,27 @@ fn dequantize(node: Node) -> Result<Value> {
     let dtype = optional_type(node, "output_dtype")?.or(usual).filter(|dtype| dtype.is_float());
     let dtype = dtype.ok_or_else(|| Error::invalid("`output_dtype` or else the scale must have a wide float type"))?;
     node.declare(x.fact().retyped(dtype));
+    if let Some(weights) = dequantize_blocked_weights(node, x)? {
+        return Ok(weights.cast(dtype));
+    }
     Ok(aligned(node, x, x.dtype(), Value::dequantize)?.cast(dtype))
+}
+
+/// A constant matrix in blocks stays one operator, so that a layer can keep its codes.
+fn dequantize_blocked_weights<'a>(node: Node<'a>, codes: Value<'a>) -> Result<Option<Value<'a>>> {
+    let block = node.attr_or("block_size", 0usize)?;
+    let Some(shape) = codes.fact().value().map(|codes| codes.shape().to_vec()) else { return Ok(None) };
+    let are_constant = (1..=2).filter_map(|index| node.optional(index)).all(|part| part.fact().value().is_some());
+    if block == 0 || shape.len() != 2 || !are_constant || !DequantizeBlockwise::takes_codes(codes.dtype()) {
+        return Ok(None);
+    }
+    let Quantization { scale, zero_point } = quantization(node, 1, codes.dtype())?;
+    if scale.rank()? == 0 || zero_point.dtype() != codes.dtype() {
+        return Ok(None);
+    }
+    let axis = codes.axis(node.attr_or("axis", 1)?)?;
+    let decode = DequantizeBlockwise { axis, len: shape[axis], block, is_packed: false, may_round_inputs: false };
+    Ok(Some(node.builder().apply(decode, &[codes, scale.cast(DType::F32), zero_point.cast(DType::F32)])))
 }
 
 /// Converts `x` by the node's scale and zero point, whether for all, by axis or by block, in shapes that broadcast.

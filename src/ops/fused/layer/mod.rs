@@ -1,11 +1,13 @@
 //! A product with constant weights, and the epilogue that follows it.
 
+mod narrow;
 mod packed;
 
 use std::fmt;
 
 use defrost_kernels::Activation;
 
+pub(crate) use self::narrow::NarrowWeights;
 #[cfg(test)]
 pub(crate) use self::packed::Packed;
 pub(crate) use self::packed::PackedLayer;

@@ -8,7 +8,7 @@ use defrost_kernels::{
 };
 use smallvec::SmallVec;
 
-use super::{Arithmetic, Geometry, Layer, Sums};
+use super::{Arithmetic, Geometry, Layer, NarrowWeights, Sums};
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, one};
 use crate::limits::Charge;
@@ -85,6 +85,12 @@ impl Layer {
     }
 
     pub(super) fn pack(&self, team: &Team) -> Result<Packed> {
+        if let (Layout::Dense { transposed }, None) = (self.layout(), &self.epilogue.scale)
+            && let Some(narrow) = NarrowWeights::of(&self.weights, transposed)
+            && let Some((matrix, memory)) = narrow.pack(team)?
+        {
+            return Ok(Packed { kernel: Kernel::Dense(matrix), level: team.level(), _memory: memory });
+        }
         let weights = self.weights.value(team)?;
         let bytes = weights.bytes();
         let memory = Charge::request(bytes.len())?;
