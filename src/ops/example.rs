@@ -12,7 +12,7 @@ use crate::graph::{Context, Dim, Dims, Fact, Facts, Op, Tensors};
 use crate::tensor::{DType, Tensor, checked_len};
 
 mod proto {
-    include!(concat!(env!("OUT_DIR"), "/example.rs"));
+    include!("../../proto/generated/example.rs");
 }
 
 /// Inputs: a vector of records, and the defaults of the `Fixed` and `Padded` fields. Gives each field's outputs in turn.

@@ -11,3 +11,4 @@ mod model_files;
 mod models;
 #[cfg(feature = "compare")]
 mod sessions;
+mod generated;

@@ -9,6 +9,7 @@ pub(crate) mod identity;
 pub(crate) mod json;
 pub(crate) mod literal;
 pub(crate) mod npy;
+mod npy_header;
 pub(crate) mod npz;
 pub(crate) mod picture;
 pub(crate) mod proto;

@@ -6,31 +6,29 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use ndarray::ArrayView;
-use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
 
+pub(crate) use super::npy_header::MAGIC;
+use super::npy_header::{Element, Header};
 use crate::error::Error;
 use crate::interchange::numpy::{as_stored, stored_dtype, unpadded};
 use crate::tensor::{DType, Tensor, checked_len};
 
-pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
-/// NumPy's own limit.
-const LONGEST_HEADER: usize = 10_000;
-
-const PACKED_TYPES: [(DType, TypeChar); 14] = [
-    (DType::Bool, TypeChar::Bool),
-    (DType::I8, TypeChar::Int),
-    (DType::I16, TypeChar::Int),
-    (DType::I32, TypeChar::Int),
-    (DType::I64, TypeChar::Int),
-    (DType::U8, TypeChar::Uint),
-    (DType::U16, TypeChar::Uint),
-    (DType::U32, TypeChar::Uint),
-    (DType::U64, TypeChar::Uint),
-    (DType::F16, TypeChar::Float),
-    (DType::F32, TypeChar::Float),
-    (DType::F64, TypeChar::Float),
-    (DType::C64, TypeChar::Complex),
-    (DType::C128, TypeChar::Complex),
+/// With NumPy's letter for each.
+const PACKED_TYPES: [(DType, char); 14] = [
+    (DType::Bool, 'b'),
+    (DType::I8, 'i'),
+    (DType::I16, 'i'),
+    (DType::I32, 'i'),
+    (DType::I64, 'i'),
+    (DType::U8, 'u'),
+    (DType::U16, 'u'),
+    (DType::U32, 'u'),
+    (DType::U64, 'u'),
+    (DType::F16, 'f'),
+    (DType::F32, 'f'),
+    (DType::F64, 'f'),
+    (DType::C64, 'c'),
+    (DType::C128, 'c'),
 ];
 
 /// NumPy pads byte strings with zeros to the length of the longest, and so can't tell a string's own last zeros from these.
@@ -43,7 +41,7 @@ pub(crate) enum Padding {
     Any,
 }
 
-fn type_char(dtype: DType) -> Option<TypeChar> {
+fn type_char(dtype: DType) -> Option<char> {
     PACKED_TYPES.iter().find(|(own, _)| *own == dtype).map(|&(_, kind)| kind)
 }
 
@@ -53,11 +51,11 @@ pub(crate) fn load(path: &Path) -> Result<Tensor> {
 
 /// Reads an array that takes `file_len` bytes with its header.
 pub(crate) fn read(mut reader: impl Read, file_len: u64, padding: Padding) -> Result<Tensor> {
-    let (header, header_len) = read_header(&mut reader)?;
-    let (dtype, element) = element_type(&header)?;
-    let shape = header.shape().iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>()?;
+    let (Header { element, is_column_major, shape }, header_len) = Header::read(&mut reader)?;
+    let dtype = element_type(element)?;
     let len = checked_len(dtype, &shape)?;
-    let width = element.num_bytes().filter(|&width| width > 0 || len == 0).context("its elements have no size")?;
+    let width = element.bytes();
+    ensure!(width > 0 || len == 0, "its elements have no size");
     let wanted = (len as u64).saturating_mul(width as u64);
     let held = file_len.saturating_sub(header_len as u64);
     ensure!(wanted == held, "its header says {dtype} {shape:?}, which takes {wanted} bytes, but {held} follow");
@@ -68,12 +66,12 @@ pub(crate) fn read(mut reader: impl Read, file_len: u64, padding: Padding) -> Re
         return Ok(Tensor::zeros(dtype, &shape)?);
     }
 
-    let is_unicode = element.type_char() == TypeChar::UnicodeStr;
-    if element.endianness() == Endianness::Big {
+    let is_unicode = element.kind == 'U';
+    if element.is_big_endian {
         let word = if is_unicode { size_of::<char>() } else { dtype.real_part().width().unwrap_or(1) };
         data.chunks_exact_mut(word).for_each(<[u8]>::reverse);
     }
-    if header.order() == Order::Fortran {
+    if is_column_major {
         data = to_row_major(&data, &shape, width)?;
     }
     let data = Bytes::from(data);
@@ -93,36 +91,16 @@ pub(crate) fn read(mut reader: impl Read, file_len: u64, padding: Padding) -> Re
     Ok(Tensor::from_shared_strings(&shape, data.chunks_exact(width).map(decode).collect::<Result<_>>()?)?)
 }
 
-/// Gives the header and its length. Its parser would trust the stated length, and recurse on any nesting.
-fn read_header(reader: &mut impl Read) -> Result<(NpyHeader, usize)> {
-    const TRUNCATED: &str = "its header is truncated";
-    let mut header = vec![0; 12];
-    reader.read_exact(&mut header).context(TRUNCATED)?;
-    let (start, text_len) = match header.strip_prefix(MAGIC) {
-        Some(&[1, _, a, b, ..]) => (10, u16::from_le_bytes([a, b]).into()),
-        Some(&[_, _, a, b, c, d]) => (12, u32::from_le_bytes([a, b, c, d]) as usize),
-        _ => bail!("it is not a NumPy array"),
-    };
-    ensure!((2..=LONGEST_HEADER).contains(&text_len), "its header claims to take {text_len} bytes");
-    header.resize(start + text_len, 0);
-    reader.read_exact(&mut header[12..]).context(TRUNCATED)?;
-    let brackets = header[start..].iter().filter(|byte| b"{[(".contains(byte)).count();
-    ensure!(brackets <= 2, "it is not an array of plain numbers or strings");
-    Ok((NpyHeader::from_reader(&header[..]).context("its header is damaged")?, header.len()))
-}
-
-fn element_type(header: &NpyHeader) -> Result<(DType, TypeStr)> {
-    let npyz::DType::Plain(element) = header.dtype() else { bail!("arrays of records are not supported") };
-    let packed = |(dtype, kind): &&(DType, _)| *kind == element.type_char() && dtype.width() == element.num_bytes();
-    let dtype = match element.type_char() {
-        TypeChar::ByteStr | TypeChar::UnicodeStr => DType::String,
-        TypeChar::Object => bail!(
+fn element_type(element: Element) -> Result<DType> {
+    let packed = |&&(dtype, kind): &&(DType, char)| kind == element.kind && dtype.width() == Some(element.size);
+    Ok(match element.kind {
+        'S' | 'a' | 'U' => DType::String,
+        'O' => bail!(
             Error::unsupported("it holds pickled Python objects")
                 .with_hint("for strings, save `array.astype(bytes)` or `array.astype(str)`")
         ),
         _ => PACKED_TYPES.iter().find(packed).with_context(|| format!("NumPy's type {element} is not supported"))?.0,
-    };
-    Ok((dtype, element))
+    })
 }
 
 fn to_row_major(data: &[u8], shape: &[usize], width: usize) -> Result<Vec<u8>> {
@@ -151,12 +129,10 @@ pub(crate) fn write(mut writer: impl Write, tensor: &Tensor) -> Result<()> {
     );
     let width = stored_width(tensor);
     let tensor = as_stored(tensor)?;
-    let kind = type_char(tensor.dtype()).unwrap_or(TypeChar::ByteStr);
-    let byte_order = if width == 1 || kind == TypeChar::ByteStr { '|' } else { '<' };
-    let element = npyz::DType::Plain(format!("{byte_order}{}{width}", kind.to_str()).parse()?);
-    let shape: Vec<u64> = tensor.shape().iter().map(|&size| size as u64).collect();
-    WriteOptions::new_header_only().dtype(element).shape(&shape).writer(&mut writer).write_header_only()?;
-    if kind != TypeChar::ByteStr {
+    let kind = type_char(tensor.dtype()).unwrap_or('S');
+    let element = Element { is_big_endian: false, kind, size: width };
+    writer.write_all(&Header { element, is_column_major: false, shape: tensor.shape().to_vec() }.to_bytes()?)?;
+    if kind != 'S' {
         return Ok(writer.write_all(tensor.bytes())?);
     }
     let padding = vec![0; width];

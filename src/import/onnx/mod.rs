@@ -23,5 +23,5 @@ pub(crate) use self::types::type_of_code;
 pub(super) use self::walk::Subgraph;
 
 mod proto {
-    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
+    include!("../../../proto/generated/onnx.rs");
 }

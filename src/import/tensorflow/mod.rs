@@ -24,5 +24,5 @@ pub(crate) use self::rules::RULES;
 pub(crate) use self::tensor::decode_tensor;
 
 mod proto {
-    include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
+    include!("../../../proto/generated/tensorflow.rs");
 }

@@ -22,7 +22,7 @@ enum Kind {
 }
 
 /// Each field's message, name, number and kind, sorted.
-const FIELDS: &[(&str, &str, u32, Kind)] = &include!(concat!(env!("OUT_DIR"), "/tensorflow_fields.rs"));
+const FIELDS: &[(&str, &str, u32, Kind)] = &include!("../../../proto/generated/tensorflow_fields.rs");
 
 /// The name that a file starts with, if it starts as a field does.
 pub(super) fn first_field(text: &[u8]) -> Option<&str> {

@@ -1,16 +1,32 @@
-//! Generates the protobuf message types, with protox so that nobody needs `protoc`.
+//! The Rust types in `proto/generated/` are kept in the repository, because their generator would take a sixth of a first
+//! build. After a change to a `.proto` file, this test rewrites them and fails once.
 
+use std::fs;
 use std::path::Path;
 
 use protox::prost_reflect::{DescriptorPool, FieldDescriptor, Kind};
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["example.proto", "onnx.proto", "tensorflow.proto"], ["proto"])?;
+#[test]
+fn the_generated_message_types_are_up_to_date() -> Result<(), Box<dyn std::error::Error>> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("proto");
+    let fresh = tempfile::tempdir()?;
+    let descriptors = protox::compile(["example.proto", "onnx.proto", "tensorflow.proto"], [&folder])?;
     let fields = tensorflow_fields(&DescriptorPool::from_file_descriptor_set(descriptors.clone())?);
-    std::fs::write(Path::new(&std::env::var("OUT_DIR")?).join("tensorflow_fields.rs"), fields)?;
+    fs::write(fresh.path().join("tensorflow_fields.rs"), fields)?;
     // `Bytes` fields point into the mapped file, so weights are not copied.
-    prost_build::Config::new().bytes(["."]).btree_map(["."]).compile_fds(descriptors)?;
+    prost_build::Config::new().out_dir(fresh.path()).bytes(["."]).btree_map(["."]).compile_fds(descriptors)?;
+
+    let mut outdated = Vec::new();
+    for entry in fs::read_dir(fresh.path())? {
+        let entry = entry?;
+        let kept = folder.join("generated").join(entry.file_name());
+        let wanted = fs::read_to_string(entry.path())?;
+        if !fs::read_to_string(&kept).is_ok_and(|text| text.lines().eq(wanted.lines())) {
+            fs::write(&kept, wanted)?;
+            outdated.push(kept);
+        }
+    }
+    assert!(outdated.is_empty(), "these were outdated, and have been rewritten: {outdated:?}");
     Ok(())
 }
 
