@@ -95,12 +95,16 @@ fn softmax_short_rows(team: &Team, input: &[f32], len: usize, out: &mut [f32]) {
     for (input, out) in input.chunks(piece).zip(out.chunks_mut(piece)) {
         for (row, out) in input.chunks_exact(len).zip(out.chunks_exact_mut(len)) {
             let largest = row.iter().fold(row[0], |largest, &value| if value > largest { value } else { largest });
-            out.iter_mut().zip(row).for_each(|(out, value)| *out = value - largest);
+            for (out, value) in out.iter_mut().zip(row) {
+                *out = value - largest;
+            }
         }
         activate_in_place(team, Activation::Exp, out);
         for row in out.chunks_exact_mut(len) {
             let share = row.iter().sum::<f32>().recip();
-            row.iter_mut().for_each(|value| *value *= share);
+            for value in row.iter_mut() {
+                *value *= share;
+            }
         }
     }
 }

@@ -68,7 +68,9 @@ fn copy_columns<V: Simd>(matrix: &[Element], [rows, columns]: [usize; 2], out: &
             4 => interleave::<4>(matrix, columns, out),
             _ => {
                 for (column, out) in out.chunks_mut(rows).enumerate() {
-                    out.iter_mut().zip(matrix[column..].chunks(columns)).for_each(|(out, row)| *out = row[0]);
+                    for (out, row) in out.iter_mut().zip(matrix[column..].chunks(columns)) {
+                        *out = row[0];
+                    }
                 }
             }
         },

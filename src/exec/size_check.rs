@@ -15,7 +15,9 @@ pub(crate) fn check_constant_sizes(graph: &Graph) -> Result<()> {
     let mut is_constant = vec![false; graph.facts.len()];
     let is_foldable = |node: &&Node| {
         let is_foldable = node.inputs.iter().all(|wire| is_constant[wire.0] || graph.fact(*wire).value().is_some());
-        node.outputs.iter().for_each(|wire| is_constant[wire.0] = is_foldable);
+        for wire in &node.outputs {
+            is_constant[wire.0] = is_foldable;
+        }
         is_foldable
     };
     check(graph, graph.body.nodes.iter().filter(is_foldable).collect())
@@ -24,9 +26,13 @@ pub(crate) fn check_constant_sizes(graph: &Graph) -> Result<()> {
 fn check(graph: &Graph, nodes: Vec<&Node>) -> Result<()> {
     let mut last_use = vec![0; graph.facts.len()];
     for (position, node) in nodes.iter().enumerate() {
-        node.outputs.iter().chain(&node.inputs).for_each(|wire| last_use[wire.0] = position);
+        for wire in node.outputs.iter().chain(&node.inputs) {
+            last_use[wire.0] = position;
+        }
     }
-    graph.body.results.iter().for_each(|wire| last_use[wire.0] = nodes.len());
+    for wire in &graph.body.results {
+        last_use[wire.0] = nodes.len();
+    }
     let mut live = 0usize;
     let mut freed = vec![0usize; nodes.len() + 1];
     for (position, node) in nodes.iter().enumerate().filter(|(_, node)| !matches!(node.action, Action::Const(_))) {

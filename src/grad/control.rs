@@ -3,7 +3,7 @@
 //! The forward construct writes the values that its gradient needs on a tape, one row a round, and the backward one
 //! reads them. Outer values that it captures have their gradients added to as it goes, in place where a rule can.
 
-use super::sums::{Sums, empty_ledger, gradient_fact};
+use super::sums::{Sums, empty_list, gradient_fact};
 use super::tape::{Recall, refresh_captures};
 use super::{Pass, Values};
 use crate::builder::Value;
@@ -29,7 +29,7 @@ impl<'b> Pass<'b> {
             })?;
             let recorded =
                 Recall { builder, state: None, tape, row: builder.int(0) }.connect(forward, &mut backward)?;
-            self.append(forward, || vec![self.record(empty_ledger(builder), builder.int(0), &recorded)])?;
+            self.append(forward, || vec![self.record(empty_list(builder), builder.int(0), &recorded)])?;
             Ok(backward)
         };
         let Action::If(choice) = &mut node.action else { unreachable!("the caller has matched a branch") };
@@ -98,7 +98,7 @@ impl<'b> Pass<'b> {
     fn keep_tape(&self, node: &mut Node, recorded: &[Value<'b>]) -> Result<Vec<Node>> {
         let builder = self.builder;
         let [round, tape] = self.counter_and_tape();
-        let first = builder.block(&mut || Ok(vec![builder.int(0), empty_ledger(builder)]))?;
+        let first = builder.block(&mut || Ok(vec![builder.int(0), empty_list(builder)]))?;
         let Action::Loop(forward) = &mut node.action else { unreachable!("the caller has matched a loop") };
         self.append(&mut forward.body, || vec![round + 1, self.record(tape, round, recorded)])?;
         node.inputs.insert_many(forward.state.len(), first.results);

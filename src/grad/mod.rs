@@ -6,6 +6,7 @@
 //! For complex numbers the convention is TensorFlow's: a gradient is the slope along the real part, plus `i` times that
 //! along the imaginary part.
 
+mod composite;
 mod control;
 mod late;
 mod relevance;

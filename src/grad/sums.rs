@@ -65,14 +65,14 @@ pub(super) fn gradient_fact(fact: &Fact) -> Fact {
     if fact.dtype.is_container() { Fact::scalar(DType::Sequence) } else { fact.retyped(fact.dtype) }
 }
 
-pub(super) fn empty_ledger(builder: &Builder) -> Value<'_> {
+pub(super) fn empty_list(builder: &Builder) -> Value<'_> {
     builder.constant(Tensor::sequence(Vec::new()))
 }
 
 pub(super) fn zeros_like(x: Value) -> Result<Value> {
     let zeros = now_or_later(x.builder(), &[x], vec![gradient_fact(&x.fact())], |builder, x| {
         let dtype = known_type(x[0])?;
-        Ok(vec![if dtype.is_container() { empty_ledger(builder) } else { builder.zeros(dtype, x[0].shape()) }])
+        Ok(vec![if dtype.is_container() { empty_list(builder) } else { builder.zeros(dtype, x[0].shape()) }])
     });
     Ok(zeros?[0])
 }

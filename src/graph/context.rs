@@ -57,7 +57,9 @@ impl<'a> Context<'a> {
     /// Evaluates another operator with one output, as a step of this one.
     pub(crate) fn apply<const N: usize>(&mut self, op: &dyn Op, mut inputs: [Tensor; N]) -> Result<Tensor> {
         let output = self.evaluate(op, &mut inputs)?.swap_remove(0);
-        inputs.into_iter().for_each(|input| self.recycle(input));
+        for input in inputs {
+            self.recycle(input);
+        }
         Ok(output)
     }
 
@@ -145,6 +147,8 @@ pub(crate) fn fold(op: &dyn Op, mut inputs: Vec<Tensor>, team: &Team) -> Result<
 /// A tensor of the numbers from `first` on, to stand in for elements that can't be moved as bytes.
 pub(crate) fn stand_ins(first: usize, shape: &[usize]) -> Result<Tensor> {
     let mut numbers = Tensor::zeros(DType::I64, shape)?;
-    numbers.values_mut().iter_mut().zip(first as i64..).for_each(|(slot, number)| *slot = number);
+    for (slot, number) in numbers.values_mut().iter_mut().zip(first as i64..) {
+        *slot = number;
+    }
     Ok(numbers)
 }

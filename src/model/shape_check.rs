@@ -90,9 +90,13 @@ impl Placer<'_> {
                 _ => None,
             };
             // A loop's first block is its test, which sees every state.
-            node.action.blocks_mut().for_each(|inner| self.place(inner, state.take()));
+            for inner in node.action.blocks_mut() {
+                self.place(inner, state.take());
+            }
             // A gradient's loop takes up the symbols of a forward loop again, round by round.
-            self.scoped.drain(outer..).for_each(|symbol| _ = self.seen.remove(symbol));
+            for symbol in self.scoped.drain(outer..) {
+                self.seen.remove(symbol);
+            }
             let verify = (!matches!(node.action, Action::Const(_))).then(|| self.verify(&node.outputs, &node.origin));
             block.nodes.extend([node].into_iter().chain(verify));
         }
@@ -181,7 +185,9 @@ impl Op for Verify {
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let sizes = cx.state.cache::<Sizes>();
-        self.new.iter().for_each(|symbol| _ = sizes.values.remove(symbol));
+        for symbol in &self.new {
+            sizes.values.remove(symbol);
+        }
         for (fact, tensor) in self.facts.iter().zip(inputs) {
             sizes.are_contradicted = !sizes.fit(fact, tensor);
             ensure!(!sizes.are_contradicted, "the run's {tensor:?} contradicts the inferred {fact}, or its values");
@@ -222,7 +228,9 @@ mod tests {
             builder.set_origin(Origin::new("joined", "Concat"));
             let joined = builder.concat(&[x, x], 0);
             let mut graph = builder.finish(&[joined]).unwrap();
-            planted.iter().for_each(|fact| graph.facts[joined.wire().0] = fact.clone());
+            for fact in planted.iter() {
+                graph.facts[joined.wire().0] = fact.clone();
+            }
             let caught =
                 check(graph, vec![random([3], 0)], &mut RunState::default()).err().map(|error| error.to_string());
             assert_eq!(caught.map(|text| text.starts_with("node `joined` (Concat): the run's")), planted.map(|_| true));

@@ -110,10 +110,16 @@ impl Editor<'_> {
 
     fn count_uses(&mut self, block: &Block) {
         for node in &block.nodes {
-            node.inputs.iter().for_each(|wire| self.wires[wire.0].uses += 1);
-            node.action.blocks().for_each(|inner| self.count_uses(inner));
+            for wire in &node.inputs {
+                self.wires[wire.0].uses += 1;
+            }
+            for inner in node.action.blocks() {
+                self.count_uses(inner);
+            }
         }
-        block.results.iter().for_each(|wire| self.wires[wire.0].uses += 1);
+        for wire in &block.results {
+            self.wires[wire.0].uses += 1;
+        }
     }
 
     fn resolve(&self, mut wire: Wire) -> Wire {
@@ -129,12 +135,16 @@ impl Editor<'_> {
         let mut originals = block.nodes.into_iter();
         let mut pending = Vec::new();
         while let Some(mut node) = pending.pop().or_else(|| originals.next()) {
-            node.inputs.iter_mut().for_each(|wire| *wire = self.resolve(*wire));
+            for wire in &mut node.inputs {
+                *wire = self.resolve(*wire);
+            }
             for inner in node.action.blocks_mut() {
                 *inner = self.block(std::mem::take(inner));
             }
             let index = self.nodes.len();
-            node.outputs.iter().for_each(|wire| self.wires[wire.0].producer = Some(index));
+            for wire in &node.outputs {
+                self.wires[wire.0].producer = Some(index);
+            }
             let twin = duplicates.twin_of(&node, |wire| self.producer(wire));
             self.lineage.note_node(&node);
             self.nodes.push(Some(node));
@@ -143,7 +153,9 @@ impl Editor<'_> {
             let mut built = replacements.map(|wires| self.replace(index, &wires)).unwrap_or_default();
             let products = self.drop_if_unused(index);
             if !products.is_empty() {
-                built.iter_mut().for_each(|node| node.origin.products = products.as_slice().into());
+                for node in &mut built {
+                    node.origin.products = products.as_slice().into();
+                }
             }
             pending.extend(built.into_iter().rev());
         }

@@ -77,7 +77,10 @@ fn look_up_product(
     let weights = constants.get(builder.value(node.inputs[1]))?;
     // A loop may run no step at all, so only what can't fail may be done ahead of it.
     let depth = *weights.shape().get(usize::from(product.transpose_b)).filter(|_| weights.shape().len() == 2)?;
-    (x.dtype() == DType::F32 && x.fact().rank()? >= 3 && x.fact().dim(-1).size()? == depth).then_some(())?;
+    let is_sequence_of_rows = x.dtype() == DType::F32 && x.fact().rank()? >= 3 && x.fact().dim(-1).size()? == depth;
+    if !is_sequence_of_rows {
+        return None;
+    }
     builder.set_origin(node.origin.clone());
     let list = builder.apply(product, &[x, emit(builder, weights)]).apply(List::Unstack { axis: 0 });
     node.action = Action::Op(Arc::new(List::Get { item: list.fact().item(), wraps }));

@@ -64,7 +64,10 @@ fn halve_huge_weights(term: Term) -> Option<Value> {
 
 /// Zeros around an image become the padding of the convolution or the pool that reads it.
 fn padding(term: Term) -> Option<Value> {
-    (term.op::<Conv>().is_some() || term.op::<Pool>().is_some()).then_some(())?;
+    let has_window = term.op::<Conv>().is_some() || term.op::<Pool>().is_some();
+    if !has_window {
+        return None;
+    }
     let builder = term.builder();
     let mut inputs = term.input_values();
     let padded = term.input(0);

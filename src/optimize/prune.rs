@@ -15,17 +15,23 @@ pub(super) fn prune(graph: &mut Graph) {
 }
 
 fn prune_block(block: &mut Block, always_holds: &[bool], is_needed: &mut [bool]) {
-    block.results.iter().for_each(|wire| is_needed[wire.0] = true);
+    for wire in &block.results {
+        is_needed[wire.0] = true;
+    }
     block.nodes.reverse();
     block.nodes.retain_mut(|node| {
         let can_not_fail = node.op::<Require>().is_some() && always_holds[node.inputs[0].0];
         if !node.outputs.iter().any(|wire| is_needed[wire.0]) && (can_not_fail || !node.action.has_effects()) {
             return false;
         }
-        node.action.blocks_mut().for_each(|inner| prune_block(inner, always_holds, is_needed));
+        for inner in node.action.blocks_mut() {
+            prune_block(inner, always_holds, is_needed);
+        }
         node.inputs.truncate(node.operands().len());
         node.inputs.extend(node.action.captures());
-        node.inputs.iter().for_each(|wire| is_needed[wire.0] = true);
+        for wire in &node.inputs {
+            is_needed[wire.0] = true;
+        }
         true
     });
     block.nodes.reverse();

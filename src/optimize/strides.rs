@@ -45,10 +45,15 @@ fn into_earlier_layer(term: Term) -> Option<Value> {
     let mut inputs = whole.input_values();
     let own = layer.infer_product(&[inputs[0].fact()]).ok()?;
     let is_full_size = |residual: &Value| residual.fact().dims == whole.dims() && own.dims == whole.dims();
-    (is_dense(&conv.window) && inputs[1..].iter().all(is_full_size)).then_some(())?;
+    let can_skip_pixels = is_dense(&conv.window) && inputs[1..].iter().all(is_full_size);
+    if !can_skip_pixels {
+        return None;
+    }
     // A 1×1 convolution lets the skipping pass.
     let passes = layer.is_pointwise();
-    inputs[usize::from(!passes)..].iter_mut().for_each(|input| *input = thin(*input, strides));
+    for input in inputs[usize::from(!passes)..].iter_mut() {
+        *input = thin(*input, strides);
+    }
     Some(term.builder().apply(if passes { layer.clone() } else { strided(layer, conv, strides) }, &inputs))
 }
 

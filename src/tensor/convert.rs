@@ -65,7 +65,9 @@ fn convert_narrow(from: &Tensor, to: &mut Tensor) -> Result<()> {
 }
 
 fn map<S: bytemuck::Pod, T: bytemuck::Pod>(from: &Tensor, to: &mut Tensor, f: impl Fn(S) -> T) {
-    to.values_mut().iter_mut().zip(from.values()).for_each(|(out, &value)| *out = f(value));
+    for (out, &value) in to.values_mut().iter_mut().zip(from.values()) {
+        *out = f(value);
+    }
 }
 
 impl Tensor {

@@ -4,6 +4,7 @@
 mod command;
 mod core_operators;
 mod custom_operators;
+mod generated;
 mod graphs;
 mod library;
 mod limits;
@@ -11,4 +12,3 @@ mod model_files;
 mod models;
 #[cfg(feature = "compare")]
 mod sessions;
-mod generated;

@@ -128,7 +128,9 @@ impl DepthwiseBlock<'_> {
                     sum_pixels(Pixels { start: sums, stride: means.len() }, lines, means.len(), means.as_mut_ptr())
                 )
             };
-            means.iter_mut().for_each(|mean| *mean /= (height * width) as f32);
+            for mean in means.iter_mut() {
+                *mean /= (height * width) as f32;
+            }
         }
     }
 }

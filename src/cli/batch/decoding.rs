@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::items::{Content, Item};
+use super::item::{Content, Item, Sheet};
 use crate::cli::inputs::Feeds;
 use crate::cli::io::Formats;
 use crate::cli::io::given::{Given, Reader};
 use crate::cli::io::table::released::{self, Numbering};
-use crate::cli::io::table::{self, Head, Row, Rows};
+use crate::cli::io::table::{self, Row, Rows};
 use crate::error::Error;
 use crate::graph::Fact;
 use crate::model::Model;
@@ -23,21 +23,6 @@ pub(super) struct Decoder<'a> {
     ports: Vec<(String, Fact)>,
     telling: Formats,
     silent: Formats,
-}
-
-/// Where a table's rows have what.
-pub(super) struct Sheet {
-    head: Arc<Head>,
-    /// The columns of each port.
-    columns: Vec<Vec<usize>>,
-    kept: Vec<usize>,
-}
-
-impl Sheet {
-    pub(super) fn kept<'a>(&self, row: &'a Row) -> Vec<(String, &'a str)> {
-        let cell = |column: usize| row.cells.get(column).map_or("", String::as_str);
-        self.kept.iter().map(|&column| (self.head.label(column), cell(column))).collect()
-    }
 }
 
 impl<'a> Decoder<'a> {

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use siphasher::sip::SipHasher13;
 
-use super::items::{Content, Item};
+use super::item::{Content, Item};
 use crate::cli::inputs::Feeds;
 use crate::tensor::Tensor;
 

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
 use super::digest::Digest;
-use super::items::file_of;
-use super::results::{Format, ITEM};
+use super::format::{Format, ITEM};
+use super::item::file_of;
 use crate::cli::io::table::write::without_apostrophe;
 
 pub(super) const FOREIGN: &str = "it does not hold the results of `defrost batch`";

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::decoding::{Decoder, Sheet};
+use super::decoding::Decoder;
+use super::format::JSON_LINES;
+use super::item::{Content, Item, Sheet};
 use super::saved::Saved;
 use super::spelling;
 use crate::cli::io::table::released::Numbering;
@@ -18,32 +20,6 @@ use crate::cli::terminal::note;
 
 /// The endings of the other files that are taken from a folder.
 const ENDINGS: [&str; 4] = ["wav", "npy", "npz", "safetensors"];
-pub(super) const JSON_LINES: [&str; 2] = ["jsonl", "ndjson"];
-
-pub(super) struct Item {
-    /// A file's path, or `PATH#N` for its Nth row of data, with the empty ones counted.
-    pub(super) name: String,
-    pub(super) content: Content,
-}
-
-pub(super) enum Content {
-    File(PathBuf),
-    Row(Arc<Sheet>, Row),
-    /// A line of JSON, as a row of one cell.
-    Json(Row),
-    /// With the reason.
-    Unreadable(anyhow::Error),
-}
-
-impl Item {
-    /// The names and the cells of the columns that are copied into the results.
-    pub(super) fn kept(&self) -> Vec<(String, &str)> {
-        match &self.content {
-            Content::Row(sheet, row) => sheet.kept(row),
-            _ => Vec::new(),
-        }
-    }
-}
 
 /// Only the files' names are held; rows are read as they are needed.
 pub(super) struct Items<'a> {
@@ -149,14 +125,6 @@ fn is_table(path: &Path) -> bool {
 
 fn has_rows(path: &Path) -> bool {
     is_table(path) || JSON_LINES.contains(&io::ending(path).as_str())
-}
-
-/// The part of an item's name that names its file.
-pub(super) fn file_of(item: &str) -> &str {
-    match item.rsplit_once('#') {
-        Some((file, row)) if row.parse::<u64>().is_ok() => file,
-        _ => item,
-    }
 }
 
 /// The pictures, sounds and arrays at any depth, in the order of their paths. Hidden ones are left out.

@@ -3,6 +3,8 @@
 mod decoding;
 mod digest;
 mod earlier;
+mod format;
+mod item;
 mod items;
 mod job_record;
 mod results;
@@ -24,8 +26,10 @@ use rayon::prelude::*;
 
 use self::decoding::Decoder;
 use self::digest::Digest;
-use self::items::{Item, Items};
-use self::results::{Format, Results};
+use self::format::Format;
+use self::item::Item;
+use self::items::Items;
+use self::results::Results;
 use self::saved::Saved;
 use self::scoring::Scorer;
 use self::settings::{Resolved, settings};

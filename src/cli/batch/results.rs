@@ -2,41 +2,19 @@
 
 use std::collections::HashSet;
 use std::io::IsTerminal;
-use std::path::Path;
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 
-use super::items::{Item, JSON_LINES};
+use super::format::{Format, ITEM};
+use super::item::Item;
 use super::saved::Saved;
 use crate::cli::classes::borrowed;
 use crate::cli::io::table::write::{Lines, Record, without_apostrophe};
-use crate::cli::io::{Formats, ending, json};
+use crate::cli::io::{Formats, json};
 use crate::cli::terminal::{escaped, note, write_out};
 use crate::error::Error;
 use crate::tensor::Tensor;
-
-/// The first column or key, which holds the item's name.
-pub(super) const ITEM: &str = "item";
-
-#[derive(Clone, Copy)]
-pub(super) enum Format {
-    /// With this delimiter.
-    Table(u8),
-    JsonLines,
-}
-
-impl Format {
-    pub(super) fn of(path: Option<&Path>, is_json: bool) -> Result<Self> {
-        Ok(match path.map(ending).as_deref() {
-            None if is_json => Self::JsonLines,
-            None | Some("csv") => Self::Table(b','),
-            Some("tsv") => Self::Table(b'\t'),
-            Some(ending) if JSON_LINES.contains(&ending) => Self::JsonLines,
-            Some(_) => bail!("the name after --save must end in .csv, .tsv or .jsonl"),
-        })
-    }
-}
 
 pub(super) struct Results {
     /// `None` for JSON Lines.

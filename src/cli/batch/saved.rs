@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::earlier::{self, Earlier, FOREIGN, Stored};
+use super::format::Format;
 use super::job_record::{JobRecord, Settings};
-use super::results::Format;
 use crate::error::Error;
 
 pub(super) struct Saved {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use super::items::Item;
+use super::item::Item;
 use crate::cli::inputs::Feeds;
 use crate::cli::io::axes::{joined, row, row_count};
 use crate::cli::terminal::note;

@@ -59,8 +59,13 @@ impl Header {
             _ => return None,
         };
         // Python 2 wrote an `L` after each size.
-        let sizes = value("'shape':(", &[')'])?.split_terminator(',').map(|size| size.trim_end_matches('L').parse().ok());
-        Some(Self { element: Element::parse(value("'descr':'", &['\''])?)?, is_column_major, shape: sizes.collect::<Option<_>>()? })
+        let sizes =
+            value("'shape':(", &[')'])?.split_terminator(',').map(|size| size.trim_end_matches('L').parse().ok());
+        Some(Self {
+            element: Element::parse(value("'descr':'", &['\''])?)?,
+            is_column_major,
+            shape: sizes.collect::<Option<_>>()?,
+        })
     }
 
     pub(super) fn to_bytes(&self) -> Result<Vec<u8>> {
@@ -91,7 +96,13 @@ impl Element {
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let has_no_order = self.bytes() == 1 || self.kind == 'S';
-        let order = if self.is_big_endian { '>' } else if has_no_order { '|' } else { '<' };
+        let order = if self.is_big_endian {
+            '>'
+        } else if has_no_order {
+            '|'
+        } else {
+            '<'
+        };
         write!(f, "{order}{}{}", self.kind, self.size)
     }
 }

@@ -4,7 +4,7 @@ use super::{Backward, BackwardStep, Rule, rule};
 use crate::builder::Value;
 use crate::error::Result;
 use crate::grad::late::known_type;
-use crate::grad::sums::{empty_ledger, gradient_fact};
+use crate::grad::sums::{empty_list, gradient_fact};
 use crate::ops::List;
 use crate::ops::gradient::GradientList;
 use crate::tensor::DType;
@@ -91,7 +91,7 @@ impl Backward for GradientList {
                 step.give(0, || step.gradient(0));
             }
             Self::Read(_) => step.update(0, |sum| {
-                let zero = empty_ledger(builder);
+                let zero = empty_list(builder);
                 let items = step.gradients.iter().map(|gradient| gradient.unwrap_or(zero));
                 builder.apply(Self::Deposit, &[sum, inputs[1]].into_iter().chain(items).collect::<Vec<_>>())
             }),

@@ -97,7 +97,9 @@ impl Dim {
 
     fn extreme(&self, other: &Dim, kind: fn([Polynomial; 2]) -> Derived) -> Dim {
         let Some(mut both) = self.terms().zip(other.terms()).map(<[_; 2]>::from) else { return Self::Unknown };
-        both.iter_mut().for_each(|terms| terms.retain(|_, factor| *factor != 0));
+        for terms in &mut both {
+            terms.retain(|_, factor| *factor != 0);
+        }
         both.sort_by(|a, b| (a.keys().all(Vec::is_empty), a).cmp(&(b.keys().all(Vec::is_empty), b)));
         kind(both).into()
     }

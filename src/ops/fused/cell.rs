@@ -195,7 +195,9 @@ impl<'a> Pass<'a> {
         for (&part, output) in cell.outputs.iter().zip(outputs) {
             let from = read(part, step, rows, &self.operands, self.registers);
             let to = output[step * rows * part.width..].chunks_mut(part.width);
-            to.zip(0..rows).for_each(|(to, row)| to.copy_from_slice(from.row(row)));
+            for (to, row) in to.zip(0..rows) {
+                to.copy_from_slice(from.row(row));
+            }
         }
         for [state, next] in &cell.states {
             self.registers.copy_within(next.start(rows)..next.start(rows) + rows * next.width, state.start(rows));

@@ -128,7 +128,9 @@ impl Job<'_> {
             }
             pass.step(team, step, &mut kept);
         }
-        last.iter_mut().enumerate().for_each(|(index, last)| last.values_mut().copy_from_slice(pass.state(index)));
+        for (index, last) in last.iter_mut().enumerate() {
+            last.values_mut().copy_from_slice(pass.state(index));
+        }
         Ok(())
     }
 }

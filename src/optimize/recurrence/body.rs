@@ -166,7 +166,10 @@ impl<'b> Body<'b> {
         let is_product =
             node.op().and_then(PackedLayer::matrix).is_some() && self.fact(node.inputs[0]).rank() == Some(2);
         let varies = node.inputs.iter().any(|&wire| matches!(self.meaning(wire), Meaning::Each(_)));
-        (varies && (is_element_wise || is_product)).then_some(())?;
+        let fits_in_cell = varies && (is_element_wise || is_product);
+        if !fits_in_cell {
+            return None;
+        }
         let aligned = |&wire: &Wire| match self.meaning(wire) {
             Meaning::Fixed(value) => Some(value),
             Meaning::Each(all) => Some(all.unsqueeze(&(1..=rank - self.fact(wire).rank()? as i64).collect::<Vec<_>>())),
@@ -196,7 +199,10 @@ impl<'b> Body<'b> {
         }
         let work = match (node.op::<PackedLayer>(), node.op(), node.op(), node.op()) {
             (Some(layer), ..) => {
-                (layer.matrix()?.shape() == [inputs[0].width, width]).then_some(())?;
+                let fits_widths = layer.matrix()?.shape() == [inputs[0].width, width];
+                if !fits_widths {
+                    return None;
+                }
                 if layer.epilogue.has_residual && !(inputs[1].is_whole() && self.width(node.inputs[1]) == Some(width)) {
                     inputs[1] = self.cell.compute(Work::Formula(Formula::Input(0)), vec![inputs[1]], width);
                 }
@@ -230,7 +236,10 @@ impl<'b> Body<'b> {
         let fact = self.fact(wire);
         let rank = fact.rank().filter(|&rank| rank <= 2 && matches!(fact.dtype, DType::F32 | DType::Bool))? as i64;
         let width = if rank == 0 { 1 } else { fact.dim(-1).size().filter(|width| (1..=MOST_WIDTH).contains(width))? };
-        (rank < 2 || fact.dim(0) == self.rows || fact.dim(0).is(1)).then_some(())?;
+        let has_our_rows = rank < 2 || fact.dim(0) == self.rows || fact.dim(0).is(1);
+        if !has_our_rows {
+            return None;
+        }
         self.operands.push(value.cast(DType::F32).unsqueeze(&(step_axes..3 - rank).collect::<Vec<_>>()));
         Some(self.cell.operand(width))
     }

@@ -32,7 +32,9 @@ fn fuse_block(builder: &Builder, block: &mut Block, replaced: &mut HashMap<Wire,
     let mut nodes = Vec::with_capacity(block.nodes.len());
     for mut node in std::mem::take(&mut block.nodes) {
         redirect(&mut node.inputs, replaced);
-        node.action.blocks_mut().for_each(|inner| fuse_block(builder, inner, replaced));
+        for inner in node.action.blocks_mut() {
+            fuse_block(builder, inner, replaced);
+        }
         let Action::Loop(repeat) = &node.action else {
             nodes.push(node);
             continue;
@@ -50,7 +52,9 @@ fn fuse_block(builder: &Builder, block: &mut Block, replaced: &mut HashMap<Wire,
 }
 
 fn redirect(wires: &mut [Wire], replaced: &HashMap<Wire, Wire>) {
-    wires.iter_mut().for_each(|wire| *wire = replaced.get(wire).copied().unwrap_or(*wire));
+    for wire in wires.iter_mut() {
+        *wire = replaced.get(wire).copied().unwrap_or(*wire);
+    }
 }
 
 /// What a value of a loop's state is for.

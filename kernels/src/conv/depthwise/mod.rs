@@ -110,7 +110,9 @@ impl Depthwise {
             for channel in 0..inputs {
                 let to = repeated.at((pixel * inputs + channel) * self.multiplier);
                 // SAFETY: the caller vouches for the input, and the scratch space has every output channel.
-                (0..self.multiplier).for_each(|copy| unsafe { *to.add(copy) = *input.at(pixel).add(channel) });
+                for copy in 0..self.multiplier {
+                    unsafe { *to.add(copy) = *input.at(pixel).add(channel) };
+                }
             }
         }
         repeated

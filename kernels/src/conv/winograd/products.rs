@@ -113,7 +113,9 @@ impl Products {
                 next_inputs = next_inputs.wrapping_add(4 * ROWS);
                 for unrolled in 0..4 {
                     if unrolled % 2 == 0 {
-                        (0..V::LANES / 8).for_each(|line| prefetch(later.wrapping_add(16 * line)));
+                        for line in 0..V::LANES / 8 {
+                            prefetch(later.wrapping_add(16 * line));
+                        }
                         later = later.wrapping_add(later_step);
                     }
                     let factors = [V::read(weights), V::read(weights.add(V::LANES))];
