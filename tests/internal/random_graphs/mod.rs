@@ -7,6 +7,7 @@ mod arithmetic;
 mod draw;
 mod layers;
 mod movement;
+mod narrow;
 mod rounding;
 
 use std::collections::BTreeSet;
