@@ -186,7 +186,7 @@ fn moments<V: Simd>(row: &[f32], subtract_mean: bool) -> (f32, f32) {
     let mean = if subtract_mean { mean_about(row, 0.0, unchanged::<V>) } else { 0.0 };
     let variance = mean_about(row, mean, square::<V>);
     // The squares of a huge constant row's rounding errors can overflow.
-    if variance.is_finite() && variance.sqrt() >= NEARLY_FLAT * mean.abs() {
+    if !subtract_mean || (variance.is_finite() && variance.sqrt() >= NEARLY_FLAT * mean.abs()) {
         return (mean, variance);
     }
     // The rounding error of the mean would pass for the row's spread. One correction makes a constant row's exact.
@@ -266,6 +266,14 @@ pub(crate) mod tests {
             normalize(&team, &[-41.0, 41.0], 2, how, &mut out);
             assert_eq!(out, [-1.0, 1.0]);
         }
+    }
+
+    #[test]
+    fn an_infinite_root_mean_square_makes_the_finite_values_zero() {
+        let how = Normalization { subtract_mean: false, epsilon: 1e-6, affine: None };
+        let mut out = [7.0; 3];
+        normalize(&Team::new(1), &[1.0, f32::INFINITY, -2.0], 3, how, &mut out);
+        assert!(out[0] == 0.0 && out[1].is_nan() && out[2] == 0.0, "{out:?}");
     }
 
     #[test]

@@ -33,7 +33,7 @@ fn unrounded(term: Term) -> Option<Term> {
 
 /// Whether the model itself has this cast, rather than an operator that is computed through other types.
 fn is_models_cast(term: Term) -> bool {
-    term.node().is_some_and(|node| matches!(&*node.origin.operator, "Cast" | "CastLike"))
+    term.node().is_some_and(|node| matches!(&*node.origin.operator, "Cast" | "CastLike" | "cast"))
 }
 
 fn widened(term: Term) -> Value {
@@ -44,7 +44,7 @@ fn widened(term: Term) -> Value {
     }
 }
 
-/// A model that casts there and back asks for the rounding, and keeps it.
+/// A model or a single operator that casts there and back asks for the rounding, and keeps it.
 fn cast_back(term: Term) -> Option<Value> {
     let &Cast(dtype) = term.op()?;
     let x = term.input(0);
@@ -52,7 +52,7 @@ fn cast_back(term: Term) -> Option<Value> {
     if dtype.is_half() && is_widening(x) && x.input(0).value().dtype() == dtype {
         return Some(x.input(0).value());
     }
-    let is_round_trip = is_models_cast(term) && is_models_cast(x);
+    let is_round_trip = (is_models_cast(term) && is_models_cast(x)) || term.node()?.origin == x.node()?.origin;
     unrounded(x).filter(|_| dtype == DType::F32 && !is_round_trip).map(Term::value)
 }
 

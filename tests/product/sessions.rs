@@ -177,13 +177,12 @@ fn weights_count_once_however_many_graphs_use_them() {
     let nodes = [
         placeholder("x", FLOAT, &[-1, SIDE as i64]),
         placeholder("shift", FLOAT, &[]),
-        constant("stored", FLOAT, &[SIDE as i64; 2], packed(&values)),
-        node("weights", "Neg", &["stored"]),
+        constant("weights", FLOAT, &[SIDE as i64; 2], packed(&values)),
         node("product", "MatMul", &["x", "weights"]),
         node("y", "AddV2", &["product", "shift"]),
     ];
-    // Beside the packed weights there is room for their source while they are packed, and for no second copy.
-    let options = LoadOptions::default().limits(Limits::default().memory(5 * size_of_val(&values[..]) / 2));
+    // There is room for the packed weights, and for no second copy.
+    let options = LoadOptions::default().limits(Limits::default().memory(3 * size_of_val(&values[..]) / 2));
     let mut session = Model::from_bytes_with(graph(nodes).as_ref(), options).unwrap().session(Options::default());
     for (rows, outputs) in [(1, &["y"][..]), (0, &["y"]), (2, &["y", "product"]), (2, &["product", "y"])] {
         let x = Tensor::from_vec(&[rows, SIDE], vec![1f32; rows * SIDE]).unwrap();

@@ -48,11 +48,11 @@ impl Op for DequantizeBlockwise {
             let sizes_fit = |own: &[_]| own.len() == 2 && dims.iter().zip(own).all(|(a, b)| a.unify(b).is_some());
             part.dtype == DType::F32 && part.dims.as_deref().is_none_or(sizes_fit)
         };
-        ensure!(fits(scales), "blocks of {block} need scales of {wanted}, but there are {scales}");
+        ensure!(fits(scales), "there must be one scale for each block, {wanted}, but there are {scales}");
         let is_single = zero_points.dtype == DType::F32 && zero_points.rank() == Some(0);
         ensure!(
             is_single || fits(zero_points),
-            "blocks of {block} need zero points of {wanted}, but there are {zero_points}"
+            "there must be one zero point for each block, {wanted}, but there are {zero_points}"
         );
 
         dims[self.axis] = self.len.into();

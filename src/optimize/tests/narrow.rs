@@ -68,7 +68,9 @@ fn steps_and_comparisons_see_rounded_values() {
 fn a_models_cast_there_and_back_still_rounds() {
     let ops = remaining(&[4, 8], |x| {
         x.builder().set_origin(Origin::new("round", "Cast"));
-        x.cast(DType::BF16).cast(DType::F32)
+        let rounded = x.cast(DType::BF16);
+        x.builder().set_origin(Origin::new("widen", "Cast"));
+        rounded.cast(DType::F32)
     });
     assert_eq!(ops, ["Cast", "Cast"]);
 }
@@ -90,9 +92,9 @@ fn blocks(x: Value, rows: usize, axis: usize, dtype: DType) -> Value {
 fn a_product_with_blocks_is_one_layer_along_either_axis() {
     for dtype in [DType::I4, DType::I8, DType::U8] {
         for axis in [0, 1] {
-            assert_eq!(remaining(&[5, 40], |x| product(x, blocks(x, 40, axis, dtype))), ["DenseLayer"]);
+            assert_eq!(remaining(&[5, 72], |x| product(x, blocks(x, 72, axis, dtype))), ["DenseLayer"]);
             assert_eq!(
-                remaining(&[5, 64], |x| product(x, blocks(x, 40, axis, dtype).transpose(&[1, 0]))),
+                remaining(&[5, 64], |x| product(x, blocks(x, 72, axis, dtype).transpose(&[1, 0]))),
                 ["DenseLayer"]
             );
         }
@@ -104,8 +106,8 @@ fn only_the_rows_of_a_table_that_are_looked_up_are_widened() {
     fn picks(x: Value) -> Value {
         x.greater_equal(0.0).cast(DType::I64) * 7i64 - 2i64
     }
-    let ops = remaining(&[2, 3], |x| blocks(x, 40, 1, DType::I4).gather(picks(x), 0));
+    let ops = remaining(&[2, 3], |x| blocks(x, 72, 1, DType::I4).gather(picks(x), 0));
     assert!(ops.iter().any(|op| op == "DequantizeBlockwise"), "{ops:?}");
-    let ops = remaining(&[2, 3], |x| weights(x, &[40, 64]).cast(DType::F16).cast(DType::F32).gather(picks(x), 0));
+    let ops = remaining(&[2, 3], |x| weights(x, &[72, 64]).cast(DType::F16).cast(DType::F32).gather(picks(x), 0));
     assert_eq!(ops[ops.len() - 2..], ["Gather", "Cast"]);
 }
