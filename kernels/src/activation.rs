@@ -67,6 +67,16 @@ pub fn activate_in_place(team: &Team, activation: Activation, values: &mut [f32]
 }
 
 impl Activation {
+    /// The least and the greatest result, if the function does nothing but keep a value between them.
+    pub fn limits(self) -> Option<[f32; 2]> {
+        match self {
+            Self::Identity => Some([f32::NEG_INFINITY, f32::INFINITY]),
+            Self::Relu => Some([0.0, f32::INFINITY]),
+            Self::Clamp { min, max } => Some([min, max]),
+            _ => None,
+        }
+    }
+
     /// The work for one value, in the units of [`Team::tasks_for`].
     pub(crate) fn cost(self) -> usize {
         match self {

@@ -36,7 +36,8 @@ pub use epilogue::Epilogue;
 pub use exhaustion::{OnExhaustion, fallibly};
 pub use gemm::{Blocks, Encoding, Matrix, NarrowMatrix, PackedMatrix, bytes_of, gemm, matmul};
 pub use integer::{
-    IntegerMatrix, PackedIntegers, Quantization, Scaling, dequantize, integer_gemm, quantize, scaled_integer_gemm,
+    ByteArithmetic, IntegerImage, IntegerMatrix, IntegerOutput, PackedIntegerConv, PackedIntegers, Quantization,
+    Requantization, RightOperand, Scaling, dequantize, integer_gemm, look_up, max_pool_bytes, quantize,
 };
 pub use level::Level;
 pub use memory::{avoid_page_faults, prefetch_start};

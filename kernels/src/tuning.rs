@@ -51,6 +51,12 @@ pub(crate) const PIECE_LEN: usize = 16 << 10;
 
 /// The most of the left operand that meets all panels before the next rows do: it should stay in the second cache.
 pub(crate) const INTEGER_BLOCK_BYTES: usize = 200 << 10;
+/// The most rows in such a block.
+pub(crate) const INTEGER_BLOCK_ROWS: usize = 192;
+/// The outputs of a line that a depthwise convolution of bytes does at a time: their inputs stay in the nearest cache.
+pub(crate) const DEPTHWISE_COLUMNS: usize = 56;
+/// The fewest lines of such a convolution that are worth converting the lines around them for.
+pub(crate) const DEPTHWISE_TASK_LINES: usize = 14;
 
 // Softmax
 

@@ -12,9 +12,9 @@ use crate::ops::text::{
 };
 use crate::ops::{
     ArgExtreme, Binary, Bitcast, Broadcast, Cast, Compare, Concat, Conv, ConvTranspose, Dequantize, Gather,
-    GatherElements, GatherNd, Indexing, IntegerMatMul, Linalg, MatMul, Normalize, Pad, Patches, Pool, PoolArgmax,
-    Position, Quantize, Reduce, ReverseSequence, Scan, Scatter, SearchSorted, Select, Slice, Softmax, Special, Split,
-    Squeeze, Tile, TopK, Transpose, Unary, Unsqueeze,
+    GatherElements, GatherNd, Indexing, IntegerConv, IntegerMatMul, Linalg, MatMul, Normalize, Pad, Patches, Pool,
+    PoolArgmax, Position, Quantize, Reduce, ReverseSequence, Scan, Scatter, SearchSorted, Select, Slice, Softmax,
+    Special, Split, Squeeze, Tile, TopK, Transpose, Unary, Unsqueeze,
 };
 
 /// Whether the step's operator has one of these types.
@@ -71,7 +71,7 @@ impl Application<'_> {
 
     /// Whether each element of the output follows from the elements that broadcast to its place.
     pub(super) fn is_elementwise(&self) -> bool {
-        is_any!(self, Unary, Binary, Compare, Select, Cast, Special)
+        is_any!(self, Unary, Binary, Compare, Select, Cast, Special, Dequantize)
     }
 
     /// The output's axis whose slice `i` is made of slice `i` of this axis of an input, by the same function for each
@@ -90,10 +90,11 @@ impl Application<'_> {
         if is_any!(self, Position, Rewrite, Measure, ParseNumbers, FormatNumbers, Substring) {
             return Some(axis);
         }
-        if is_any!(self, Quantize, Dequantize, DecodeCsv, Bitcast) {
+        if is_any!(self, Quantize, DecodeCsv, Bitcast) {
             return kept_if(is_data && axis < output_rank);
         }
-        if is_any!(self, Conv, ConvTranspose, Pool, PoolArgmax, Patches, Forest, Couple, Mfcc, Fingerprint) {
+        if is_any!(self, Conv, IntegerConv, ConvTranspose, Pool, PoolArgmax, Patches, Forest, Couple, Mfcc, Fingerprint)
+        {
             return kept_if(is_data && axis == 0);
         }
         if is_any!(self, TopK, Join, CountNgrams) {

@@ -4,7 +4,9 @@ use defrost_kernels::Team;
 
 use crate::graph::{Content, Dim, Fact, Facts, Handling, Op, Tensors, fold, stand_ins};
 use crate::limits;
+use crate::ops::Dequantize;
 use crate::tensor::Tensor;
+use crate::weights::Constant;
 
 /// Adds to the facts that a shape rule gave. If evaluation fails, the run will say so, should it get there.
 pub(super) fn refine(op: &dyn Op, inputs: &[Fact], outputs: Facts, largest: usize) -> Facts {
@@ -13,6 +15,10 @@ pub(super) fn refine(op: &dyn Op, inputs: &[Fact], outputs: Facts, largest: usiz
     let is_bounded = largest == usize::MAX || op.has_bounded_outputs();
     let is_cheap = |fact: &Fact| is_small(fact) || (has_small_inputs && fact.shape().is_none() && is_bounded);
     if op.has_effects() || !outputs.iter().all(is_cheap) || outputs.iter().all(|fact| fact.value().is_some()) {
+        return outputs;
+    }
+    let is_delayed = op.downcast::<Constant>().is_some() || Dequantize::gives_weights(op, &outputs[0]);
+    if is_delayed && largest != usize::MAX {
         return outputs;
     }
     let values = inputs.iter().map(|input| input.value().cloned()).collect::<Option<Vec<_>>>();

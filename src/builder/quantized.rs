@@ -2,11 +2,10 @@
 
 use super::Value;
 use crate::error::{Result, bail, ensure};
-use crate::ops::{Binary, Dequantize, IntegerMatMul, Padding, Patches, Quantize, QuantizeDynamically, Unary, Window};
+use crate::ops::{
+    Binary, Conv, Dequantize, IntegerConv, IntegerMatMul, Patches, Quantize, QuantizeDynamically, Unary, Window,
+};
 use crate::tensor::{DType, Tensor};
-
-/// A sum of this many products of 9-bit integers is exact in `float32`.
-const EXACT_TERMS: usize = 256;
 
 /// Both parts broadcast to the values that they describe. The zero point has the values' type.
 #[derive(Clone, Copy)]
@@ -66,7 +65,7 @@ impl<'b> Value<'b> {
         let scale = quantization.scale.cast(DType::F32);
         let zero_point = quantization.zero_point;
         ensure!(zero_point.dtype() == dtype, "{} can't have a zero point of type {}", self.fact(), zero_point.dtype());
-        if quantization.fits_kernels() {
+        if matches!(dtype, DType::U8 | DType::I8) {
             return Ok(self.builder().apply(Dequantize, &[self, scale, zero_point]));
         }
         Ok((self.cast(DType::F32) - zero_point.cast(DType::F32)) * scale)
@@ -102,6 +101,10 @@ impl<'b> Value<'b> {
         groups: usize,
     ) -> Result<Self> {
         let builder = self.builder();
+        if (1..=2).contains(&window.axes()) {
+            let inputs = [self, filter, zero_points[0], zero_points[1]];
+            return Ok(builder.apply(IntegerConv(Conv { window, groups }), &inputs));
+        }
         let shape = filter.known_shape()?;
         let [taps @ .., inputs, outputs] = &shape[..] else { bail!("{} is not a filter", filter.fact()) };
         ensure!(
@@ -109,22 +112,10 @@ impl<'b> Value<'b> {
             "{groups} groups don't divide the filter's {outputs} outputs"
         );
         let tap_count: usize = taps.iter().product();
-        // As a matrix product, a depthwise filter would fill one lane of each vector.
-        if groups > 1 && (*inputs, *outputs) == (1, groups) && tap_count <= EXACT_TERMS {
-            let centred =
-                |x: Self, zero_point| x.dequantize(Quantization { scale: builder.scalar(DType::F32, 1.0), zero_point });
-            let x = centred(self, zero_points[0])?;
-            let filter = centred(filter, zero_points[1])?;
-            return Ok(x.conv(filter, window, groups).cast(DType::I32));
-        }
-        let is_pointwise = tap_count == 1
-            && window.strides == vec![1; taps.len()]
-            && (window.padding == Padding::none(taps.len()) || !matches!(window.padding, Padding::Explicit(_)));
         ensure!(zero_points[0].fact().rank() == Some(0), "the input must have a single zero point");
         let axes = taps.len() as i64;
         let patches = Patches { window, size: taps.to_vec() };
-        let patches = || builder.apply(patches, &[self, zero_points[0]]).merge_axes(axes + 1, axes + 3);
-        let rows = if is_pointwise { self } else { patches() };
+        let rows = builder.apply(patches, &[self, zero_points[0]]).merge_axes(axes + 1, axes + 3);
         let [taps, inputs, outputs, groups] = [tap_count, *inputs, *outputs, groups].map(|size| size as i64);
         if groups == 1 {
             return rows.integer_matmul(filter.reshape([taps * inputs, outputs]), zero_points);

@@ -75,7 +75,8 @@ pub(crate) use self::pad::Pad;
 pub(crate) use self::patches::{Patches, PoolArgmax};
 pub(crate) use self::pool::{Pool, Pooling};
 pub(crate) use self::quantized::{
-    Dequantize, DequantizeBlocks, DequantizeBlockwise, IntegerMatMul, Quantize, QuantizeDynamically,
+    Dequantize, DequantizeBlocks, DequantizeBlockwise, IntegerConv, IntegerMatMul, Quantize, QuantizeDynamically,
+    byte_type,
 };
 pub(crate) use self::random::{BLOCKS_PER_SAMPLE, Distribution, Sample, Stream, Streams};
 pub(crate) use self::range::Range;

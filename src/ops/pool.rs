@@ -1,7 +1,7 @@
 //! Maxima, sums and means over windows, channels last.
 
 use defrost_kernels::Pooling::{Average, Max};
-use defrost_kernels::{Team, pool};
+use defrost_kernels::{IntegerImage, Team, max_pool_bytes, pool};
 
 use super::strided::COPY_COST;
 use super::window::{Placement, Span, Window};
@@ -43,7 +43,7 @@ impl Op for Pool {
         let x = &inputs[0];
         let mut out = cx.output(0)?;
         let placement = self.window.place(x.shape(), &self.size, out.shape());
-        if x.dtype() == DType::F32 && self.on_kernel(cx.team, &placement, x, out.values_mut()).is_some() {
+        if self.on_kernel(cx.team, &placement, x, &mut out).is_some() {
             return one(out);
         }
         dispatch!(Real, x.dtype(), T => self.plain::<T>(cx.team, &placement, x, out.values_mut()));
@@ -53,7 +53,11 @@ impl Op for Pool {
 
 impl Pool {
     /// Pools of up to two axes, with no gaps in their windows and no window wholly on the padding.
-    fn on_kernel(&self, team: &Team, placement: &Placement, x: &Tensor, out: &mut [f32]) -> Option<()> {
+    fn on_kernel(&self, team: &Team, placement: &Placement, x: &Tensor, out: &mut Tensor) -> Option<()> {
+        let is_max_of_bytes = self.kind == Pooling::Max && matches!(x.dtype(), DType::U8 | DType::I8);
+        if x.dtype() != DType::F32 && !is_max_of_bytes {
+            return None;
+        }
         let [y, across] = placement.widened().filter(|spans| spans.iter().all(|span| span.dilation == 1))?;
         let covered = |span: Span, window| {
             let taps = Some(span.taps_inside(window)).filter(|taps| !taps.is_empty())?;
@@ -68,7 +72,13 @@ impl Pool {
         let windows = |span: Span| (0..span.output).map(|window| covered(span, window)).collect::<Option<Vec<_>>>();
         let how = if self.kind == Pooling::Max { Max } else { Average };
         let shape = [x.shape()[0], y.input, across.input, x.shape()[x.rank() - 1]];
-        pool(team, how, x.values(), shape, [&windows(y)?, &windows(across)?], out);
+        let windows = [&windows(y)?[..], &windows(across)?];
+        if is_max_of_bytes {
+            let image = IntegerImage { bytes: x.bytes(), shape, signed: x.dtype() == DType::I8, zero_point: 0 };
+            max_pool_bytes(team, image, windows, out.bytes_mut());
+        } else {
+            pool(team, how, x.values(), shape, windows, out.values_mut());
+        }
         Some(())
     }
 

@@ -12,6 +12,7 @@ use crate::builder::{Builder, SMALL, Value};
 use crate::error::{ErrorKind, Result};
 use crate::graph::{self, Action, Block, Fact, Graph, Wire};
 use crate::limits;
+use crate::ops::{Dequantize, Transpose};
 use crate::tensor::Tensor;
 use crate::weights::Constant;
 
@@ -42,8 +43,11 @@ fn fold(term: Term) -> Option<Vec<Value>> {
         return None;
     }
     let result = term.fact();
+    // Quantised weights of any size stay recognisable, also through the transposition that an importer adds.
+    let keeps_codes = Dequantize::gives_weights(op.as_ref(), &result)
+        || (term.op::<Transpose>().is_some() && inputs[0].recipe().is_some());
     if node.outputs.len() == 1
-        && result.known_len()? > SMALL
+        && (result.known_len()? > SMALL || keeps_codes)
         && let Some(delayed) = Constant::delayed(op, &inputs, &result, &node.origin)
     {
         return Some(vec![builder.apply(delayed, &[])]);

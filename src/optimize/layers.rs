@@ -107,7 +107,7 @@ fn widened(window: &Window, amounts: &[i64]) -> Option<Window> {
 
 fn is_not_negative(term: Term) -> bool {
     let activation = match (term.op::<Layer>(), term.op::<Unary>()) {
-        (Some(layer), _) => layer.epilogue.activation,
+        (Some(layer), _) if term.f32().is_some() => layer.epilogue.activation,
         (_, Some(&Unary::Activate(activation))) => activation,
         _ => return false,
     };

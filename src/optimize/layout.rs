@@ -7,8 +7,8 @@ use super::term::Term;
 use crate::builder::Value;
 use crate::graph::{Dim, mark_axes, resolve_axis};
 use crate::ops::{
-    ArgExtreme, Concat, Conv, ConvTranspose, MatMul, Normalize, Pad, QuantizeDynamically, Reduce, Resize, ShapeOf,
-    Slice, Softmax, Split, Transpose,
+    ArgExtreme, Concat, Conv, ConvTranspose, IntegerConv, MatMul, Normalize, Pad, QuantizeDynamically, Reduce, Resize,
+    ShapeOf, Slice, Softmax, Split, Transpose,
 };
 
 pub(super) const RULES: &[Rule] = &[
@@ -98,6 +98,7 @@ impl ChannelsFirst {
 /// Whether a value surely has its channels last.
 fn follows_convolution(term: Term, depth: usize) -> bool {
     term.op::<Conv>().is_some()
+        || term.op::<IntegerConv>().is_some()
         || term.op::<ConvTranspose>().is_some()
         || (depth > 0 && term.is_element_wise() && term.inputs().any(|input| follows_convolution(input, depth - 1)))
 }

@@ -94,7 +94,7 @@ fn canonicalize(graph: Graph, target: Target, lineage: &mut Lineage) -> Result<G
 fn lower(graph: Graph, target: Target, lineage: &mut Lineage) -> Result<Graph> {
     // Layers have the first choice of the arithmetic around them, since their epilogues cost nothing.
     let absorb =
-        [constants::RULES, layers::RULES, quantized::RULES, strides::RULES, reductions::RULES, norms::LATE_RULES];
+        [constants::RULES, quantized::RULES, layers::RULES, strides::RULES, reductions::RULES, norms::LATE_RULES];
     let graph = rewrite(graph, target, &absorb, lineage)?;
     // Only now is a layer's scale final, which goes into its weights.
     let mut graph = tracing::info_span!("pack").in_scope(|| rewrite(graph, target, &[layers::PACK_RULES], lineage))?;

@@ -42,6 +42,7 @@ fn part_from_convolution(term: Term) -> Option<Value> {
 fn into_earlier_layer(term: Term) -> Option<Value> {
     let (whole, strides) = thinned(term)?;
     let layer @ Layer { geometry: Geometry::Conv(conv), .. } = whole.sole()?.op()? else { return None };
+    layer.is_float().then_some(())?;
     let mut inputs = whole.input_values();
     let own = layer.infer_product(&[inputs[0].fact()]).ok()?;
     let is_full_size = |residual: &Value| residual.fact().dims == whole.dims() && own.dims == whole.dims();

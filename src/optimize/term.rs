@@ -99,7 +99,7 @@ impl<'e> Term<'e> {
         self.op::<Constant>().is_some() || self.value().read(|fact| fact.value().is_some())
     }
 
-    /// The values of a constant that needs no computing, as no small one does.
+    /// The values of a constant that needs no computing. Of the small ones, only dequantised weights need any.
     pub(super) fn known(self) -> Option<Tensor> {
         self.value().read(|fact| fact.value().cloned())
     }

@@ -69,7 +69,7 @@ impl Default for ConvOptions {
 }
 
 impl ConvOptions {
-    pub(super) fn check(&self, grouped_channels: usize) {
+    pub(crate) fn check(&self, grouped_channels: usize) {
         assert!(!self.strides.contains(&0) && !self.dilations.contains(&0), "a stride or dilation is zero");
         assert!(
             self.groups > 0 && grouped_channels.is_multiple_of(self.groups),
@@ -132,7 +132,7 @@ impl Pixels {
 
 /// The windows along one axis.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Axis {
+pub(crate) struct Axis {
     pub input: usize,
     pub output: usize,
     pub taps: usize,
@@ -167,7 +167,7 @@ impl Axis {
 
 /// The windows of one call.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Geometry {
+pub(crate) struct Geometry {
     pub batch: usize,
     pub y: Axis,
     pub x: Axis,

@@ -3,7 +3,7 @@
 mod block;
 mod depthwise;
 mod direct;
-mod geometry;
+pub(crate) mod geometry;
 #[cfg(test)]
 mod tests;
 mod transposed;

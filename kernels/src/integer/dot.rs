@@ -1,9 +1,12 @@
 //! The instructions that multiply unsigned bytes by signed ones and add up neighbouring products.
 
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-use crate::simd::{Simd, vectors};
+use super::convert::Convert;
+use crate::simd::vectors;
 use crate::{Level, Team};
 
 /// Which implementation of [`Dot`] to use.
@@ -15,6 +18,13 @@ pub(crate) enum Instructions {
     Emulated512 {
         pairs: bool,
     },
+    /// Arm's dot product in plain Rust.
+    #[cfg(test)]
+    EmulatedArm,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
+    #[cfg(target_arch = "aarch64")]
+    NeonDot,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "x86_64")]
@@ -43,6 +53,10 @@ impl Instructions {
             (Level::Avx2, true) => Self::Avx2Vnni,
             #[cfg(target_arch = "x86_64")]
             (Level::Avx2, false) => Self::Avx2,
+            #[cfg(target_arch = "aarch64")]
+            (Level::Neon, true) => Self::NeonDot,
+            #[cfg(target_arch = "aarch64")]
+            (Level::Neon, false) => Self::Neon,
             #[cfg(test)]
             (Level::Emulated512, _) => Self::Emulated512 { pairs: true },
             _ => Self::Portable,
@@ -56,6 +70,12 @@ impl Instructions {
             Self::Emulated512 { pairs: true } => work.run::<Plain<16, true>>(),
             #[cfg(test)]
             Self::Emulated512 { pairs: false } => work.run::<Plain<16, false>>(),
+            #[cfg(test)]
+            Self::EmulatedArm => work.run::<Plain<8, false, true>>(),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => work.run::<Neon<false>>(),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDot => work.run::<Neon<true>>(),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => work.run::<Avx2<true>>(),
             #[cfg(target_arch = "x86_64")]
@@ -73,11 +93,13 @@ impl Instructions {
 /// The types are named only by [`Instructions::select`], and so used only on a processor that has their instructions.
 pub(crate) trait Dot: Copy {
     /// The float vector of the same level, which is no wider.
-    type Floats: Simd;
+    type Floats: Convert;
     const LANES: usize;
     /// Whether a lane holds two 16-bit sums, one for each pair of its bytes, rather than one 32-bit sum. A pair's
     /// product then saturates, and the sums wrap.
     const PAIRS: bool;
+    /// Whether the instructions multiply signed values, so that unsigned ones take several times as long.
+    const PREFERS_SIGNED: bool = false;
 
     /// Runs an `#[inline(always)]` closure as a function of its own, compiled for these instructions.
     fn outlined<R>(body: impl FnOnce() -> R) -> R;
@@ -85,11 +107,17 @@ pub(crate) trait Dot: Copy {
     fn splat(bytes: i32) -> Self;
     /// Adds the products of unsigned `values` and signed `weights` to these sums.
     fn multiply_add(self, values: Self, weights: Self) -> Self;
+    /// Like [`Self::multiply_add`], for values that are signed if [`Self::PREFERS_SIGNED`] says so.
+    #[inline(always)]
+    fn multiply_add_preferred(self, values: Self, weights: Self) -> Self {
+        self.multiply_add(values, weights)
+    }
     /// Adds these sums to 32-bit totals.
     fn add_to(self, totals: Self) -> Self;
     /// `self + a * b`, in 32-bit lanes.
     fn plus_product(self, a: Self, b: Self) -> Self;
     /// The bits of the floats nearest to the 32-bit lanes.
+    #[allow(dead_code, reason = "for kernels that scale their sums in registers")]
     fn to_floats(self) -> Self;
     /// The lower or the upper four bits of each byte, as a byte.
     fn nibbles(self, upper: bool) -> Self;
@@ -97,12 +125,13 @@ pub(crate) trait Dot: Copy {
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Plain<const LANES: usize, const PAIRS: bool>([i32; LANES]);
+struct Plain<const LANES: usize, const PAIRS: bool, const SIGNED: bool = false>([i32; LANES]);
 
-impl<const LANES: usize, const PAIRS: bool> Dot for Plain<LANES, PAIRS> {
+impl<const LANES: usize, const PAIRS: bool, const SIGNED: bool> Dot for Plain<LANES, PAIRS, SIGNED> {
     type Floats = vectors::Lanes<4>;
     const LANES: usize = LANES;
     const PAIRS: bool = PAIRS;
+    const PREFERS_SIGNED: bool = SIGNED;
 
     #[inline(never)]
     fn outlined<R>(body: impl FnOnce() -> R) -> R {
@@ -123,6 +152,17 @@ impl<const LANES: usize, const PAIRS: bool> Dot for Plain<LANES, PAIRS> {
             let high = product(2) + product(3);
             let add = |sum: i32, pair: i32| sum.wrapping_add(pair.clamp(i16::MIN.into(), i16::MAX.into())) & 0xffff;
             if PAIRS { add(sum, low) | add(sum >> 16, high) << 16 } else { sum.wrapping_add(low + high) }
+        }))
+    }
+
+    #[inline(always)]
+    fn multiply_add_preferred(self, values: Self, weights: Self) -> Self {
+        if !SIGNED {
+            return self.multiply_add(values, weights);
+        }
+        Self(std::array::from_fn(|lane| {
+            let pairs = values.0[lane].to_le_bytes().into_iter().zip(weights.0[lane].to_le_bytes());
+            self.0[lane].wrapping_add(pairs.map(|(a, b)| i32::from(a as i8) * i32::from(b as i8)).sum())
         }))
     }
 
@@ -290,6 +330,114 @@ impl<const PAIRS: bool> Dot for Avx512<PAIRS> {
         // SAFETY: see the trait.
         Self(unsafe {
             _mm512_and_si512(if upper { _mm512_srli_epi16::<4>(self.0) } else { self.0 }, _mm512_set1_epi8(15))
+        })
+    }
+}
+
+/// Two registers, with or without the dot product.
+#[cfg(target_arch = "aarch64")]
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Neon<const DOT: bool>([int32x4_t; 2]);
+
+#[cfg(target_arch = "aarch64")]
+impl<const DOT: bool> Neon<DOT> {
+    /// Adds the products of each lane's four signed bytes.
+    #[inline(always)]
+    fn dot(sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+        /// The intrinsic is not stable yet.
+        #[inline]
+        #[target_feature(enable = "dotprod")]
+        fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+            // SAFETY: the instruction only reads and writes these registers.
+            unsafe {
+                std::arch::asm!(
+                    "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+                    inout(vreg) sums,
+                    in(vreg) a,
+                    in(vreg) b,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            sums
+        }
+        // SAFETY: see the trait.
+        unsafe {
+            if DOT {
+                return sdot(sums, a, b);
+            }
+            let a = vreinterpretq_s8_s32(a);
+            let b = vreinterpretq_s8_s32(b);
+            let low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
+            vaddq_s32(sums, vpaddq_s32(low, vpaddlq_s16(vmull_high_s8(a, b))))
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl<const DOT: bool> Dot for Neon<DOT> {
+    type Floats = vectors::Neon;
+    const LANES: usize = 8;
+    const PAIRS: bool = false;
+    const PREFERS_SIGNED: bool = true;
+
+    #[inline(always)]
+    fn outlined<R>(body: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        fn without_dot<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        #[inline(never)]
+        #[target_feature(enable = "dotprod")]
+        fn with_dot<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: see the trait.
+        unsafe { if DOT { with_dot(body) } else { without_dot(body) } }
+    }
+
+    #[inline(always)]
+    fn splat(bytes: i32) -> Self {
+        // SAFETY: see the trait.
+        Self([unsafe { vdupq_n_s32(bytes) }; 2])
+    }
+
+    /// An unsigned byte is its low seven bits, less its top bit taken as signed.
+    #[inline(always)]
+    fn multiply_add(mut self, values: Self, weights: Self) -> Self {
+        for half in 0..2 {
+            // SAFETY: see the trait.
+            unsafe {
+                let low = vandq_s32(values.0[half], vdupq_n_s32(0x7f7f_7f7f));
+                let top = Self::dot(vdupq_n_s32(0), veorq_s32(values.0[half], low), weights.0[half]);
+                self.0[half] = vsubq_s32(Self::dot(self.0[half], low, weights.0[half]), top);
+            }
+        }
+        self
+    }
+
+    #[inline(always)]
+    fn multiply_add_preferred(self, values: Self, weights: Self) -> Self {
+        Self([Self::dot(self.0[0], values.0[0], weights.0[0]), Self::dot(self.0[1], values.0[1], weights.0[1])])
+    }
+
+    #[inline(always)]
+    fn add_to(self, totals: Self) -> Self {
+        // SAFETY: see the trait.
+        Self(unsafe { [vaddq_s32(totals.0[0], self.0[0]), vaddq_s32(totals.0[1], self.0[1])] })
+    }
+
+    #[inline(always)]
+    fn plus_product(self, a: Self, b: Self) -> Self {
+        // SAFETY: see the trait.
+        Self(unsafe { [vmlaq_s32(self.0[0], a.0[0], b.0[0]), vmlaq_s32(self.0[1], a.0[1], b.0[1])] })
+    }
+
+    #[inline(always)]
+    fn to_floats(self) -> Self {
+        // SAFETY: see the trait.
+        Self(unsafe {
+            [vreinterpretq_s32_f32(vcvtq_f32_s32(self.0[0])), vreinterpretq_s32_f32(vcvtq_f32_s32(self.0[1]))]
         })
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Mutex;
 
+use super::convert::Convert;
+use super::{flip, number};
 use crate::Team;
 use crate::simd::{Simd, dispatch};
 
-/// Adding this to a small float rounds it to the nearest integer, halves to even, and leaves that in the low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
 /// The work for one value, in the units of [`Team::tasks_for`].
 const COST: usize = 6;
 
@@ -36,11 +36,39 @@ impl Quantization {
         let scale = if least == most { 1.0 } else { (most - least) / 255.0 };
         Self { scale, zero_point: (-least / scale).round_ties_even() as u8, signed: false }
     }
+}
 
-    /// The zero point's distance from the least byte, and the bit whose inversion gives any byte's.
-    fn unsigned(self) -> (u8, u8) {
-        let flip = if self.signed { 0x80 } else { 0 };
-        (self.zero_point ^ flip, flip)
+/// How values that have been divided by a scale become bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Rounding {
+    least: f32,
+    most: f32,
+    zero_point: u8,
+}
+
+impl Rounding {
+    /// For values that are first clamped to these limits. NaN becomes the least byte that they allow.
+    pub fn within(quantization: Quantization, limits: [f32; 2]) -> Self {
+        let full = Self::new(quantization);
+        let [least, most] = limits.map(|limit| (limit / quantization.scale).max(full.least).min(full.most));
+        Self { least, most, ..full }
+    }
+
+    fn new(Quantization { zero_point, signed, .. }: Quantization) -> Self {
+        let below = f32::from(zero_point ^ flip(signed));
+        Self { least: -below, most: 255.0 - below, zero_point }
+    }
+
+    /// # Safety
+    /// `min(count, 2 * LANES)` bytes must be writable.
+    #[inline(always)]
+    pub unsafe fn write<V: Convert>(&self, [low, high]: [V; 2], to: *mut u8, count: usize) {
+        let least = V::splat(self.least);
+        let most = V::splat(self.most);
+        // SAFETY: the caller's promise.
+        unsafe {
+            V::write_bytes_up_to([low.max(least).min(most), high.max(least).min(most)], self.zero_point, to, count)
+        }
     }
 }
 
@@ -78,31 +106,27 @@ fn extremes<V: Simd>(values: &[f32]) -> [f32; 2] {
 }
 
 #[inline(always)]
-fn to_bytes<V: Simd>(quantization: Quantization, values: &[f32], out: &mut [u8]) {
-    let (below, _) = quantization.unsigned();
-    let least = V::splat(-f32::from(below));
-    let most = V::splat(f32::from(255 - below));
-    let mut rounded = [0.0; 256];
-    for (out, values) in out.chunks_mut(rounded.len()).zip(values.chunks(rounded.len())) {
-        for (rounded, values) in rounded.chunks_exact_mut(V::LANES).zip(values.chunks(V::LANES)) {
-            let steps = V::load_partial(values) / V::splat(quantization.scale);
-            (steps.max(least).min(most) + V::splat(ROUNDER)).store(rounded);
-        }
-        for (out, rounded) in out.iter_mut().zip(&rounded) {
-            *out = (rounded.to_bits() as u8).wrapping_add(quantization.zero_point);
-        }
+fn to_bytes<V: Convert>(quantization: Quantization, values: &[f32], out: &mut [u8]) {
+    let rounding = Rounding::new(quantization);
+    let scale = V::splat(quantization.scale);
+    for (out, values) in out.chunks_mut(2 * V::LANES).zip(values.chunks(2 * V::LANES)) {
+        let low = V::load_partial(values);
+        let high = V::load_partial(&values[values.len().min(V::LANES)..]);
+        // SAFETY: no more is written than the chunk has.
+        unsafe { rounding.write([low / scale, high / scale], out.as_mut_ptr(), out.len()) };
     }
 }
 
 #[inline(always)]
-fn to_floats<V: Simd>(quantization: Quantization, bytes: &[u8], out: &mut [f32]) {
-    let (below, flip) = quantization.unsigned();
-    V::outlined(
-        #[inline(always)]
-        move || {
-            for (out, byte) in out.iter_mut().zip(bytes) {
-                *out = (f32::from(byte ^ flip) - f32::from(below)) * quantization.scale;
-            }
-        },
-    );
+fn to_floats<V: Convert>(quantization: Quantization, bytes: &[u8], out: &mut [f32]) {
+    let zero = V::splat(number(quantization.zero_point, quantization.signed));
+    let scale = V::splat(quantization.scale);
+    for (out, bytes) in out.chunks_mut(2 * V::LANES).zip(bytes.chunks(2 * V::LANES)) {
+        // SAFETY: no more is read than the chunk has.
+        let [low, high] = unsafe { V::read_bytes_up_to(bytes.as_ptr(), quantization.signed, bytes.len()) };
+        ((low - zero) * scale).store_partial(out);
+        if let Some(rest) = out.get_mut(V::LANES..) {
+            ((high - zero) * scale).store_partial(rest);
+        }
+    }
 }

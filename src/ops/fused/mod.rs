@@ -1,6 +1,7 @@
 //! The operators that only the optimiser makes. Each does the work of several primitives.
 
 mod attention;
+mod bytes;
 mod cell;
 mod depthwise_block;
 mod formula;
@@ -10,6 +11,7 @@ mod pointwise;
 mod recurrent;
 
 pub(crate) use self::attention::Attention;
+pub(crate) use self::bytes::{ByteTable, QuantizedBinary};
 pub(crate) use self::cell::{Cell, Part, Work};
 pub(crate) use self::depthwise_block::DepthwiseBlock;
 pub(crate) use self::formula::Formula;

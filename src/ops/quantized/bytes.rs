@@ -1,13 +1,15 @@
-//! Between `float32` and bytes, with one scale and zero point. The builder composes all other kinds.
+//! Between floats and bytes. The builder composes all other kinds.
 
 use defrost_kernels::{Quantization, dequantize, quantize};
 
-use super::check_bytes;
+use super::{check_bytes, check_single};
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one};
+use crate::ops::broadcast::broadcast_fact;
+use crate::ops::{Binary, Cast};
 use crate::tensor::{DType, Tensor};
 
-/// Inputs: floats, a scale, and a zero point of the result's type. Halves round to even, and the result saturates.
+/// Inputs: floats, one scale, and one zero point of the result's type. Halves round to even, and the result saturates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Quantize;
 
@@ -16,7 +18,10 @@ impl Op for Quantize {
         let [x, scale, zero_point] = exactly(inputs)?;
         let bytes = x.retyped(zero_point.dtype);
         check_floats(x)?;
-        check_quantization(&bytes, scale, zero_point)?;
+        check_floats(scale)?;
+        check_bytes(&bytes, zero_point)?;
+        check_single(scale, "scale")?;
+        check_single(zero_point, "zero point")?;
         one(bytes)
     }
 
@@ -31,20 +36,36 @@ impl Op for Quantize {
     }
 }
 
-/// Inputs: bytes, a scale and a zero point.
+/// Inputs: bytes, scales and zero points, which broadcast. The result has the scales' type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Dequantize;
+
+impl Dequantize {
+    /// Whether an operator is this one, and its result could be a layer's weights. If those are constant, they are not
+    /// worked out early, since the layer may want the bytes.
+    pub(crate) fn gives_weights(op: &dyn Op, result: &Fact) -> bool {
+        op.downcast::<Self>().is_some() && result.rank() >= Some(2) && result.known_len() > Some(1)
+    }
+}
 
 impl Op for Dequantize {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [x, scale, zero_point] = exactly(inputs)?;
-        check_quantization(x, scale, zero_point)?;
-        one(x.retyped(DType::F32))
+        check_bytes(x, zero_point)?;
+        ensure!(matches!(scale.dtype, DType::F32 | DType::F64), "expected float32 or float64, but found {scale}");
+        one(broadcast_fact(scale.dtype, inputs)?)
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
+        let [x, scale, zero_point] = exactly(inputs)?;
+        if scale.dtype() != DType::F32 || scale.len() != 1 || zero_point.len() != 1 {
+            let cast = Cast(scale.dtype());
+            let floats = [cx.apply(&cast, [x.clone()])?, cx.apply(&cast, [zero_point.clone()])?];
+            let steps = cx.apply(&Binary::Sub, floats)?;
+            return one(cx.apply(&Binary::Mul, [steps, scale.clone()])?);
+        }
         let mut out = cx.output(0)?;
-        dequantize(cx.team, quantization(&inputs[1], &inputs[2]), inputs[0].bytes(), out.values_mut());
+        dequantize(cx.team, quantization(scale, zero_point), x.bytes(), out.values_mut());
         one(out)
     }
 
@@ -81,16 +102,9 @@ fn check_floats(x: &Fact) -> Result<()> {
     Ok(())
 }
 
-fn check_quantization(bytes: &Fact, scale: &Fact, zero_point: &Fact) -> Result<()> {
-    check_bytes(bytes, zero_point)?;
-    check_floats(scale)?;
-    check_single(scale, "scale")?;
-    check_single(zero_point, "zero point")
-}
-
-fn check_single(fact: &Fact, what: &str) -> Result<()> {
-    ensure!(fact.len().unify(&1.into()).is_some(), "the {what} must be one number, but it is {fact}");
-    Ok(())
+/// The type of the bytes.
+pub(crate) fn byte_type(quantization: Quantization) -> DType {
+    if quantization.signed { DType::I8 } else { DType::U8 }
 }
 
 fn quantization(scale: &Tensor, zero_point: &Tensor) -> Quantization {

@@ -1,6 +1,6 @@
 //! Exact products of 8-bit matrices, and of batches of them.
 
-use defrost_kernels::{IntegerMatrix, PackedIntegers, integer_gemm};
+use defrost_kernels::{IntegerMatrix, IntegerOutput, PackedIntegers, integer_gemm};
 
 use super::check_bytes;
 use crate::error::{Result, ensure};
@@ -42,7 +42,7 @@ impl Op for IntegerMatMul {
             let position = b.batch.position(index);
             packed.take_if(|(held, _)| *held != position);
             let (_, weights) = packed.get_or_insert_with(|| (position, PackedIntegers::new(cx.team, b.matrix(index))));
-            integer_gemm(cx.team, a.matrix(index), weights, out);
+            integer_gemm(cx.team, a.matrix(index), weights, IntegerOutput::Sums(out));
         }
         one(out)
     }

@@ -132,7 +132,7 @@ impl Op for Resize {
 }
 
 impl Resize {
-    fn is_nearest(&self) -> bool {
+    pub(crate) fn is_nearest(&self) -> bool {
         matches!(self.interpolation, Interpolation::Nearest(_))
     }
 

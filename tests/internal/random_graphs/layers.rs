@@ -61,7 +61,7 @@ fn conv<'b>(
     Ok(x.conv(scaled_weights(draw, &[taps[0], taps[1], depth, width], taps[0] * taps[1] * depth), window, groups))
 }
 
-fn window(draw: &Draw, axes: usize) -> Window {
+pub(super) fn window(draw: &Draw, axes: usize) -> Window {
     let steps = || (0..axes).map(|_| draw.pick(&[1, 1, 1, 1, 2, 3])).collect();
     let sides = (0..axes).map(|_| (draw.number(0..=1), draw.number(0..=1))).collect();
     let padding = draw.pick(&[Padding::none(axes), Padding::Explicit(sides), Padding::SameUpper, Padding::SameLower]);
@@ -85,7 +85,7 @@ fn on_images<'b>(draw: &Draw<'b>, layer: impl Fn(Value<'b>, usize, usize) -> Val
     tail(draw, if channels_first { y.channels_first(axes) } else { y })
 }
 
-fn taps(draw: &Draw, axes: usize) -> Vec<usize> {
+pub(super) fn taps(draw: &Draw, axes: usize) -> Vec<usize> {
     draw.pick(&[vec![1; axes], vec![3; axes], (0..axes).map(|_| draw.number(1..=3)).collect()])
 }
 

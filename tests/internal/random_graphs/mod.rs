@@ -8,6 +8,7 @@ mod draw;
 mod layers;
 mod movement;
 mod narrow;
+mod quantized;
 mod rounding;
 
 use std::collections::BTreeSet;
@@ -27,6 +28,7 @@ const USUAL_SEEDS: Range<u64> = 0..300;
 /// What the rewrites make. If one of these is never seen, the graphs have stopped provoking it.
 const FUSED: &[&str] = &[
     "Attention",
+    "ByteTable",
     "ConvLayer",
     "DenseLayer",
     "DepthwiseBlock",
@@ -34,6 +36,7 @@ const FUSED: &[&str] = &[
     "IntegerLayer",
     "LayerNorm",
     "Pointwise",
+    "QuantizedBinary",
     "Recurrent",
 ];
 

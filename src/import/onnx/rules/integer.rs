@@ -1,7 +1,7 @@
 //! Products and convolutions of quantised values.
 
 use super::convolution::{conv_window, spatial_axes, taps_first};
-use super::quantize::{quantization, zero_point};
+use super::quantize::{by_slice, quantization, single_quantization, zero_point};
 use crate::builder::{Quantization, Value};
 use crate::error::Result;
 use crate::graph::Fact;
@@ -40,6 +40,9 @@ fn linear_matmul(node: Node) -> Result<Value> {
 
 /// Quantises the sums of a product. The scales are those of its operands and of its result.
 pub(super) fn requantize<'a>(sums: Value<'a>, quantizations: [Quantization<'a>; 3]) -> Result<Value<'a>> {
+    for part in quantizations.iter().map(|quantization| quantization.scale).chain([quantizations[2].zero_point]) {
+        part.expect_within("a scale or zero point", sums.shape())?;
+    }
     let [left, right, result] = quantizations.map(|quantization| quantization.scale.cast(DType::F32));
     (sums.cast(DType::F32) * (left * right / result)).quantize_steps(quantizations[2].zero_point)
 }
@@ -56,13 +59,15 @@ fn linear_conv(node: Node) -> Result<Value> {
     let x = node.input(0)?;
     let filter = node.input(3)?;
     let is_channels_last = node.attr_or("channels_last", false)?;
-    let ours = quantization(node, 1, x.dtype())?;
+    let ours = single_quantization(node, 1, x.dtype())?;
     let theirs = quantization(node, 4, filter.dtype())?;
     let axes = spatial_axes(node, x, filter)?;
-    let result = quantization(node, 6, x.dtype())?;
+    let result = single_quantization(node, 6, x.dtype())?;
     let images = if is_channels_last { x } else { x.channels_last(axes) };
     let sums = convolve(node, images, filter, [ours.zero_point, theirs.zero_point])?;
-    let y = requantize(node.optional(8).map_or(sums, |bias| sums + bias), [ours, theirs, result])?;
+    let theirs = theirs.map(|part| by_slice(part, sums, -1))?;
+    let bias = node.optional(8).map(|bias| bias.expect_along("the bias", sums, -1)).transpose()?;
+    let y = requantize(bias.map_or(sums, |bias| sums + bias), [ours, theirs, result])?;
     Ok(if is_channels_last { y } else { y.channels_first(axes) })
 }
 

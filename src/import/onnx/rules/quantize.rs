@@ -20,6 +20,16 @@ pub(super) fn quantization(node: Node, index: usize, dtype: DType) -> Result<Qua
     scale_and_zero_point(node, [index, index + 1], dtype)
 }
 
+/// Like [`quantization`], where the operator allows only one scale and one zero point.
+pub(super) fn single_quantization(node: Node, index: usize, dtype: DType) -> Result<Quantization> {
+    quantization(node, index, dtype)?.map(|part| {
+        let fact = part.fact();
+        let is_single = fact.len().unify(&1.into()).is_some();
+        ensure!(is_single, "inputs {index} and {} must be one scale and one zero point, but one is {fact}", index + 1);
+        Ok(part.as_scalar())
+    })
+}
+
 pub(super) fn scale_and_zero_point(node: Node, [scale, zero_point]: [usize; 2], dtype: DType) -> Result<Quantization> {
     Ok(Quantization { scale: simplified(node.input(scale)?)?, zero_point: self::zero_point(node, zero_point, dtype)? })
 }
@@ -121,7 +131,8 @@ fn aligned<'a>(
     Ok(convert(blocks, quantization)?.reshape(x.shape()))
 }
 
-fn by_slice<'a>(part: Value<'a>, x: Value<'a>, axis: i64) -> Result<Value<'a>> {
+/// A scale or zero point for all of `x`, or one for each slice along an axis, in a shape that broadcasts.
+pub(super) fn by_slice<'a>(part: Value<'a>, x: Value<'a>, axis: i64) -> Result<Value<'a>> {
     if part.rank()? == 0 || part.known_shape()?[..] == [1] {
         return Ok(part.as_scalar());
     }

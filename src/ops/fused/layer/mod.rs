@@ -1,11 +1,12 @@
 //! A product with constant weights, and the epilogue that follows it.
 
+mod integer;
 mod narrow;
 mod packed;
 
 use std::fmt;
 
-use defrost_kernels::Activation;
+use defrost_kernels::{Activation, Quantization};
 
 pub(crate) use self::narrow::NarrowWeights;
 #[cfg(test)]
@@ -16,7 +17,7 @@ use crate::error::Result;
 use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, one};
 use crate::ops::broadcast::broadcast_fact;
 use crate::ops::conv::pixels;
-use crate::ops::{Conv, ConvTranspose, IntegerMatMul, MatMul};
+use crate::ops::{Conv, ConvTranspose, MatMul};
 use crate::tensor::{DType, Shape, Tensor};
 use crate::weights::Constant;
 
@@ -80,6 +81,8 @@ pub(crate) struct Epilogue {
     pub(crate) bias: Option<Tensor>,
     pub(crate) has_residual: bool,
     pub(crate) activation: Activation,
+    /// Makes bytes of the result. Only for an integer layer that has no residual, and no activation but a clamp.
+    pub(crate) quantization: Option<Quantization>,
 }
 
 impl Layer {
@@ -117,13 +120,11 @@ impl<W> Layer<W> {
 
     /// The result before the residual, which may still broadcast it.
     pub(crate) fn infer_product(&self, operands: &[Fact]) -> Result<Fact> {
-        let x = operands[0].clone();
-        let weights = |dtype| Fact::new(dtype, self.weight_shape.iter().copied());
         if let Arithmetic::Integer { sums, .. } = &self.arithmetic {
-            let product = IntegerMatMul.infer(&[x, weights(DType::I8), operands[1].form(), Fact::scalar(DType::I8)])?;
-            return Ok(product[0].retyped(if *sums == Sums::Kept { DType::I32 } else { DType::F32 }));
+            return self.infer_integer_product(operands, sums);
         }
-        let weights = weights(DType::F32);
+        let x = operands[0].clone();
+        let weights = Fact::new(DType::F32, self.weight_shape.iter().copied());
         let facts = match &self.geometry {
             Geometry::Dense { transposed } => {
                 MatMul { transpose_a: false, transpose_b: *transposed }.infer(&[x, weights])

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use defrost_kernels::{
-    self as kernels, ConvOptions, Filter, Image, IntegerMatrix, Level, Matrix, OutputWindow, PackedConv,
-    PackedConvTranspose, PackedIntegers, PackedMatrix, Padding, Scaling, Team, gemm, integer_gemm, scaled_integer_gemm,
+    self as kernels, ConvOptions, Filter, Image, Level, Matrix, OutputWindow, PackedConv, PackedConvTranspose,
+    PackedMatrix, Padding, Team, gemm,
 };
 use smallvec::SmallVec;
 
-use super::{Arithmetic, Geometry, Layer, NarrowWeights, Sums};
-use crate::error::{Error, Result, bail, ensure};
+use super::integer::IntegerKernel;
+use super::{Arithmetic, Geometry, Layer, NarrowWeights};
+use crate::error::{Error, Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, one};
 use crate::limits::Charge;
 use crate::ops::{Binary, Unary, Window};
@@ -29,7 +30,7 @@ enum Kernel {
     Dense(PackedMatrix),
     Conv(PackedConv),
     Transposed(PackedConvTranspose),
-    Integer(PackedIntegers),
+    Integer(IntegerKernel),
 }
 
 /// The store packs equal weights once, so other weights differ.
@@ -42,10 +43,13 @@ impl PartialEq for Packed {
 /// All that the packed form depends on, besides the values of tensors.
 #[derive(Hash)]
 enum Layout {
-    Dense { transposed: bool },
+    Dense {
+        transposed: bool,
+    },
     Conv(ConvOptions),
     Transposed(ConvOptions),
-    Integer,
+    /// With the options of a convolution.
+    Integer(Option<ConvOptions>),
 }
 
 impl Layer {
@@ -70,7 +74,7 @@ impl Layer {
     }
 
     fn layout(&self) -> Layout {
-        let Arithmetic::Float { may_reorder } = self.arithmetic else { return Layout::Integer };
+        let may_reorder = self.arithmetic == Arithmetic::Float { may_reorder: true };
         let options = |window: &Window, groups| ConvOptions {
             strides: widen(&window.strides),
             dilations: widen(&window.dilations),
@@ -78,6 +82,8 @@ impl Layer {
             allows_winograd: may_reorder,
         };
         match &self.geometry {
+            Geometry::Conv(conv) if !self.is_float() => Layout::Integer(Some(options(&conv.window, conv.groups))),
+            _ if !self.is_float() => Layout::Integer(None),
             Geometry::Dense { transposed } => Layout::Dense { transposed: *transposed },
             Geometry::Conv(conv) | Geometry::GatedConv(conv) => Layout::Conv(options(&conv.window, conv.groups)),
             Geometry::Transposed(conv) => Layout::Transposed(options(&conv.window, conv.groups)),
@@ -104,11 +110,8 @@ impl Layer {
             }
             Layout::Conv(options) => Kernel::Conv(PackedConv::new(team, filter(), options)),
             Layout::Transposed(options) => Kernel::Transposed(PackedConvTranspose::new(team, filter(), options)),
-            Layout::Integer => {
-                let shape = widen(&self.weight_shape);
-                let signed = weights.dtype() == DType::I8;
-                let zero_points = other.map_or(&[0][..], Tensor::bytes);
-                Kernel::Integer(PackedIntegers::new(team, IntegerMatrix { bytes, shape, signed, zero_points }))
+            Layout::Integer(_) => {
+                Kernel::Integer(self.pack_integers(team, &weights, other.expect("integers have zero points")))
             }
         };
         weights.release_pages();
@@ -201,31 +204,6 @@ impl PackedLayer {
         let Geometry::Transposed(conv) = &self.geometry else { return None };
         let spans = conv.place(input, &self.weight_shape, output).widened::<2>()?;
         Some(OutputWindow { crop: spans.map(|span| span.before as isize), size: spans.map(|span| span.input) })
-    }
-
-    fn multiply_integers(
-        &self,
-        team: &Team,
-        weights: &PackedIntegers,
-        operands: &[Tensor],
-        epilogue: kernels::Epilogue,
-        out: &mut Tensor,
-    ) -> Result<()> {
-        let rows = IntegerMatrix {
-            bytes: operands[0].bytes(),
-            shape: [out.len() / self.channels(), weights.shape()[0]],
-            signed: operands[0].dtype() == DType::I8,
-            zero_points: operands[1].bytes(),
-        };
-        let Arithmetic::Integer { sums: Sums::Scaled { offsets }, .. } = &self.arithmetic else {
-            integer_gemm(team, rows, weights, out.values_mut());
-            return Ok(());
-        };
-        let &[whole] = operands[2].as_slice()? else { bail!("expected one scale, but found {:?}", operands[2]) };
-        let columns = self.epilogue.scale.as_ref().map(Tensor::values);
-        let scaling = Scaling { offsets: offsets.as_ref().map(Tensor::values), whole, columns };
-        scaled_integer_gemm(team, rows, weights, scaling, epilogue, out.values_mut());
-        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use crate::error::{Result, ensure};
 use crate::import::node::Node;
 use crate::import::onnx::rules::integer::{by_row, requantize};
 use crate::import::onnx::rules::pool::pool;
-use crate::import::onnx::rules::quantize::{quantization, scale_and_zero_point};
+use crate::import::onnx::rules::quantize::{quantization, scale_and_zero_point, single_quantization};
 use crate::import::rule::{Rule, rule};
 use crate::ops::{Binary, Pooling, Reducer};
 use crate::tensor::DType;
@@ -64,15 +64,15 @@ fn gemm(node: Node) -> Result<Value> {
 /// What the values at this input stand for, by the scale and the zero point that follow them.
 fn operand(node: Node, index: usize) -> Result<Value> {
     let x = node.input(index)?;
-    x.dequantize(quantization(node, index + 1, x.dtype())?)
+    x.dequantize(single_quantization(node, index + 1, x.dtype())?)
 }
 
 fn unary(node: Node, function: for<'a> fn(Node<'a>, Value<'a>) -> Result<Value<'a>>) -> Result<Value> {
-    function(node, operand(node, 0)?)?.quantize(quantization(node, 3, node.input(0)?.dtype())?)
+    function(node, operand(node, 0)?)?.quantize(single_quantization(node, 3, node.input(0)?.dtype())?)
 }
 
 fn binary(node: Node, op: Binary) -> Result<Value> {
-    operand(node, 0)?.binary(op, operand(node, 3)?).quantize(quantization(node, 6, node.input(0)?.dtype())?)
+    operand(node, 0)?.binary(op, operand(node, 3)?).quantize(single_quantization(node, 6, node.input(0)?.dtype())?)
 }
 
 /// Before operator set 13, all axes from the given one on count as one.
@@ -102,11 +102,15 @@ fn global_average_pool<'a>(node: Node<'a>, x: Value<'a>) -> Result<Value<'a>> {
 fn concat(node: Node) -> Result<Value> {
     let count = node.all_inputs()?.len();
     ensure!(count >= 5 && count % 3 == 2, "each tensor must come with a scale and a zero point");
-    let result = quantization(node, 0, node.input(2)?.dtype())?;
+    let result = single_quantization(node, 0, node.input(2)?.dtype())?;
     let parts = (2..count).step_by(3).map(|index| operand(node, index)?.quantize(result));
     Ok(node.builder().concat(&parts.collect::<Result<Vec<_>>>()?, node.attr("axis")?))
 }
 
 fn select(node: Node) -> Result<Value> {
-    node.input(0)?.select(operand(node, 1)?, operand(node, 4)?).quantize(quantization(node, 7, node.input(1)?.dtype())?)
+    node.input(0)?.select(operand(node, 1)?, operand(node, 4)?).quantize(single_quantization(
+        node,
+        7,
+        node.input(1)?.dtype(),
+    )?)
 }

@@ -221,3 +221,45 @@ fn parts_that_do_not_fit_are_refused() {
     refuse(packed.clone().attr("format", "gguf:q4_0"), [bytes([17], 1)], "takes 18 bytes");
     refuse(packed.attr("format", "gguf:iq2_xs"), [bytes([17], 1)], "\"gguf:iq2_xs\" is not");
 }
+
+#[test]
+fn scales_and_zero_points_of_the_wrong_size_are_refused() {
+    let scale = || Tensor::scalar(0.5f32);
+    let conv = [
+        bytes([1, 2, 3, 3], 1),
+        scale(),
+        bytes([], 1),
+        signed([1, 2, 1, 1], 1),
+        scale(),
+        signed([], 1),
+        scale(),
+        bytes([], 1),
+        tensor([1], [7]),
+    ];
+    let misfits = [
+        (1, wave([2], 1), "one scale and one zero point"),
+        (2, bytes([2], 1), "one scale and one zero point"),
+        (4, wave([3], 1), "must have the shape [1]"),
+        (5, signed([3], 1), "one for each output channel"),
+        (6, wave([3], 1), "one scale and one zero point"),
+        (8, tensor([2], [7, 7]), "the bias must have the shape [1]"),
+    ];
+    for (index, misfit, message) in misfits {
+        let mut inputs = conv.clone();
+        inputs[index] = misfit;
+        refuse(onnx("QLinearConv", 21), inputs, message);
+    }
+    let product = [
+        bytes([2, 3], 1),
+        scale(),
+        bytes([], 1),
+        signed([3, 1], 1),
+        wave([4], 1),
+        signed([], 1),
+        scale(),
+        bytes([], 1),
+    ];
+    refuse(onnx("QLinearMatMul", 21), product, "does not broadcast");
+    let sum = [bytes([3], 1), wave([3], 1), bytes([], 1), bytes([3], 1), scale(), bytes([], 1), scale(), bytes([], 1)];
+    refuse(microsoft("QLinearAdd"), sum, "one scale and one zero point");
+}

@@ -1,10 +1,13 @@
+mod conv;
+mod elementwise;
+
 use fastrand::Rng;
 
 use super::dot::Instructions;
 use super::*;
-use crate::Level;
 use crate::activation::tests::{ALL, reference};
 use crate::testing::{assert_close, random_values, teams};
+use crate::{Epilogue, Level};
 
 struct Operand {
     bytes: Vec<u8>,
@@ -57,7 +60,11 @@ fn random_operands(rng: &mut Rng) -> (Operand, Operand) {
 
 /// Every team with its own instructions, and with those of its level that the processor's best would hide.
 fn setups() -> Vec<(Team, Instructions)> {
+    #[allow(unreachable_patterns, reason = "which levels are left depends on the target")]
     let other = |team: Team| match team.level() {
+        Level::Portable => Some((team, Instructions::EmulatedArm)),
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon => Some((team, Instructions::Neon)),
         Level::Emulated512 => Some((team, Instructions::Emulated512 { pairs: false })),
         #[cfg(target_arch = "x86_64")]
         Level::Avx2 => Some((team, Instructions::Avx2)),
@@ -67,6 +74,27 @@ fn setups() -> Vec<(Team, Instructions)> {
     };
     let own = |team: Team| (Instructions::of(&team), team);
     teams().into_iter().map(own).map(|(own, team)| (team, own)).chain(teams().into_iter().filter_map(other)).collect()
+}
+
+fn random_quantization(rng: &mut Rng) -> Quantization {
+    Quantization { scale: 0.01 + rng.f32(), zero_point: rng.u8(..), signed: rng.bool() }
+}
+
+fn random_limits(rng: &mut Rng) -> [f32; 2] {
+    [[f32::NEG_INFINITY, f32::INFINITY], [0.0, f32::INFINITY], [-1.3, 6.0], [2.0, 1.0]][rng.usize(..4)]
+}
+
+/// Asserts that each byte is the nearest to its clamped value. A value that all but ties may go either way.
+#[track_caller]
+fn assert_nearest(bytes: &[u8], values: &[f64], limits: [f32; 2], result: Quantization, case: impl std::fmt::Debug) {
+    assert_eq!(bytes.len(), values.len());
+    let least = if result.signed { -128.0 } else { 0.0 };
+    for (index, (&byte, value)) in bytes.iter().zip(values).enumerate() {
+        let steps = value.max(limits[0].into()).min(limits[1].into()) / f64::from(result.scale);
+        let wanted = (steps + f64::from(number(result.zero_point, result.signed))).clamp(least, least + 255.0);
+        let got = f64::from(number(byte, result.signed));
+        assert!((got - wanted).abs() <= 0.501, "{got} is not nearest to {wanted} at {index} in {case:?}");
+    }
 }
 
 #[test]
@@ -82,7 +110,7 @@ fn products_are_exact_with_all_instructions() {
                 team,
                 a.matrix(),
                 &PackedIntegers::for_instructions(team, *instructions, b.matrix()),
-                &mut out,
+                IntegerOutput::Sums(&mut out),
             );
             assert!(out == expected, "{team:?} with {instructions:?} on {:?} and {:?}", a.shape, b.shape);
         }
@@ -96,7 +124,12 @@ fn sums_wrap_at_32_bits() {
     let b = operand([70_000, 1]);
     for (team, instructions) in setups() {
         let mut out = [0];
-        integer_gemm(&team, a.matrix(), &PackedIntegers::for_instructions(&team, instructions, b.matrix()), &mut out);
+        integer_gemm(
+            &team,
+            a.matrix(),
+            &PackedIntegers::for_instructions(&team, instructions, b.matrix()),
+            IntegerOutput::Sums(&mut out),
+        );
         assert_eq!(out, [(255 * 255 * 70_000i64) as i32]);
     }
 }
@@ -124,7 +157,7 @@ fn scaled_products_match_the_separate_steps() {
         for (team, instructions) in &setups {
             let mut out = vec![7.0; sums.len()];
             let b = PackedIntegers::for_instructions(team, *instructions, b.matrix());
-            scaled_integer_gemm(team, a.matrix(), &b, scaling, epilogue, &mut out);
+            integer_gemm(team, a.matrix(), &b, IntegerOutput::Floats(scaling, epilogue, &mut out));
             assert_close(&out, &expected, 1e-6, 1e-30, (team, instructions, activation));
         }
     }
