@@ -1,4 +1,4 @@
-//! Transposition of four-byte elements.
+//! Transposition of elements of one byte or of four.
 
 use crate::simd::{MAX_LANES, Simd, dispatch};
 use crate::team::Disjoint;
@@ -9,14 +9,20 @@ const SQUARE: usize = 32;
 /// So few rows or columns, such as the colours of a picture, would leave most of a square empty.
 const NARROW: usize = 4;
 
-type Element = [u8; 4];
-
-/// Turns a dense `[batch, rows, columns]` array of four-byte elements into `[batch, columns, rows]`.
+/// Turns a dense `[batch, rows, columns]` array into `[batch, columns, rows]`. Its elements have one byte, or four.
 pub fn transpose(team: &Team, input: &[u8], shape @ [batch, rows, columns]: [usize; 3], out: &mut [u8]) {
-    let bytes = crate::memory::product([batch, rows, columns, size_of::<f32>()]);
-    assert!(input.len() == bytes && out.len() == bytes, "the slices have the wrong length");
-    if rows.min(columns) <= NARROW && bytes > 0 {
-        return transpose_narrow(team, input.as_chunks().0, shape, out.as_chunks_mut().0);
+    let len = crate::memory::product(shape);
+    let bytes = input.len();
+    let is_whole = bytes == len || Some(bytes) == len.checked_mul(size_of::<f32>());
+    assert!(is_whole && out.len() == bytes, "the slices have the wrong length");
+    if len == 0 {
+        return;
+    }
+    if bytes == len {
+        return transpose_narrow(team, input, shape, out);
+    }
+    if rows.min(columns) <= NARROW {
+        return transpose_narrow(team, input.as_chunks::<4>().0, shape, out.as_chunks_mut().0);
     }
     let down = rows.div_ceil(SQUARE);
     let across = columns.div_ceil(SQUARE);
@@ -32,7 +38,7 @@ pub fn transpose(team: &Team, input: &[u8], shape @ [batch, rows, columns]: [usi
     });
 }
 
-fn transpose_narrow(team: &Team, input: &[Element], [_, rows, columns]: [usize; 3], out: &mut [Element]) {
+fn transpose_narrow<T: Copy + Send + Sync>(team: &Team, input: &[T], [_, rows, columns]: [usize; 3], out: &mut [T]) {
     let lines = (out.len() / rows).div_ceil(team.tasks_for(4 * out.len()));
     team.for_chunks(out, lines * rows, |chunk, mut out| {
         let mut line = chunk * lines;
@@ -41,17 +47,25 @@ fn transpose_narrow(team: &Team, input: &[Element], [_, rows, columns]: [usize; 
             let column = line % columns;
             let (own, rest) = out.split_at_mut(out.len().min((columns - column) * rows));
             line += own.len() / rows;
-            dispatch!(team, copy_columns(&matrix[column..], [rows, columns], own));
+            let columns = Columns { matrix: &matrix[column..], shape: [rows, columns], out: own };
+            dispatch!(team, copy_columns(columns));
             out = rest;
         }
     });
 }
 
-/// Fills `out` with the first columns of a matrix. With one size constant, the compiler finds the shuffles.
+/// The first columns of a matrix, as many as fill `out`.
+struct Columns<'a, T> {
+    matrix: &'a [T],
+    shape: [usize; 2],
+    out: &'a mut [T],
+}
+
+/// With one size constant, the compiler finds the shuffles.
 #[inline(always)]
-fn copy_columns<V: Simd>(matrix: &[Element], [rows, columns]: [usize; 2], out: &mut [Element]) {
+fn copy_columns<V: Simd>(Columns { matrix, shape: [rows, columns], out }: Columns<'_, impl Copy>) {
     #[inline(always)]
-    fn interleave<const ROWS: usize>(matrix: &[Element], columns: usize, out: &mut [Element]) {
+    fn interleave<T: Copy, const ROWS: usize>(matrix: &[T], columns: usize, out: &mut [T]) {
         let out = out.as_chunks_mut::<ROWS>().0;
         let rows: [_; ROWS] = std::array::from_fn(|row| &matrix[row * columns..][..out.len()]);
         for (column, out) in out.iter_mut().enumerate() {
@@ -63,9 +77,9 @@ fn copy_columns<V: Simd>(matrix: &[Element], [rows, columns]: [usize; 2], out: &
     V::outlined(
         #[inline(always)]
         move || match rows {
-            2 => interleave::<2>(matrix, columns, out),
-            3 => interleave::<3>(matrix, columns, out),
-            4 => interleave::<4>(matrix, columns, out),
+            2 => interleave::<_, 2>(matrix, columns, out),
+            3 => interleave::<_, 3>(matrix, columns, out),
+            4 => interleave::<_, 4>(matrix, columns, out),
             _ => {
                 for (column, out) in out.chunks_mut(rows).enumerate() {
                     for (out, row) in out.iter_mut().zip(matrix[column..].chunks(columns)) {
@@ -123,6 +137,10 @@ mod tests {
                 let mut out = vec![0; 4 * input.len()];
                 transpose(&team, input.as_flattened(), shape, &mut out);
                 assert_eq!(out, expected.as_flattened(), "{team:?} {shape:?}");
+
+                let firsts = |elements: &[[u8; 4]]| elements.iter().map(|element| element[0]).collect::<Vec<_>>();
+                transpose(&team, &firsts(&input), shape, &mut out[..input.len()]);
+                assert_eq!(out[..input.len()], firsts(&expected), "{team:?} {shape:?}");
             }
         }
     }

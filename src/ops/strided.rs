@@ -130,7 +130,8 @@ impl Walk {
     /// Fills `out` with all of the walk's elements of `source`, on all threads.
     pub(crate) fn copy(&self, team: &Team, source: &Tensor, out: &mut Tensor) {
         let width = source.dtype().width().unwrap_or(1);
-        if let Some(shape) = self.transposed_matrices().filter(|_| width == 4 && source.len() == out.len()) {
+        if let Some(shape) = self.transposed_matrices().filter(|_| matches!(width, 1 | 4) && source.len() == out.len())
+        {
             return transpose(team, source.bytes(), shape, out.bytes_mut());
         }
         let chunk = team.chunk_len(out.len(), COPY_COST);

@@ -192,10 +192,15 @@ unsafe fn convolve_band<V: Convert>(
                         },
                     );
                 }
-                let mut tile = sums;
+                let first_row = number * x.output + columns.start + done;
                 let rows = SPAN.min(columns.len() - done);
+                if rows == SPAN && strip.takes_registers(2 * V::LANES) {
+                    strip.write_registers::<V, _, SPAN>(sums, false, first_row);
+                    continue;
+                }
+                let mut tile = sums;
                 let sums = Sums { start: tile.as_mut_ptr().cast(), rows, width: 2 * V::LANES, are_integers: false };
-                strip.write::<V>(sums, number * x.output + columns.start + done);
+                strip.write::<V>(sums, first_row);
             }
         }
         line += 1;

@@ -9,7 +9,7 @@ use super::quantize::Rounding;
 use crate::activation::{Block, activate_block};
 use crate::epilogue::Target;
 use crate::memory::product;
-use crate::simd::Simd;
+use crate::simd::{Simd, unrolled};
 use crate::{Activation, Epilogue};
 
 /// Turns each sum into the float `(sum + offset) * (whole * column)`.
@@ -169,9 +169,64 @@ impl Sums {
         let bits = unsafe { V::read(self.start.add(row * self.width + column)) };
         if self.are_integers { bits.integers_to_floats() } else { bits }
     }
+
+    /// A pair of vectors in steps of the result's scale.
+    ///
+    /// # Safety
+    /// The row and the columns must exist.
+    #[inline(always)]
+    unsafe fn steps<V: Convert>(&self, row: usize, column: usize, [scales, biases]: [[V; 2]; 2]) -> [V; 2] {
+        // SAFETY: the caller's promise.
+        let [low, high] = unsafe { [self.floats::<V>(row, column), self.floats::<V>(row, column + V::LANES)] };
+        [low.mul_add(scales[0], biases[0]), high.mul_add(scales[1], biases[1])]
+    }
 }
 
 impl Strip {
+    /// Whether [`Self::write_registers`] can write rows of this many sums.
+    #[inline(always)]
+    pub fn takes_registers(&self, width: usize) -> bool {
+        matches!(self.form, Form::Bytes { .. }) && self.count == width
+    }
+
+    /// Like [`Self::write`], for sums that need never go to memory. Each row is some pairs of vectors.
+    ///
+    /// # Safety
+    /// As there, and [`Self::takes_registers`] must hold for the rows.
+    #[inline(always)]
+    pub unsafe fn write_registers<V: Convert, Row: Copy, const ROWS: usize>(
+        &self,
+        mut rows: [Row; ROWS],
+        are_integers: bool,
+        first_row: usize,
+    ) {
+        let Self { form: Form::Bytes { rounding, .. }, out, stride, first, .. } = *self else { return };
+        let sums = Sums { start: rows.as_mut_ptr().cast(), rows: ROWS, width: size_of::<Row>() / 4, are_integers };
+        for pair in 0..sums.width / (2 * V::LANES) {
+            let column = pair * 2 * V::LANES;
+            let terms = self.terms::<V>(column);
+            let mut to = out.wrapping_add(first_row * stride + first + column);
+            unrolled(
+                ROWS,
+                #[inline(always)]
+                |row| {
+                    // SAFETY: the caller's promise.
+                    unsafe { rounding.write(sums.steps(row, column, terms), to, 2 * V::LANES) };
+                    to = to.wrapping_add(stride);
+                },
+            );
+        }
+    }
+
+    /// The scales and the biases of a pair of vectors.
+    #[inline(always)]
+    fn terms<V: Simd>(&self, column: usize) -> [[V; 2]; 2] {
+        [
+            [V::load(&self.scales[column..]), V::load(&self.scales[column + V::LANES..])],
+            [V::load(&self.biases[column..]), V::load(&self.biases[column + V::LANES..])],
+        ]
+    }
+
     /// Finishes the sums, and writes them from `first_row` on.
     ///
     /// # Safety
@@ -203,15 +258,12 @@ impl Strip {
     unsafe fn write_bytes<V: Convert>(&self, sums: Sums, rounding: Rounding, out: *mut u8) {
         let Self { count, stride, .. } = *self;
         for column in (0..sums.width).step_by(2 * V::LANES).take_while(|&column| column < count) {
-            let scales = [V::load(&self.scales[column..]), V::load(&self.scales[column + V::LANES..])];
-            let biases = [V::load(&self.biases[column..]), V::load(&self.biases[column + V::LANES..])];
+            let terms = self.terms::<V>(column);
             for row in 0..sums.rows {
                 // SAFETY: see `write`; no access to the output passes `count`.
                 unsafe {
-                    let low = sums.floats::<V>(row, column).mul_add(scales[0], biases[0]);
-                    let high = sums.floats::<V>(row, column + V::LANES).mul_add(scales[1], biases[1]);
-                    rounding.write([low, high], out.add(row * stride + column), count - column);
-                }
+                    rounding.write(sums.steps(row, column, terms), out.add(row * stride + column), count - column)
+                };
             }
         }
     }

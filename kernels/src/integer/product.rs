@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::dot::{Dot, WithDot};
 use super::output::Sink;
-use super::pack::{PackedIntegers, Panel, STEP};
+use super::pack::{PackedIntegers, STEP};
 use super::rows::{Rows, SLACK};
-use super::tile::{MAX_ROWS, RowTerms, Tile, starting_sums};
-use crate::gemm::split::{blocks, part, whole_rounds};
-use crate::memory::{Scratch, prefetch, product};
+use super::tile::{Block, Columns, MAX_ROWS, RowTerms, multiply_panel};
+use crate::gemm::split::{part, whole_rounds};
+use crate::memory::{Scratch, product};
 use crate::{Team, tuning};
 
 /// Multiplies the rows by each group's weights, whose results lie side by side. All shapes have been checked.
@@ -48,15 +48,6 @@ struct Part<'a> {
     panels: Range<usize>,
 }
 
-/// Some rows of one group, as the microkernel reads them.
-struct Block<'a> {
-    rows: Range<usize>,
-    values: *const u8,
-    stride: usize,
-    /// One for each row, or none if the sums need no correction.
-    terms: &'a [RowTerms],
-}
-
 impl WithDot for Part<'_> {
     type Output = ();
 
@@ -93,7 +84,7 @@ impl WithDot for Part<'_> {
                                 terms.push(self.row_terms(row, values, D::PREFERS_SIGNED));
                             }
                         }
-                        let block = Block { rows: rows.clone(), values, stride, terms: &terms };
+                        let block = Block { first, count: rows.len(), values, stride, terms: &terms };
                         let skipped = group * per_group;
                         let panels =
                             self.panels.start.saturating_sub(skipped)..per_group.min(self.panels.end - skipped);
@@ -124,28 +115,16 @@ impl Part<'_> {
     unsafe fn multiply_block<D: Dot>(&self, block: &Block, group: usize, panels: Range<usize>) {
         let b = &self.groups[group];
         let width = 2 * D::LANES;
-        let mut tile = Tile::new();
-        let tiles = block.rows.len().div_ceil(MAX_ROWS);
         for number in panels {
             let panel = &b.panels[number];
             let column = number * width;
             let strip = self.sink.strip::<D::Floats>(group * b.shape[1] + column, width.min(b.shape[1] - column));
-            let start = starting_sums::<D>(panel, &strip, self.a.unsigned_zero_point(0));
-            let upcoming = b.panels.get(number + 1).filter(|_| tiles > 2).map_or(&[][..], |next: &Panel| &next.lines);
-            let mut upcoming = upcoming.chunks(upcoming.len().div_ceil(tiles).max(1));
-            for rows in blocks(0..block.rows.len(), MAX_ROWS) {
-                for line in upcoming.next().unwrap_or_default() {
-                    prefetch(line);
-                }
-                // SAFETY: the caller's promise; the panel's columns and the block's rows are this task's.
-                unsafe {
-                    tile.multiply(rows.len(), block.values.add(rows.start * block.stride), block.stride, panel, &start);
-                    if !block.terms.is_empty() {
-                        tile.correct::<D>(&block.terms[rows.clone()], panel);
-                    }
-                    strip.write::<D::Floats>(tile.sums::<D>(rows.len()), block.rows.start + rows.start);
-                }
-            }
+            // With few rows, the weights are wanted as fast as memory gives them anyway.
+            let next = b.panels.get(number + 1).filter(|_| block.count > 2 * MAX_ROWS);
+            let upcoming = next.map_or(&[][..], |next| &next.lines);
+            let columns = Columns::<D>::new(panel, &strip, self.a.unsigned_zero_point(0), upcoming);
+            // SAFETY: the caller's promise; the panel's columns and the block's rows are this task's.
+            unsafe { multiply_panel(block, &columns) };
         }
     }
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::conv::IntegerImage;
 use super::{IntegerMatrix, flip};
-use crate::conv::geometry::Geometry;
+use crate::conv::geometry::{Axis, Geometry};
+use crate::simd::opaque;
 
 /// How many bytes are copied at a time.
 const CHUNK: usize = 32;
@@ -73,52 +74,100 @@ impl<'a> Rows<'a> {
                     }
                 }
             }
-            Self::Windows { image, geometry: Geometry { y, x, .. }, channels_per_group: channels } => {
-                let pixel_len = image.shape[3];
-                let inside = if channels == pixel_len && x.dilation == 1 { x.inside() } else { 0..0 };
-                let mut column = rows.start % x.output;
-                let mut line = rows.start / x.output % y.output;
-                let mut item = rows.start / x.output / y.output;
-                for index in 0..rows.len() {
-                    let mut writer = Writer { to: to.wrapping_add(index * stride), flip: flip(image.signed != signed) };
-                    let is_one_run = inside.contains(&column);
-                    // SAFETY: the caller's promise; each tap adds `channels` bytes to the row.
+            Self::Windows { image, geometry, channels_per_group: channels } => {
+                let Geometry { y, x, .. } = geometry;
+                let windows = Windows { image, y, x, first_channel: group * channels, channels, signed };
+                let mut pixel = rows.start;
+                while pixel < rows.end {
+                    let column = pixel % x.output;
+                    let count = (x.output - column).min(rows.end - pixel);
+                    // SAFETY: the caller's promise.
                     unsafe {
-                        for tap in 0..y.taps {
-                            let down = y.position(line, tap);
-                            if down >= y.input {
-                                writer.fill(image.zero_point, x.taps * channels);
-                                continue;
-                            }
-                            let first = (item * y.input + down) * x.input;
-                            if is_one_run {
-                                let start = (first + x.position(column, 0)) * pixel_len;
-                                writer.copy(&image.bytes[start..], x.taps * channels);
-                                continue;
-                            }
-                            for tap in 0..x.taps {
-                                let across = x.position(column, tap);
-                                if across < x.input {
-                                    writer.copy(
-                                        &image.bytes[(first + across) * pixel_len + group * channels..],
-                                        channels,
-                                    );
-                                } else {
-                                    writer.fill(image.zero_point, channels);
-                                }
-                            }
-                        }
-                        writer.finish();
+                        windows.copy(
+                            pixel / x.output,
+                            column..column + count,
+                            to.add((pixel - rows.start) * stride),
+                            stride,
+                        );
                     }
-                    column += 1;
-                    if column == x.output {
-                        column = 0;
-                        line += 1;
-                        if line == y.output {
-                            line = 0;
-                            item += 1;
+                    pixel += count;
+                }
+            }
+        }
+    }
+}
+
+struct Windows<'a> {
+    image: IntegerImage<'a>,
+    y: Axis,
+    x: Axis,
+    first_channel: usize,
+    channels: usize,
+    /// Whether the copy is to be signed.
+    signed: bool,
+}
+
+impl Windows<'_> {
+    /// Lays out the windows of some outputs of a line, which is numbered across the batch.
+    ///
+    /// # Safety
+    /// See [`Rows::copy`].
+    #[inline(always)]
+    unsafe fn copy(&self, line: usize, columns: Range<usize>, mut to: *mut u8, stride: usize) {
+        let Self { image, y, x, channels, .. } = *self;
+        let flip = flip(image.signed != self.signed);
+        let pixel_len = image.shape[3];
+        let line_len = x.input * pixel_len;
+        let bytes = &image.bytes[line / y.output * y.input * line_len..];
+        let line = line % y.output;
+        // A line of the window is one run of bytes in these columns.
+        let runs = if channels == pixel_len && x.dilation == 1 { x.inside() } else { 0..0 };
+        let run_len = x.taps * channels;
+        // As in a network's first layer, each run is one chunk, which can't reach past the end of the image.
+        let are_chunks = run_len <= CHUNK
+            && y.inside().contains(&line)
+            && bytes.len() >= (y.position(line, y.taps - 1) + 1) * line_len + CHUNK;
+        for column in columns {
+            let mut writer = Writer { to, flip };
+            let is_run = runs.contains(&column);
+            // SAFETY: the caller's promise; each tap adds `channels` bytes to the row.
+            unsafe {
+                if is_run && are_chunks {
+                    let first = bytes.as_ptr().add(y.position(line, 0) * line_len + x.position(column, 0) * pixel_len);
+                    for tap in 0..y.taps {
+                        writer.copy_chunk(first.add(opaque(tap) * y.dilation * line_len), 0);
+                        writer.to = writer.to.add(run_len);
+                    }
+                } else {
+                    for tap in 0..y.taps {
+                        let down = y.position(line, tap);
+                        if down >= y.input {
+                            writer.fill(image.zero_point, run_len);
+                        } else if is_run {
+                            writer.copy(&bytes[down * line_len + x.position(column, 0) * pixel_len..], run_len);
+                        } else {
+                            self.copy_taps(&bytes[down * line_len..], column, &mut writer);
                         }
                     }
+                }
+                writer.finish();
+            }
+            to = to.wrapping_add(stride);
+        }
+    }
+
+    /// # Safety
+    /// A line of a window and a chunk must be writable.
+    #[inline(always)]
+    unsafe fn copy_taps(&self, line: &[u8], column: usize, writer: &mut Writer) {
+        for tap in 0..self.x.taps {
+            let across = self.x.position(column, tap);
+            // SAFETY: the caller's promise.
+            unsafe {
+                if across < self.x.input {
+                    writer.copy(&line[across * self.image.shape[3] + self.first_channel..], self.channels);
+                } else {
+                    writer.fill(self.image.zero_point, self.channels);
                 }
             }
         }
@@ -133,6 +182,20 @@ struct Writer {
 
 impl Writer {
     /// # Safety
+    /// A chunk at this offset must be readable, and writable.
+    #[inline(always)]
+    unsafe fn copy_chunk(&self, from: *const u8, offset: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut chunk = from.add(offset).cast::<[u8; CHUNK]>().read();
+            for byte in &mut chunk {
+                *byte ^= self.flip;
+            }
+            self.to.add(offset).cast::<[u8; CHUNK]>().write(chunk);
+        }
+    }
+
+    /// # Safety
     /// `len` bytes and a chunk must be writable.
     #[inline(always)]
     unsafe fn copy(&mut self, from: &[u8], len: usize) {
@@ -141,12 +204,8 @@ impl Writer {
             if from.len() >= len + CHUNK {
                 let mut done = 0;
                 while done < len {
-                    let mut chunk = from.as_ptr().add(done).cast::<[u8; CHUNK]>().read();
-                    for byte in &mut chunk {
-                        *byte ^= self.flip;
-                    }
-                    self.to.add(done).cast::<[u8; CHUNK]>().write(chunk);
-                    done = crate::simd::opaque(done + CHUNK);
+                    self.copy_chunk(from.as_ptr(), done);
+                    done = opaque(done + CHUNK);
                 }
             } else {
                 for (index, byte) in from[..len].iter().enumerate() {
@@ -166,7 +225,7 @@ impl Writer {
             let mut done = 0;
             while done < len {
                 self.to.add(done).cast::<[u8; CHUNK]>().write([byte ^ self.flip; CHUNK]);
-                done = crate::simd::opaque(done + CHUNK);
+                done = opaque(done + CHUNK);
             }
             self.to = self.to.add(len);
         }

@@ -1,18 +1,20 @@
 //! The microkernel, and the terms that the zero points add to its sums.
 
-use std::hint::black_box;
+use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use super::dot::Dot;
 use super::output::{Strip, Sums};
-use super::pack::{CENTRE, MAX_WIDTH, Panel, STEP};
-use crate::simd::unrolled;
+use super::pack::{CENTRE, Line, MAX_WIDTH, Panel, STEP};
+use crate::memory::prefetch;
+use crate::simd::{opaque, unrolled};
 
 /// The most rows in a tile.
 pub(super) const MAX_ROWS: usize = 6;
 
-/// A few rows times one panel. Rows are a panel's width apart.
+/// The sums of a few rows times one panel. Rows are a panel's width apart.
 #[repr(align(64))]
-pub(super) struct Tile([i32; MAX_ROWS * MAX_WIDTH]);
+struct Tile([i32; MAX_ROWS * MAX_WIDTH]);
 
 /// What the zero points need to know of a row of the left operand, taken as unsigned.
 #[derive(Clone, Copy, Default)]
@@ -23,114 +25,196 @@ pub(super) struct RowTerms {
     pub sum: i32,
 }
 
-/// What a panel's sums start from, for rows with this unsigned zero point.
-#[inline(always)]
-pub(super) fn starting_sums<D: Dot>(panel: &Panel, strip: &Strip, zero_point: u8) -> [D; 2] {
-    let centre = if D::PAIRS || D::PREFERS_SIGNED { i32::from(CENTRE) } else { 0 };
-    let shift = D::splat(centre - i32::from(zero_point));
-    let offsets = read::<D>(&strip.offsets);
-    let column_sums = read::<D>(&panel.column_sums);
-    [offsets[0].plus_product(shift, column_sums[0]), offsets[1].plus_product(shift, column_sums[1])]
+/// A panel, and where its results go.
+pub(super) struct Columns<'a, D> {
+    panel: &'a Panel,
+    strip: &'a Strip,
+    /// What the sums of each row start from.
+    start: [D; 2],
+    /// The weights that come next, which each tile asks for a share of.
+    upcoming: &'a [Line],
 }
 
-impl Tile {
-    pub fn new() -> Self {
-        Self([0; MAX_ROWS * MAX_WIDTH])
-    }
-
-    /// Sets the first `1..=MAX_ROWS` rows to `start` plus the products of bytes and a panel.
-    ///
-    /// # Safety
-    /// The panel must be packed for `D`, and each row must have a readable byte for each of its steps' weights.
+impl<'a, D: Dot> Columns<'a, D> {
+    /// For rows with this unsigned zero point.
     #[inline(always)]
-    pub unsafe fn multiply<D: Dot>(
-        &mut self,
-        rows: usize,
-        values: *const u8,
-        stride: usize,
-        panel: &Panel,
-        start: &[D; 2],
-    ) {
-        // SAFETY: the caller's promise.
+    pub fn new(panel: &'a Panel, strip: &'a Strip, zero_point: u8, upcoming: &'a [Line]) -> Self {
+        let centre = if D::PAIRS || D::PREFERS_SIGNED { i32::from(CENTRE) } else { 0 };
+        let shift = D::splat(centre - i32::from(zero_point));
+        let offsets = read::<D>(&strip.offsets);
+        let sums = read::<D>(&panel.column_sums);
+        let start = [offsets[0].plus_product(shift, sums[0]), offsets[1].plus_product(shift, sums[1])];
+        Self { panel, strip, start, upcoming }
+    }
+}
+
+/// Some rows of the left operand, as the microkernel reads them.
+#[derive(Clone, Copy)]
+pub(super) struct Block<'a> {
+    /// The number of the first one in the output.
+    pub first: usize,
+    pub count: usize,
+    pub values: *const u8,
+    pub stride: usize,
+    /// One for each row, or none if the sums need no correction.
+    pub terms: &'a [RowTerms],
+}
+
+/// Multiplies a block by a panel, and writes the results.
+///
+/// # Safety
+/// The panel must be packed for `D`, and each row must have a readable byte for each of its steps' weights. The output
+/// must have the rows, and no other thread may use their part of the strip.
+#[inline(always)]
+pub(super) unsafe fn multiply_panel<D: Dot>(block: &Block, columns: &Columns<D>) {
+    // The tiles are as nearly equal as they can be.
+    let tiles = block.count.div_ceil(MAX_ROWS);
+    let height = block.count.div_ceil(tiles);
+    let tall_rows = (block.count - tiles * (height - 1)) * height;
+    let (sooner, later) = columns.upcoming.split_at(columns.upcoming.len() * tall_rows / block.count);
+    for (height, rows, upcoming) in [(height, 0..tall_rows, sooner), (height - 1, tall_rows..block.count, later)] {
+        // SAFETY: the caller's promise, and the rows are whole tiles.
         unsafe {
-            match rows {
-                1 => self.multiply_rows::<D, 1>(values, stride, panel, start),
-                2 => self.multiply_rows::<D, 2>(values, stride, panel, start),
-                3 => self.multiply_rows::<D, 3>(values, stride, panel, start),
-                4 => self.multiply_rows::<D, 4>(values, stride, panel, start),
-                5 => self.multiply_rows::<D, 5>(values, stride, panel, start),
-                _ => self.multiply_rows::<D, 6>(values, stride, panel, start),
+            match height {
+                _ if rows.is_empty() => {}
+                1 => multiply_tiles::<D, 1>(block, rows, columns, upcoming),
+                2 => multiply_tiles::<D, 2>(block, rows, columns, upcoming),
+                3 => multiply_tiles::<D, 3>(block, rows, columns, upcoming),
+                4 => multiply_tiles::<D, 4>(block, rows, columns, upcoming),
+                5 => multiply_tiles::<D, 5>(block, rows, columns, upcoming),
+                _ => multiply_tiles::<D, 6>(block, rows, columns, upcoming),
             }
         }
     }
+}
 
-    #[inline(always)]
-    unsafe fn multiply_rows<D: Dot, const ROWS: usize>(
-        &mut self,
-        values: *const u8,
-        stride: usize,
-        panel: &Panel,
-        start: &[D; 2],
-    ) {
-        let totals = self.0.as_mut_ptr().cast::<[D; 2]>();
-        // Seeing the stride, the compiler would work out each row's address from the last in every step.
-        let rows: [*const i32; ROWS] = black_box(std::array::from_fn(|row| values.wrapping_add(row * stride).cast()));
-        D::outlined(
-            #[inline(always)]
-            // SAFETY: the caller's promise. The tile and the lines are aligned, and each run has a line for its start
-            // and for each step. The totals are volatile to keep them in memory, since the sums need every register.
-            move || unsafe {
-                totals.cast::<[[D; 2]; ROWS]>().write([*start; ROWS]);
-                let mut weights = panel.lines.as_ptr().cast::<[D; 2]>();
-                for run in &panel.runs {
-                    let mut sums = [*weights; ROWS];
-                    let mut step = run.first as usize;
-                    loop {
-                        weights = weights.add(1);
-                        let [left, right] = *weights;
+/// It is a function of its own so that its loops get all the registers.
+#[inline(never)]
+unsafe fn multiply_tiles<D: Dot, const ROWS: usize>(
+    block: &Block,
+    rows: Range<usize>,
+    columns: &Columns<D>,
+    upcoming: &[Line],
+) {
+    D::outlined(
+        #[inline(always)]
+        move || {
+            let mut tile = MaybeUninit::<Tile>::uninit();
+            let totals = tile.as_mut_ptr().cast::<[D; 2]>();
+            let mut upcoming = upcoming.chunks((upcoming.len() * ROWS).div_ceil(rows.len()).max(1));
+            // Shorter tiles are too rare to be worth the code.
+            let is_direct =
+                ROWS + 1 >= MAX_ROWS && block.terms.is_empty() && columns.strip.takes_registers(2 * D::LANES);
+            let mut row = rows.start;
+            while row < rows.end {
+                for line in upcoming.next().unwrap_or_default() {
+                    prefetch(line);
+                }
+                // SAFETY: see `multiply_panel`. The tile is aligned, and has room for its rows of the widest panel.
+                unsafe {
+                    let sums =
+                        multiply_rows::<D, ROWS>(block.values.add(row * block.stride), block.stride, columns, totals);
+                    if is_direct {
+                        columns.strip.write_registers::<D::Floats, _, ROWS>(sums, true, block.first + row);
+                    } else {
                         unrolled(
                             ROWS,
                             #[inline(always)]
-                            |row| {
-                                let values = D::splat(rows[row].byte_add(step * STEP).read_unaligned());
-                                sums[row][0] = sums[row][0].multiply_add_preferred(values, left);
-                                sums[row][1] = sums[row][1].multiply_add_preferred(values, right);
-                            },
+                            |row| totals.add(row).write(sums[row]),
                         );
-                        step += 1;
-                        if step == run.end as usize {
-                            break;
-                        }
-                    }
-                    weights = weights.add(1);
-                    for (index, sum) in sums.as_flattened().iter().enumerate() {
-                        let total = totals.cast::<D>().add(index);
-                        total.write_volatile(sum.add_to(total.read_volatile()));
+                        finish(std::slice::from_raw_parts_mut(totals, ROWS), block, row, columns);
                     }
                 }
-            },
-        );
-    }
+                row += ROWS;
+            }
+        },
+    );
+}
 
-    /// Takes the zero points of the panel, and those that differ from row to row, into account.
-    #[inline(always)]
-    pub fn correct<D: Dot>(&mut self, rows: &[RowTerms], panel: &Panel) {
-        let column_sums = read::<D>(&panel.column_sums);
-        let zero_points = read::<D>(&panel.zero_points);
-        // SAFETY: the tile is aligned, and has room for its rows of the widest panel. Any bits are a vector.
-        let totals = unsafe { &mut *self.0.as_mut_ptr().cast::<[[D; 2]; MAX_ROWS]>() };
-        for (totals, row) in totals.iter_mut().zip(rows) {
-            for half in 0..2 {
-                let shifted = totals[half].plus_product(D::splat(row.shift), column_sums[half]);
-                totals[half] = shifted.plus_product(D::splat(row.sum.wrapping_neg()), zero_points[half]);
+/// The microkernel. `totals` is aligned scratch space for as many rows.
+#[inline(always)]
+unsafe fn multiply_rows<D: Dot, const ROWS: usize>(
+    values: *const u8,
+    stride: usize,
+    columns: &Columns<D>,
+    totals: *mut [D; 2],
+) -> [[D; 2]; ROWS] {
+    let Columns { panel, start, .. } = *columns;
+    // Seeing the stride, the compiler would work out each row's address from the last in every step.
+    let rows: [*const i32; ROWS] =
+        std::array::from_fn(|row| values.with_addr(opaque(values.addr() + row * stride)).cast());
+    // SAFETY: see `multiply_panel`. The lines are aligned, and each run has a line for its start and for each step.
+    // The totals are volatile to keep them in memory, since the sums need every register.
+    unsafe {
+        let has_totals = panel.runs.len() > 1;
+        if has_totals {
+            for index in 0..2 * ROWS {
+                totals.cast::<D>().add(index).write_volatile(start[index % 2]);
             }
         }
+        let mut sums = [[D::splat(0); 2]; ROWS];
+        let mut weights = panel.lines.as_ptr().cast::<[D; 2]>();
+        let mut runs = &panel.runs[..];
+        while let [run, later @ ..] = runs {
+            sums = [*weights; ROWS];
+            let mut step = run.first as usize;
+            loop {
+                weights = weights.add(1);
+                let [left, right] = *weights;
+                unrolled(
+                    ROWS,
+                    #[inline(always)]
+                    |row| {
+                        let values = D::splat(rows[row].byte_add(step * STEP).read_unaligned());
+                        sums[row][0] = sums[row][0].multiply_add_preferred(values, left);
+                        sums[row][1] = sums[row][1].multiply_add_preferred(values, right);
+                    },
+                );
+                step += 1;
+                if step == run.end as usize {
+                    break;
+                }
+            }
+            if later.is_empty() {
+                break;
+            }
+            runs = later;
+            weights = weights.add(1);
+            for (index, sum) in sums.as_flattened().iter().enumerate() {
+                let total = totals.cast::<D>().add(index);
+                total.write_volatile(sum.add_to(total.read_volatile()));
+            }
+        }
+        let (earlier, step) = if has_totals { (totals.cast_const(), 1) } else { (&raw const columns.start, 0) };
+        for (row, sums) in sums.iter_mut().enumerate() {
+            let [left, right] = *earlier.add(row * step);
+            *sums = [sums[0].add_to(left), sums[1].add_to(right)];
+        }
+        sums
     }
+}
 
-    #[inline(always)]
-    pub fn sums<D: Dot>(&mut self, rows: usize) -> Sums {
-        Sums { start: self.0.as_mut_ptr().cast(), rows, width: 2 * D::LANES, are_integers: true }
-    }
+/// Takes the zero points of the panel, and those that differ from row to row, into account, and writes the results of
+/// the block's rows from `first` on. Tiles of all heights share this code.
+#[inline(never)]
+unsafe fn finish<D: Dot>(totals: &mut [[D; 2]], block: &Block, first: usize, columns: &Columns<D>) {
+    D::outlined(
+        #[inline(always)]
+        move || {
+            let column_sums = read::<D>(&columns.panel.column_sums);
+            let zero_points = read::<D>(&columns.panel.zero_points);
+            for (totals, row) in totals.iter_mut().zip(block.terms.get(first..).unwrap_or_default()) {
+                for half in 0..2 {
+                    let shifted = totals[half].plus_product(D::splat(row.shift), column_sums[half]);
+                    totals[half] = shifted.plus_product(D::splat(row.sum.wrapping_neg()), zero_points[half]);
+                }
+            }
+            let sums =
+                Sums { start: totals.as_mut_ptr().cast(), rows: totals.len(), width: 2 * D::LANES, are_integers: true };
+            // SAFETY: see `multiply_panel`.
+            unsafe { columns.strip.write::<D::Floats>(sums, block.first + first) };
+        },
+    );
 }
 
 /// The values for a panel's columns.
