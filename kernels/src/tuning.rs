@@ -50,9 +50,15 @@ pub(crate) const PIECE_LEN: usize = 16 << 10;
 // Products of bytes
 
 /// The most of the left operand that meets all panels before the next rows do: it should stay in the second cache.
-pub(crate) const INTEGER_BLOCK_BYTES: usize = 200 << 10;
+pub(crate) const INTEGER_BLOCK_BYTES: usize = 224 << 10;
 /// The most rows in such a block.
 pub(crate) const INTEGER_BLOCK_ROWS: usize = 192;
+/// What it takes to end a run of 16-bit sums, as a multiple of the time for one of its steps.
+pub(crate) const RUN_COST: f32 = 2.0;
+/// The same for a step of wide weights.
+pub(crate) const WIDE_STEP_COST: f32 = 2.0;
+/// The same for widening a step of the left operand, which all panels share.
+pub(crate) const WIDENING_COST: f32 = 0.6;
 /// The outputs of a line that a depthwise convolution of bytes does at a time: their inputs stay in the nearest cache.
 pub(crate) const DEPTHWISE_COLUMNS: usize = 56;
 /// The fewest lines of such a convolution that are worth converting the lines around them for.

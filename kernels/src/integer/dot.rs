@@ -112,6 +112,23 @@ pub(crate) trait Dot: Copy {
     fn multiply_add_preferred(self, values: Self, weights: Self) -> Self {
         self.multiply_add(values, weights)
     }
+    /// Adds the products of `a[0] + b[0]` and `a[1] + b[1]`, whose lanes hold two 16-bit numbers, to 32-bit totals.
+    #[inline(always)]
+    fn add_product_of_sums(mut self, a: [Self; 2], b: [Self; 2]) -> Self {
+        for lane in 0..Self::LANES {
+            // SAFETY: a vector is `LANES` lanes of plain bits.
+            unsafe {
+                let [a0, b0, a1, b1] =
+                    [&a[0], &b[0], &a[1], &b[1]].map(|x| *std::ptr::from_ref(x).cast::<[i16; 2]>().add(lane));
+                let product = |half: usize| {
+                    i32::from(a0[half].wrapping_add(b0[half])) * i32::from(a1[half].wrapping_add(b1[half]))
+                };
+                let total = (&raw mut self).cast::<i32>().add(lane);
+                *total = (*total).wrapping_add(product(0)).wrapping_add(product(1));
+            }
+        }
+        self
+    }
     /// Adds these sums to 32-bit totals.
     fn add_to(self, totals: Self) -> Self;
     /// `self + a * b`, in 32-bit lanes.
@@ -241,6 +258,17 @@ impl<const PAIRS: bool> Dot for Avx2<PAIRS> {
     }
 
     #[inline(always)]
+    fn add_product_of_sums(self, a: [Self; 2], b: [Self; 2]) -> Self {
+        // SAFETY: see the trait.
+        Self(unsafe {
+            _mm256_add_epi32(
+                self.0,
+                _mm256_madd_epi16(_mm256_add_epi16(a[0].0, b[0].0), _mm256_add_epi16(a[1].0, b[1].0)),
+            )
+        })
+    }
+
+    #[inline(always)]
     fn plus_product(self, a: Self, b: Self) -> Self {
         // SAFETY: see the trait.
         Self(unsafe { _mm256_add_epi32(self.0, _mm256_mullo_epi32(a.0, b.0)) })
@@ -310,6 +338,17 @@ impl<const PAIRS: bool> Dot for Avx512<PAIRS> {
         // SAFETY: see the trait.
         Self(unsafe {
             _mm512_add_epi32(totals.0, if PAIRS { _mm512_madd_epi16(self.0, _mm512_set1_epi16(1)) } else { self.0 })
+        })
+    }
+
+    #[inline(always)]
+    fn add_product_of_sums(self, a: [Self; 2], b: [Self; 2]) -> Self {
+        // SAFETY: see the trait.
+        Self(unsafe {
+            _mm512_add_epi32(
+                self.0,
+                _mm512_madd_epi16(_mm512_add_epi16(a[0].0, b[0].0), _mm512_add_epi16(a[1].0, b[1].0)),
+            )
         })
     }
 

@@ -18,6 +18,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tile;
+mod wide;
 
 use crate::Team;
 use crate::memory::product;

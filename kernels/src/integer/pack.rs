@@ -7,13 +7,17 @@
 //! - A run ends before the magnitudes of any sum's weights exceed 255. Its sums start from `-128 * Σ weights`, so they
 //!   end as `Σ (value - 128) * weight`, which fits in 16 bits whatever the values, and are then widened.
 //!
-//! Trained weights allow runs of several steps, which also saves most of the widening.
+//! Weights of 7 bits, and many of 8, allow runs of several steps, which also saves most of the widening.
+//!
+//! Where the runs would be too short, the matrix is *wide*: its weights have 16 bits, and are multiplied by Winograd's
+//! inner product. `(a₀ + w₁)(a₁ + w₀)` is `a₀w₀ + a₁w₁` plus a term of the row and a term of the column, which are taken
+//! off beforehand. A step then needs one multiplication, and leaves the rest to additions, of which a core does more.
 
 use std::fmt;
 
 use super::IntegerMatrix;
 use super::dot::{Dot, Instructions, WithDot};
-use crate::Team;
+use crate::{Team, tuning};
 
 /// The rows of weights in a step.
 pub(super) const STEP: usize = 4;
@@ -34,11 +38,13 @@ pub struct PackedIntegers {
     pub(super) shape: [usize; 2],
     pub(super) panels: Vec<Panel>,
     pub(super) has_zero_points: bool,
+    pub(super) is_wide: bool,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Panel {
-    /// For each run, what its sums start from, and then its steps.
+    /// For each run, what its sums start from, and then its steps. A wide panel has no runs, but begins in the same way,
+    /// and each of its steps has the second weights of all pairs and then the first ones.
     pub lines: Box<[Line]>,
     pub runs: Box<[Run]>,
     pub column_sums: [i32; MAX_WIDTH],
@@ -67,9 +73,9 @@ impl PackedIntegers {
     pub(super) fn for_instructions(team: &Team, instructions: Instructions, weights: IntegerMatrix<'_>) -> Self {
         weights.check(1);
         assert!(u32::try_from(weights.shape[0].div_ceil(STEP)).is_ok(), "the matrix has too many rows");
-        let panels = instructions.select(Pack { team, weights });
+        let (panels, is_wide) = instructions.select(Pack { team, weights });
         let has_zero_points = panels.iter().any(|panel| panel.has_zero_points);
-        Self { instructions, shape: weights.shape, panels, has_zero_points }
+        Self { instructions, shape: weights.shape, panels, has_zero_points, is_wide }
     }
 
     /// `[k, n]`
@@ -90,31 +96,63 @@ struct Pack<'a> {
 }
 
 impl WithDot for Pack<'_> {
-    type Output = Vec<Panel>;
+    /// The panels, and whether they are wide.
+    type Output = (Vec<Panel>, bool);
 
-    fn run<D: Dot>(self) -> Vec<Panel> {
-        let width = 2 * D::LANES;
+    fn run<D: Dot>(self) -> Self::Output {
         let [depth, columns] = self.weights.shape;
-        let mut panels = vec![Panel::default(); columns.div_ceil(width)];
-        let chunk = panels.len().div_ceil(self.team.tasks_for(8 * depth * columns));
-        self.team.for_chunks(&mut panels, chunk, |index, panels| {
-            D::outlined(
-                #[inline(always)]
-                || {
-                    let mut lines = Vec::new();
-                    let mut runs = Vec::new();
-                    for (number, panel) in (index * chunk..).zip(panels) {
-                        *panel = match width {
-                            LINE_WIDTH => {
-                                pack_panel::<1>(self.weights, number * width, D::PAIRS, &mut lines, &mut runs)
-                            }
-                            _ => pack_panel::<2>(self.weights, number * width, D::PAIRS, &mut lines, &mut runs),
-                        };
-                    }
-                },
-            );
+        let mut panels = vec![Panel::default(); columns.div_ceil(2 * D::LANES)];
+        let count = panels.len();
+        // The first panel stands for all.
+        self.fill::<D>(0, &mut panels[..count.min(1)], false);
+        let is_wide = D::PAIRS && panels.first().is_some_and(|first| first.is_better_wide::<D>(depth, count));
+        let done = if is_wide { 0 } else { count.min(1) };
+        let chunk = count.div_ceil(self.team.tasks_for(8 * depth * columns));
+        self.team.for_chunks(&mut panels[done..], chunk, |index, panels| {
+            self.fill::<D>(done + index * chunk, panels, is_wide)
         });
-        panels
+        (panels, is_wide)
+    }
+}
+
+impl Pack<'_> {
+    #[inline(never)]
+    fn fill<D: Dot>(&self, first: usize, panels: &mut [Panel], is_wide: bool) {
+        let width = 2 * D::LANES;
+        let form = match (D::PAIRS, is_wide) {
+            (false, _) => Form::OneRun,
+            (true, false) => Form::Runs,
+            (true, true) => Form::Wide,
+        };
+        D::outlined(
+            #[inline(always)]
+            || {
+                let mut lines = Vec::new();
+                let mut runs = Vec::new();
+                for (number, panel) in (first..).zip(panels) {
+                    *panel = match width {
+                        LINE_WIDTH => pack_panel::<1>(self.weights, number * width, form, &mut lines, &mut runs),
+                        _ => pack_panel::<2>(self.weights, number * width, form, &mut lines, &mut runs),
+                    };
+                }
+            },
+        );
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    OneRun,
+    Runs,
+    Wide,
+}
+
+impl Panel {
+    /// Whether a matrix of so many panels like this one is multiplied faster if it is wide.
+    fn is_better_wide<D: Dot>(&self, depth: usize, panels: usize) -> bool {
+        let steps = self.lines.len() / (2 * D::LANES / LINE_WIDTH) - self.runs.len();
+        let in_runs = steps as f32 + tuning::RUN_COST * self.runs.len().saturating_sub(1) as f32;
+        in_runs > depth.div_ceil(STEP) as f32 * (tuning::WIDE_STEP_COST + tuning::WIDENING_COST / panels as f32)
     }
 }
 
@@ -127,13 +165,18 @@ type Sums<const LINES: usize> = [[i16; 2 * LINE_WIDTH]; LINES];
 fn pack_panel<const LINES: usize>(
     weights: IntegerMatrix<'_>,
     first_column: usize,
-    pairs: bool,
+    form: Form,
     lines: &mut Vec<Line>,
     runs: &mut Vec<Run>,
 ) -> Panel {
     lines.clear();
     runs.clear();
     let nothing = [[0; 2 * LINE_WIDTH]; LINES];
+    let pairs = form == Form::Runs;
+    let mut pair_products = [[0i32; 2 * LINE_WIDTH]; LINES];
+    if form == Form::Wide {
+        lines.extend(nothing.map(Line::of));
+    }
     let mut cutter = Cutter { lines, runs, pairs, head: 0, sums: nothing, magnitudes: nothing };
     let mut pair_sums = [[0i32; 2 * LINE_WIDTH]; LINES];
     for index in 0..weights.shape[0].div_ceil(STEP) {
@@ -146,8 +189,15 @@ fn pack_panel<const LINES: usize>(
                 largest = sum.wrapping_abs().max(largest);
             }
         }
+        if form == Form::Wide {
+            let products = combine(firsts, seconds, i16::wrapping_mul);
+            for (sum, &product) in pair_products.as_flattened_mut().iter_mut().zip(products.as_flattened()) {
+                *sum = sum.wrapping_add(product.into());
+            }
+            cutter.lines.extend(seconds.map(Line::of));
+            cutter.lines.extend(firsts.map(Line::of));
         // Weights of opposite signs never saturate, and their sum is never past the limit.
-        if pairs && largest > PAIR_LIMIT {
+        } else if pairs && largest > PAIR_LIMIT {
             cutter.push(index as u32, [firsts, nothing]);
             cutter.push(index as u32, [nothing, seconds]);
         } else {
@@ -155,6 +205,13 @@ fn pack_panel<const LINES: usize>(
         }
     }
     cutter.close_run();
+    if form == Form::Wide {
+        for (line, products) in lines.iter_mut().zip(pair_products) {
+            for (lane, pair) in line.0.chunks_exact_mut(2).zip(products.chunks_exact(2)) {
+                lane.as_flattened_mut().copy_from_slice(&pair[0].wrapping_add(pair[1]).wrapping_neg().to_le_bytes());
+            }
+        }
+    }
     let mut panel = Panel { lines: lines[..].into(), runs: runs[..].into(), ..Panel::default() };
     let columns = (first_column..weights.shape[1]).zip(pair_sums.as_flattened().chunks_exact(2));
     for (place, (column, sums)) in columns.enumerate() {

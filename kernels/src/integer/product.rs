@@ -7,6 +7,7 @@ use super::output::Sink;
 use super::pack::{PackedIntegers, STEP};
 use super::rows::{Rows, SLACK};
 use super::tile::{Block, Columns, MAX_ROWS, RowTerms, multiply_panel};
+use super::wide::Widened;
 use crate::gemm::split::{part, whole_rounds};
 use crate::memory::{Scratch, product};
 use crate::{Team, tuning};
@@ -55,9 +56,12 @@ impl WithDot for Part<'_> {
         let depth = self.groups[0].shape[0];
         let stride = depth.next_multiple_of(STEP);
         let fitting = (tuning::INTEGER_BLOCK_BYTES / stride.max(1)).clamp(MAX_ROWS, tuning::INTEGER_BLOCK_ROWS);
-        let block_rows = (fitting - fitting % MAX_ROWS).min(self.rows.len());
+        let blocks = self.rows.len().div_ceil(fitting);
+        let block_rows = self.rows.len().div_ceil(blocks).next_multiple_of(MAX_ROWS).min(self.rows.len());
         let in_place = self.a.in_place(D::PREFERS_SIGNED).filter(|_| stride == depth);
         let copy = in_place.is_none().then(|| Scratch::new(product([block_rows, stride / STEP]) + SLACK / STEP));
+        let has_wide_group = D::PAIRS && self.groups.iter().any(|group| group.is_wide);
+        let wide_copy = has_wide_group.then(|| Widened::scratch(block_rows, stride / STEP));
         let per_group = self.groups[0].panels.len();
         let mut terms = Vec::new();
         D::outlined(
@@ -84,7 +88,14 @@ impl WithDot for Part<'_> {
                                 terms.push(self.row_terms(row, values, D::PREFERS_SIGNED));
                             }
                         }
-                        let block = Block { first, count: rows.len(), values, stride, terms: &terms };
+                        let widened = match &wide_copy {
+                            Some(scratch) if self.groups[group].is_wide => {
+                                // SAFETY: the rows have been laid out, and the scratch space is for a block of them.
+                                Some(unsafe { Widened::new(values, rows.len(), stride / STEP, scratch) })
+                            }
+                            _ => None,
+                        };
+                        let block = Block { first, count: rows.len(), values, stride, terms: &terms, widened };
                         let skipped = group * per_group;
                         let panels =
                             self.panels.start.saturating_sub(skipped)..per_group.min(self.panels.end - skipped);

@@ -6,11 +6,14 @@ use std::ops::Range;
 use super::dot::Dot;
 use super::output::{Strip, Sums};
 use super::pack::{CENTRE, Line, MAX_WIDTH, Panel, STEP};
+use super::wide::{Widened, multiply_wide_rows};
 use crate::memory::prefetch;
 use crate::simd::{opaque, unrolled};
 
 /// The most rows in a tile.
 pub(super) const MAX_ROWS: usize = 6;
+/// The same for wide weights, which take more registers.
+const MAX_WIDE_ROWS: usize = 4;
 
 /// The sums of a few rows times one panel. Rows are a panel's width apart.
 #[repr(align(64))]
@@ -39,7 +42,8 @@ impl<'a, D: Dot> Columns<'a, D> {
     /// For rows with this unsigned zero point.
     #[inline(always)]
     pub fn new(panel: &'a Panel, strip: &'a Strip, zero_point: u8, upcoming: &'a [Line]) -> Self {
-        let centre = if D::PAIRS || D::PREFERS_SIGNED { i32::from(CENTRE) } else { 0 };
+        let is_centred = (D::PAIRS && !panel.runs.is_empty()) || D::PREFERS_SIGNED;
+        let centre = if is_centred { i32::from(CENTRE) } else { 0 };
         let shift = D::splat(centre - i32::from(zero_point));
         let offsets = read::<D>(&strip.offsets);
         let sums = read::<D>(&panel.column_sums);
@@ -58,6 +62,8 @@ pub(super) struct Block<'a> {
     pub stride: usize,
     /// One for each row, or none if the sums need no correction.
     pub terms: &'a [RowTerms],
+    /// The rows as wide weights need them.
+    pub widened: Option<Widened>,
 }
 
 /// Multiplies a block by a panel, and writes the results.
@@ -68,7 +74,8 @@ pub(super) struct Block<'a> {
 #[inline(always)]
 pub(super) unsafe fn multiply_panel<D: Dot>(block: &Block, columns: &Columns<D>) {
     // The tiles are as nearly equal as they can be.
-    let tiles = block.count.div_ceil(MAX_ROWS);
+    let is_wide = D::PAIRS && block.widened.is_some();
+    let tiles = block.count.div_ceil(if is_wide { MAX_WIDE_ROWS } else { MAX_ROWS });
     let height = block.count.div_ceil(tiles);
     let tall_rows = (block.count - tiles * (height - 1)) * height;
     let (sooner, later) = columns.upcoming.split_at(columns.upcoming.len() * tall_rows / block.count);
@@ -77,12 +84,16 @@ pub(super) unsafe fn multiply_panel<D: Dot>(block: &Block, columns: &Columns<D>)
         unsafe {
             match height {
                 _ if rows.is_empty() => {}
-                1 => multiply_tiles::<D, 1>(block, rows, columns, upcoming),
-                2 => multiply_tiles::<D, 2>(block, rows, columns, upcoming),
-                3 => multiply_tiles::<D, 3>(block, rows, columns, upcoming),
-                4 => multiply_tiles::<D, 4>(block, rows, columns, upcoming),
-                5 => multiply_tiles::<D, 5>(block, rows, columns, upcoming),
-                _ => multiply_tiles::<D, 6>(block, rows, columns, upcoming),
+                1 if D::PAIRS && is_wide => multiply_tiles::<D, 1, true>(block, rows, columns, upcoming),
+                2 if D::PAIRS && is_wide => multiply_tiles::<D, 2, true>(block, rows, columns, upcoming),
+                3 if D::PAIRS && is_wide => multiply_tiles::<D, 3, true>(block, rows, columns, upcoming),
+                4 if D::PAIRS && is_wide => multiply_tiles::<D, 4, true>(block, rows, columns, upcoming),
+                1 => multiply_tiles::<D, 1, false>(block, rows, columns, upcoming),
+                2 => multiply_tiles::<D, 2, false>(block, rows, columns, upcoming),
+                3 => multiply_tiles::<D, 3, false>(block, rows, columns, upcoming),
+                4 => multiply_tiles::<D, 4, false>(block, rows, columns, upcoming),
+                5 => multiply_tiles::<D, 5, false>(block, rows, columns, upcoming),
+                _ => multiply_tiles::<D, 6, false>(block, rows, columns, upcoming),
             }
         }
     }
@@ -90,7 +101,7 @@ pub(super) unsafe fn multiply_panel<D: Dot>(block: &Block, columns: &Columns<D>)
 
 /// It is a function of its own so that its loops get all the registers.
 #[inline(never)]
-unsafe fn multiply_tiles<D: Dot, const ROWS: usize>(
+unsafe fn multiply_tiles<D: Dot, const ROWS: usize, const WIDE: bool>(
     block: &Block,
     rows: Range<usize>,
     columns: &Columns<D>,
@@ -103,8 +114,9 @@ unsafe fn multiply_tiles<D: Dot, const ROWS: usize>(
             let totals = tile.as_mut_ptr().cast::<[D; 2]>();
             let mut upcoming = upcoming.chunks((upcoming.len() * ROWS).div_ceil(rows.len()).max(1));
             // Shorter tiles are too rare to be worth the code.
-            let is_direct =
-                ROWS + 1 >= MAX_ROWS && block.terms.is_empty() && columns.strip.takes_registers(2 * D::LANES);
+            let is_direct = ROWS + 1 >= if WIDE { MAX_WIDE_ROWS } else { MAX_ROWS }
+                && block.terms.is_empty()
+                && columns.strip.takes_registers(2 * D::LANES);
             let mut row = rows.start;
             while row < rows.end {
                 for line in upcoming.next().unwrap_or_default() {
@@ -112,8 +124,12 @@ unsafe fn multiply_tiles<D: Dot, const ROWS: usize>(
                 }
                 // SAFETY: see `multiply_panel`. The tile is aligned, and has room for its rows of the widest panel.
                 unsafe {
-                    let sums =
-                        multiply_rows::<D, ROWS>(block.values.add(row * block.stride), block.stride, columns, totals);
+                    let sums = if WIDE {
+                        let Some(widened) = &block.widened else { return };
+                        multiply_wide_rows::<D, ROWS>(widened, row, columns.panel, &columns.start)
+                    } else {
+                        multiply_rows::<D, ROWS>(block.values.add(row * block.stride), block.stride, columns, totals)
+                    };
                     if is_direct {
                         columns.strip.write_registers::<D::Floats, _, ROWS>(sums, true, block.first + row);
                     } else {

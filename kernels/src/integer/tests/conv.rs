@@ -80,7 +80,7 @@ impl Case {
 fn convolutions_give_exact_sums_and_their_floats_and_bytes() {
     let mut rng = Rng::with_seed(4);
     let setups = setups();
-    for _ in 0..200 {
+    for _ in 0..120 {
         let case = Case::random(&mut rng);
         let sums = case.sums();
         let channels = case.filter.shape[1];

@@ -22,7 +22,12 @@ impl Operand {
         let signed = rng.bool();
         let spread = [3, 16, 32, 64, 65, 128][rng.usize(..6)];
         let ends: &[i32] = [&[][..], &[], &[-1], &[1], &[-1, 1], &[0, 0, -1, 1]][rng.usize(..6)];
+        // A few large ones leave the runs long enough to be used, and make some steps saturate.
+        let outliers = [0, 0, 2][rng.usize(..3)];
         let mut byte = || {
+            if rng.u8(..) < outliers {
+                return [0x7f, 0x80][rng.usize(..2)] ^ if signed { 0 } else { 0x80 };
+            }
             let offset: i32 = rng.choice(ends).map_or_else(|| rng.i32(-spread..=spread), |end| end * spread);
             offset.min(127) as u8 ^ if signed { 0 } else { 0x80 }
         };
@@ -101,20 +106,20 @@ fn assert_nearest(bytes: &[u8], values: &[f64], limits: [f32; 2], result: Quanti
 fn products_are_exact_with_all_instructions() {
     let mut rng = Rng::with_seed(1);
     let setups = setups();
+    let mut wide = 0;
     for _ in 0..500 {
         let (a, b) = random_operands(&mut rng);
         let expected = a.times(&b);
         for (team, instructions) in &setups {
             let mut out = vec![7; expected.len()];
-            integer_gemm(
-                team,
-                a.matrix(),
-                &PackedIntegers::for_instructions(team, *instructions, b.matrix()),
-                IntegerOutput::Sums(&mut out),
-            );
+            let packed = PackedIntegers::for_instructions(team, *instructions, b.matrix());
+            wide += usize::from(packed.is_wide && *instructions == Instructions::Emulated512 { pairs: true });
+            integer_gemm(team, a.matrix(), &packed, IntegerOutput::Sums(&mut out));
             assert!(out == expected, "{team:?} with {instructions:?} on {:?} and {:?}", a.shape, b.shape);
         }
     }
+    let is_emulated = setups.iter().any(|(team, _)| team.level() == Level::Emulated512);
+    assert!(!is_emulated || (100..900).contains(&wide), "{wide} of 1000 matrices were wide");
 }
 
 #[test]
