@@ -63,6 +63,19 @@ impl Instructions {
         }
     }
 
+    /// [`Dot::LANES`]
+    pub fn lanes(self) -> usize {
+        struct Lanes;
+        impl WithDot for Lanes {
+            type Output = usize;
+
+            fn run<D: Dot>(self) -> usize {
+                D::LANES
+            }
+        }
+        self.select(Lanes)
+    }
+
     pub fn select<W: WithDot>(self, work: W) -> W::Output {
         match self {
             Self::Portable => work.run::<Plain<8, false>>(),
@@ -134,7 +147,6 @@ pub(crate) trait Dot: Copy {
     /// `self + a * b`, in 32-bit lanes.
     fn plus_product(self, a: Self, b: Self) -> Self;
     /// The bits of the floats nearest to the 32-bit lanes.
-    #[allow(dead_code, reason = "for kernels that scale their sums in registers")]
     fn to_floats(self) -> Self;
     /// The lower or the upper four bits of each byte, as a byte.
     fn nibbles(self, upper: bool) -> Self;
@@ -478,5 +490,14 @@ impl<const DOT: bool> Dot for Neon<DOT> {
         Self(unsafe {
             [vreinterpretq_s32_f32(vcvtq_f32_s32(self.0[0])), vreinterpretq_s32_f32(vcvtq_f32_s32(self.0[1]))]
         })
+    }
+
+    #[inline(always)]
+    fn nibbles(mut self, upper: bool) -> Self {
+        for half in &mut self.0 {
+            // SAFETY: see the trait.
+            *half = unsafe { vandq_s32(if upper { vshrq_n_s32::<4>(*half) } else { *half }, vdupq_n_s32(0x0f0f_0f0f)) };
+        }
+        self
     }
 }

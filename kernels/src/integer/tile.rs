@@ -16,7 +16,7 @@ pub(super) const MAX_ROWS: usize = 6;
 const MAX_WIDE_ROWS: usize = 4;
 
 /// The sums of a few rows times one panel. Rows are a panel's width apart.
-#[repr(align(64))]
+#[repr(C, align(64))]
 struct Tile([i32; MAX_ROWS * MAX_WIDTH]);
 
 /// What the zero points need to know of a row of the left operand, taken as unsigned.

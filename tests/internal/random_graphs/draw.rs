@@ -34,7 +34,9 @@ pub(super) struct Sample {
 impl Recipe {
     pub(super) fn random(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let patterns = [arithmetic::PATTERNS, layers::PATTERNS, movement::PATTERNS, narrow::PATTERNS, quantized::PATTERNS].concat();
+        let patterns =
+            [arithmetic::PATTERNS, layers::PATTERNS, movement::PATTERNS, narrow::PATTERNS, quantized::PATTERNS]
+                .concat();
         let steps = (0..rng.usize(3..=10)).map(|_| (patterns[rng.usize(..patterns.len())], rng.u64(..))).collect();
         Self { steps, has_open_sizes: rng.bool(), has_special_values: rng.u8(..3) == 0 }
     }

@@ -40,7 +40,8 @@ pub(super) struct RoundedRows {
 /// The weights' codes, if they allow rounding and the team has the instructions that make it pay.
 pub(super) fn suitable_codes(team: &Team, b: &NarrowPanels) -> Option<Codes> {
     let Format::Codes(codes) = b.format else { return None };
-    let has_instructions = Instructions::of(team) != Instructions::Portable;
+    // The panels are laid out for the vectors of floats, and so those of bytes must be as wide.
+    let has_instructions = Instructions::of(team).lanes() == team.level().lanes();
     (codes.may_round_inputs && codes.bits == 4 && codes.block.is_multiple_of(GROUP) && has_instructions)
         .then_some(codes)
 }
