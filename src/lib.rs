@@ -61,6 +61,10 @@ pub use self::tensor::{DType, Element, Tensor};
 struct Library;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/streaming.md")]
+struct Streaming;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/limits.md")]
 struct Limiting;
 

@@ -28,7 +28,7 @@ mod tuning;
 
 pub use activation::{Activation, activate, activate_in_place};
 pub use arithmetic::{Function, Operation, Side, combine, map};
-pub use attention::{Head, attention};
+pub use attention::{Attention, Heads, Zeroing};
 pub use conv::{
     ConvOptions, DepthwiseBlock, Filter, Image, OutputWindow, PackedConv, PackedConvTranspose, Padding, Stage,
 };

@@ -23,6 +23,7 @@ from defrost._session import (
     get_available_providers,
     get_device,
 )
+from defrost._stream import Stream
 
 __version__ = VERSION
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "Port",
     "RunOptions",
     "SessionOptions",
+    "Stream",
     "TimedOutError",
     "UnsupportedError",
     "compare",

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from defrost import _native
 from defrost._parcel import NAMED_CHECKPOINT, LoadedFiles, Parcel
+from defrost._stream import Stream
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -171,6 +172,13 @@ class Model:
         # A small model takes microseconds, so this path makes no call or copy that it can avoid.
         feeds = inputs if type(inputs) is dict else dict(inputs)
         return self._runner.run(feeds, [outputs] if type(outputs) is str else outputs, cancellation)
+
+    def stream(self, carry: Mapping[str, str]) -> Stream:
+        """A series of runs that keeps each output in `carry`, and feeds it to the input that it maps to in the next run.
+
+        An input that has no value yet is zeros: each named size is that of a fed input's axis with the same name, or else 0.
+        """
+        return Stream(self._runner.stream(list(carry.items())))
 
     def grad(
         self,

@@ -3,6 +3,8 @@
 mod interrupt;
 mod model;
 mod runner;
+mod sharing;
+mod stream;
 mod values;
 
 use std::ffi::OsString;
@@ -15,6 +17,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<interrupt::Cancellation>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<runner::Runner>()?;
+    module.add_class::<stream::Stream>()?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }
 

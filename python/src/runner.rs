@@ -12,7 +12,8 @@ use pyo3::types::PyDict;
 use crate::exception;
 use crate::interrupt::{Cancellation, interruptibly, should_stop};
 use crate::model::Model;
-use crate::values::{to_feeds, to_python};
+use crate::stream::Stream;
+use crate::values::{to_dict, to_feeds};
 
 #[pyclass(frozen, module = "defrost._native")]
 pub(crate) struct Runner {
@@ -99,11 +100,13 @@ impl Runner {
         let outputs = outputs.unwrap_or_default();
         let computed =
             self.with_session(|session| interruptibly(py, cancellation, || session.fetch(feeds, outputs)))?;
-        let results = PyDict::new(py);
-        for (name, tensor) in computed {
-            results.set_item(name, to_python(py, tensor)?)?;
-        }
-        Ok(results)
+        to_dict(py, computed)
+    }
+
+    /// A series of runs with this runner's options and state, which carries these outputs to these inputs.
+    fn stream(&self, py: Python, carry: Vec<(String, String)>) -> PyResult<Stream> {
+        let session = self.sessions().origin.share_with(&self.model, self.options.clone().carry(carry));
+        Ok(Stream::new(self.model.clone(), session.map_err(|error| exception(py, &error))?))
     }
 
     /// Gives the findings as JSON, and in a few lines of text.

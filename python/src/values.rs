@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyByteArray, PyBytes, PyDict, PyList, PyTuple};
 
+use crate::sharing::{SMALLEST_SHARED, borrow, lend};
 use crate::{detached, exception};
 
 /// The conversions for one of the types that NumPy has.
@@ -16,7 +17,7 @@ struct NumPyType {
     dtype: DType,
     /// `None` if the array is of another type.
     to_tensor: fn(&Bound<PyUntypedArray>) -> Option<defrost::Result<Tensor>>,
-    to_array: for<'py> fn(Python<'py>, Tensor) -> defrost::Result<Bound<'py, PyAny>>,
+    to_array: for<'py> fn(Python<'py>, Tensor) -> PyResult<Bound<'py, PyAny>>,
 }
 
 const fn numpy_type<T: Element + numpy::Element>() -> NumPyType {
@@ -48,19 +49,34 @@ const OTHER_TYPES: [DType; 17] = {
     ]
 };
 
-/// The array is copied: with the GIL released, or once a variable holds it, its owner could change it under us.
+/// Only floats are borrowed: if another thread changed an index between its check and its use, the run would panic.
 fn to_tensor<T: Element + numpy::Element>(array: &Bound<PyUntypedArray>) -> Option<defrost::Result<Tensor>> {
     // NumPy's booleans may be any byte, and Rust's may not.
     if T::DTYPE == DType::Bool || !array.is_c_contiguous() {
         return None;
     }
     let array = array.cast::<PyArrayDyn<T>>().ok()?;
+    if matches!(T::DTYPE, DType::F16 | DType::F32 | DType::F64) && array.len() * size_of::<T>() >= SMALLEST_SHARED {
+        return borrow(array);
+    }
     Some(Tensor::from_vec(array.shape(), array.to_vec().ok()?))
 }
 
 /// NumPy takes the tensor's memory over.
-fn to_array<T: Element + numpy::Element>(py: Python<'_>, tensor: Tensor) -> defrost::Result<Bound<'_, PyAny>> {
-    Ok(PyArray::from_owned_array(py, tensor.into_array::<T>()?).into_any())
+fn to_array<T: Element + numpy::Element>(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    if tensor.as_bytes().is_ok_and(|bytes| bytes.len() >= SMALLEST_SHARED) {
+        return lend::<T>(py, tensor);
+    }
+    let array = tensor.into_array::<T>().map_err(|error| exception(py, &error))?;
+    Ok(PyArray::from_owned_array(py, array).into_any())
+}
+
+pub(crate) fn to_dict(py: Python<'_>, outputs: defrost::Outputs) -> PyResult<Bound<'_, PyDict>> {
+    let results = PyDict::new(py);
+    for (name, tensor) in outputs {
+        results.set_item(name, to_python(py, tensor)?)?;
+    }
+    Ok(results)
 }
 
 pub(crate) fn to_feeds(model: &defrost::Model, values: &Bound<PyDict>) -> PyResult<Vec<(String, Tensor)>> {
@@ -114,7 +130,7 @@ fn unpack(packed: &Bound<PyAny>) -> PyResult<Tensor> {
 pub(crate) fn to_python(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     let raise = |error| exception(py, &error);
     if let Some(own) = NUMPY_TYPES.iter().find(|own| own.dtype == tensor.dtype()) {
-        return (own.to_array)(py, tensor).map_err(raise);
+        return (own.to_array)(py, tensor);
     }
     let contents = if let Ok(items) = tensor.items() {
         let items: Vec<_> = items.iter().map(|item| to_python(py, item.clone())).collect::<PyResult<_>>()?;

@@ -11,9 +11,9 @@ use crate::ops::text::{
     CountNgrams, DecodeCsv, DecodeRaw, Fingerprint, FormatNumbers, Join, Measure, ParseNumbers, Rewrite, Substring,
 };
 use crate::ops::{
-    ArgExtreme, Binary, Bitcast, Broadcast, Cast, Compare, Concat, Conv, ConvTranspose, Dequantize, Gather,
-    GatherElements, GatherNd, Indexing, IntegerConv, IntegerMatMul, Linalg, MatMul, Normalize, Pad, Patches, Pool,
-    PoolArgmax, Position, Quantize, Reduce, ReverseSequence, Scan, Scatter, SearchSorted, Select, Slice, Softmax,
+    ArgExtreme, Attention, Binary, Bitcast, Broadcast, Cast, Compare, Concat, Conv, ConvTranspose, Dequantize,
+    ExtendCache, Gather, GatherElements, GatherNd, Indexing, IntegerConv, IntegerMatMul, Linalg, MatMul, Normalize, Pad, Patches,
+    Pool, PoolArgmax, Position, Quantize, Reduce, ReverseSequence, Scan, Scatter, SearchSorted, Select, Slice, Softmax,
     Special, Split, Squeeze, Tile, TopK, Transpose, Unary, Unsqueeze,
 };
 
@@ -44,7 +44,7 @@ impl Application<'_> {
 
     /// Whether the operator gives all items the one slice that a shared input has along this axis.
     fn spreads(&self, input: BatchedInput, axis: usize) -> bool {
-        let broadcasts = self.is_elementwise() || is_any!(self, MatMul, IntegerMatMul);
+        let broadcasts = self.is_elementwise() || is_any!(self, MatMul, IntegerMatMul, Attention, ExtendCache);
         broadcasts && input.form.is_shared() && input.dim(axis).is(1)
     }
 
@@ -100,7 +100,10 @@ impl Application<'_> {
         if is_any!(self, TopK, Join, CountNgrams) {
             return kept_if(is_data && axis + 1 < rank);
         }
-        if self.is::<SearchSorted>() {
+        if let Some(attention) = op.downcast::<Attention>() {
+            return (axis == attention.batch_axis(input)).then_some(0);
+        }
+        if is_any!(self, SearchSorted, ExtendCache) {
             return kept_if(axis == 0);
         }
         if self.is::<Linalg>() {

@@ -62,6 +62,11 @@ fn ordinary_models_are_proven_and_give_each_item_its_own_result() {
         ("dense", |b, x| (x.reshape([-1, 16]).matmul(weights(b, [16, 3])) + weights(b, [3])).softmax(1)),
         ("norm", |_, x| x.normalize(&[-1], 1e-3).reduce(Reducer::Mean, &[1], false)),
         ("attention", attention),
+        ("causal attention", |b, x| {
+            let attention = onnx("Attention", 23).attr("q_num_heads", 2).attr("kv_num_heads", 2).attr("is_causal", 1);
+            attention.import(b, &[x, x, x, weights(b, [4, 4])]).unwrap()[0]
+        }),
+        ("a longer cache", |b, x| x.unsqueeze(&[1]).extend_cache(x.unsqueeze(&[1]), b.int(3), b.int(7))),
         ("time first", |_, x| x.transpose(&[1, 0, 2]).reshape([-1, 4]).softmax(1).reshape([4, -1, 4]).move_axis(1, 0)),
         ("batch last", |b, x| weights(b, [3, 16]).matmul(x.reshape([-1, 16]).transpose(&[1, 0])).transpose(&[1, 0])),
         ("embedding", |b, x| weights(b, [2, 5]).gather(x.greater(0.0).cast(DType::I64), 0)),

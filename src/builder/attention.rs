@@ -1,8 +1,8 @@
 //! Attention as expressions, on tensors of `[batch, heads, length, size]`.
 
 use super::{Builder, Value};
-use crate::error::{Result, ensure};
-use crate::ops::{Reducer, Slice, Unary};
+use crate::error::{Error, Result, ensure};
+use crate::ops::{self, Band, ExtendCache, Reducer, Slice, Unary, Zeroing};
 use crate::tensor::DType;
 
 /// Scaled dot-product attention. The default is the plain kind.
@@ -14,7 +14,8 @@ pub(crate) struct Attention<'b> {
     pub(crate) softcap: Option<f64>,
     /// What is added to the scores. It broadcasts to `[batch, heads, queries, keys]`.
     pub(crate) bias: Option<Value<'b>>,
-    /// Whether the bias may hide all keys from a query, whose result is then zero.
+    pub(crate) visibility: Option<Visibility<'b>>,
+    /// Whether all keys may be hidden from a query, whose result is then zero.
     pub(crate) may_hide_all: bool,
     /// For each head, a further score that takes its share of the weights and has no value.
     pub(crate) sinks: Option<Value<'b>>,
@@ -22,7 +23,32 @@ pub(crate) struct Attention<'b> {
     pub(crate) softmax_type: Option<DType>,
 }
 
-/// The result of attention, and the steps on the way. Those that nothing uses are never computed.
+/// Which keys a query sees by their positions. Each value has one entry for all sequences, or one for each.
+#[derive(Clone, Copy)]
+pub(crate) struct Visibility<'b> {
+    pub(crate) band: Band,
+    /// The position of the first query among the keys.
+    pub(crate) first_query: Value<'b>,
+    /// The number of keys that are not padding.
+    pub(crate) key_count: Value<'b>,
+}
+
+impl<'b> Visibility<'b> {
+    /// A flag that broadcasts to the scores.
+    fn flags(self, queries: Value<'b>, keys: Value<'b>) -> Value<'b> {
+        let builder = queries.builder();
+        let mut flags = builder.iota(keys).less(self.key_count.per_batch_entry());
+        if let Some(before) = self.band.before {
+            flags = flags & builder.key_distances(queries, keys, self.first_query).less_equal(before);
+        }
+        if let Some(after) = self.band.after {
+            flags = flags & builder.key_distances(queries, keys, self.first_query).greater_equal(-after);
+        }
+        flags
+    }
+}
+
+/// The result of attention, and the steps on the way.
 pub(crate) struct Attended<'b> {
     pub(crate) scaled: Value<'b>,
     pub(crate) capped: Value<'b>,
@@ -33,12 +59,57 @@ pub(crate) struct Attended<'b> {
 
 impl<'b> Attention<'b> {
     /// Keys and values may have fewer heads than the queries: each then serves a run of them.
-    pub(crate) fn apply(self, queries: Value<'b>, keys: Value<'b>, values: Value<'b>) -> Result<Attended<'b>> {
+    pub(crate) fn output(self, queries: Value<'b>, keys: Value<'b>, values: Value<'b>) -> Result<Value<'b>> {
+        let Some(op) = self.primitive(queries, keys, values) else {
+            return Ok(self.steps(queries, keys, values)?.output);
+        };
+        let mut inputs = vec![queries, keys, values.cast(queries.dtype())];
+        inputs.extend(self.checked_bias(queries, keys)?.map(|bias| bias.with_leading_axes(4)));
+        if let Some(Visibility { first_query, key_count, .. }) = self.visibility {
+            inputs.extend([first_query, key_count].map(|bound| bound.cast(DType::I64).flatten()));
+        }
+        Ok(queries.builder().apply(op, &inputs).transpose(&ops::Attention::SWAP))
+    }
+
+    /// The one operator that does all of it, if there is one.
+    fn primitive(self, queries: Value<'b>, keys: Value<'b>, values: Value<'b>) -> Option<ops::Attention> {
+        let dtype = queries.dtype();
+        let is_plain = self.softcap.is_none()
+            && self.sinks.is_none()
+            && self.softmax_type.is_none_or(|own| own == dtype)
+            && matches!(dtype, DType::F32 | DType::F64)
+            && keys.dtype() == dtype
+            && self.bias.is_none_or(|bias| bias.rank().is_ok());
+        let [heads, key_heads, value_heads] = [queries, keys, values].map(|x| x.fact().dim(1).size());
+        let repeats =
+            |own: Option<usize>| heads?.checked_div(own?).filter(|repeats| Some(repeats * own.unwrap_or(0)) == heads);
+        let usual_scale = queries.fact().dim(3).size().map(|size| (size as f64).sqrt().recip());
+        is_plain.then_some(ops::Attention {
+            orders: [ops::Attention::IN_ORDER; 3],
+            repeats: [repeats(key_heads)?, repeats(value_heads)?],
+            scale: self.scale.or(usual_scale)?,
+            has_mask: self.bias.is_some(),
+            band: self.visibility.map(|visibility| visibility.band),
+            zeroing: if self.may_hide_all { Zeroing::Hidden } else { Zeroing::Never },
+        })
+    }
+
+    fn checked_bias(self, queries: Value<'b>, keys: Value<'b>) -> Result<Option<Value<'b>>> {
+        // Asking the scores for their shape would keep them from being fused.
+        let shape = || queries.shape().slice(0, 0, 3).concat_with(keys.size(2));
+        self.bias.map(|bias| bias.cast(queries.dtype()).expect_within("the mask", shape())).transpose()
+    }
+
+    /// Like [`Self::output`], spelt out by its definition.
+    pub(crate) fn steps(self, queries: Value<'b>, keys: Value<'b>, values: Value<'b>) -> Result<Attended<'b>> {
         let scaled = queries.attention_scores(keys, self.scale)?;
         let capped = self.softcap.map_or(scaled, |cap| (scaled / cap).tanh() * cap);
-        // Asking the scores for their shape would keep them from being fused.
-        let shape = queries.shape().slice(0, 0, 3).concat_with(keys.size(2));
-        let bias = self.bias.map(|bias| bias.cast(scaled.dtype()).expect_within("the mask", shape)).transpose()?;
+        let mut bias = self.checked_bias(queries, keys)?;
+        if let Some(visibility) = self.visibility {
+            let flags = visibility.flags(queries.size(2), keys.size(2));
+            let restricted = flags.select(bias.unwrap_or_else(|| scaled.alike(0.0)), f64::NEG_INFINITY);
+            bias = Self { bias: Some(restricted), ..self }.checked_bias(queries, keys)?;
+        }
         let hidden = bias.filter(|_| self.may_hide_all);
         let hidden = hidden.map(|bias| bias.reduce(Reducer::Max, &[-1], true).equal(f64::NEG_INFINITY));
         let biased = bias.map_or(capped, |bias| capped + bias);
@@ -54,12 +125,6 @@ impl<'b> Attention<'b> {
     /// Adds to the bias.
     pub(crate) fn add_bias(&mut self, bias: Value<'b>) {
         self.bias = Some(self.bias.map_or(bias, |earlier| earlier + bias.cast(earlier.dtype())));
-    }
-
-    /// Hides the keys where `visible` is false.
-    pub(crate) fn restrict(&mut self, visible: Value<'b>) {
-        let bias = self.bias.unwrap_or_else(|| visible.builder().zero(DType::F32));
-        self.bias = Some(visible.select(bias, f64::NEG_INFINITY));
     }
 }
 
@@ -117,8 +182,15 @@ impl<'b> Value<'b> {
         let own = self.size(1);
         let heads = other.size(1);
         let repeats = heads / own.max(1);
-        builder.require((repeats * own).equal(heads), "the number of query heads must be a multiple of the others'");
-        self.gather(builder.iota(heads) / repeats.max(1), 1)
+        let message = "the number of query heads must be a multiple of the others'";
+        let divides = (repeats * own).equal(heads);
+        if divides.fact().value().is_some_and(|divides| divides.bytes() == [0]) {
+            return builder.or_void(Err(Error::invalid(message)));
+        }
+        builder.require(divides, message);
+        let [batch, length, size] = [0, 2, 3].map(|axis| self.size(axis));
+        let spread = self.unsqueeze(&[2]).broadcast(builder.vector(&[batch, own, repeats, length, size]));
+        spread.reshape(builder.vector(&[batch, heads, length, size]))
     }
 
     /// The scaled products of these queries with the keys.
@@ -166,22 +238,33 @@ impl<'b> Value<'b> {
         let pairs = angles[0].known_size(2)? as i64;
         let fit = 2 * pairs <= size && angles[1].known_size(2)? as i64 == pairs;
         ensure!(fit, "heads of size {size} can't be turned by {} and {}", angles[0].fact(), angles[1].fact());
-        let [cos, sin] = angles.map(|part| part.cast(x.dtype()).unsqueeze(&[1]));
-        let member = |index: i64| match interleaved {
-            true => builder.apply(
-                Slice { axes: vec![3], steps: vec![2] },
-                &[x, builder.ints(&[index]), builder.ints(&[2 * pairs])],
-            ),
-            false => x.slice(3, index * pairs, (index + 1) * pairs),
+        // This is the spelling that exporters use too, and that the optimiser makes one step of.
+        let join = |first: Self, second: Self| {
+            if !interleaved {
+                return builder.concat(&[first, second], 3);
+            }
+            let shape = builder.vector(&[first.shape().slice(0, 0, 3), builder.int(2 * pairs)]);
+            builder.stack(&[first, second], 4).reshape(shape)
         };
-        let first = member(0);
-        let second = member(1);
-        let mut parts = vec![cos * first - sin * second, sin * first + cos * second];
-        if interleaved {
-            let shape = builder.vector(&[x.shape().slice(0, 0, 3), builder.int(2 * pairs)]);
-            parts = vec![builder.stack(&parts, 4).reshape(shape)];
+        let [cos, sin] = angles.map(|part| part.cast(x.dtype()).unsqueeze(&[1])).map(|part| join(part, part));
+        let leading = if 2 * pairs < size { x.slice(3, 0, 2 * pairs) } else { x };
+        let [first, second] = [0, 1].map(|member: i64| {
+            if !interleaved {
+                return leading.slice(3, member * pairs, (member + 1) * pairs);
+            }
+            let bounds = [member, 2 * pairs].map(|bound| builder.ints(&[bound]));
+            builder.apply(Slice { axes: vec![3], steps: vec![2] }, &[leading, bounds[0], bounds[1]])
+        });
+        let mut turned = leading * cos + join(-second, first) * sin;
+        if 2 * pairs < size {
+            turned = builder.concat(&[turned, x.slice(3, 2 * pairs, size)], 3);
         }
-        parts.extend((2 * pairs < size).then(|| x.slice(3, 2 * pairs, size)));
-        Ok(builder.concat(&parts, 3).cast(self.dtype()))
+        Ok(turned.cast(self.dtype()))
+    }
+
+    /// This cache with each sequence's `kept` tokens, then its new ones, then zeros, in at least `length` positions.
+    pub(crate) fn extend_cache(self, new: Self, kept: Self, length: Self) -> Self {
+        self.builder()
+            .apply(ExtendCache { is_time_major: false }, &[self, new, kept.cast(DType::I64).flatten(), length])
     }
 }

@@ -32,7 +32,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub(crate) use self::across::Search;
-pub(crate) use self::attention::Attention;
+pub(crate) use self::attention::{Attention, Visibility};
 pub(crate) use self::custom_gradient::CustomGradient;
 pub(crate) use self::image::BlockOrder;
 pub(crate) use self::quantized::{Quantization, quantized_range};

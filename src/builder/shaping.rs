@@ -108,6 +108,12 @@ impl<'b> Value<'b> {
         self.builder().or_void(new_axes.map(|axes| self.unsqueeze(&axes)))
     }
 
+    /// Puts axes of size 1 in front, up to this rank. It needs the rank.
+    pub(crate) fn with_leading_axes(self, rank: usize) -> Self {
+        let new_axes = self.rank().map(|own| (0..rank as i64 - own as i64).collect::<Vec<_>>());
+        self.builder().or_void(new_axes.map(|axes| self.unsqueeze(&axes)))
+    }
+
     /// Insists that the tensor has this rank, and tells inference so.
     pub(crate) fn of_rank(self, rank: usize) -> Self {
         self.transpose(&(0..rank).collect::<Vec<_>>())

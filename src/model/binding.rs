@@ -7,12 +7,12 @@ use smallvec::SmallVec;
 
 use super::Model;
 use super::feeds::{self, Feed, Symbols};
-use super::prepared::Prepared;
+use super::prepared::{Prepared, Request};
 use crate::error::Result;
-use crate::graph::{Fact, SessionState};
+use crate::graph::{Dim, Fact, SessionState, Symbol};
 use crate::import::names::given_twice;
 use crate::ops::Variables;
-use crate::tensor::{DType, Shape, Tensor};
+use crate::tensor::{DType, Tensor};
 
 /// Named tensors, in the caller's order.
 pub(super) type Inputs<'a> = SmallVec<[(&'a str, Tensor); 4]>;
@@ -23,6 +23,10 @@ pub(super) struct Binding {
     inputs: Vec<BoundInput>,
     /// For each input of the graph, its position in that order.
     positions: Vec<usize>,
+    /// How many open sizes there are.
+    symbols: usize,
+    /// Those that have one name and differ. If they become equal, a graph that knows so is chosen, as in a new session.
+    namesakes: Vec<[usize; 2]>,
     pub(super) fetches: Arc<[String]>,
     pub(super) prepared: Arc<Prepared>,
     /// The [revision](Variables::revision) of the session's variables for which the graph is known to be right.
@@ -32,7 +36,15 @@ pub(super) struct Binding {
 struct BoundInput {
     name: String,
     dtype: DType,
-    shape: Shape,
+    axes: SmallVec<[Axis; 4]>,
+}
+
+/// What the graph relies on about the size of an input's axis.
+#[derive(Clone, Copy)]
+enum Axis {
+    Fixed(usize),
+    /// It is not 0, and equals the other sizes with this number.
+    Open(usize),
 }
 
 /// What the model wants of each tensor that a session has been fed. Finding that out can take an import.
@@ -40,6 +52,13 @@ struct BoundInput {
 pub(super) struct Expectations(HashMap<String, Fact>);
 
 impl Expectations {
+    pub(super) fn of(&mut self, model: &Model, name: &str) -> Result<&Fact> {
+        if !self.0.contains_key(name) {
+            self.0.insert(name.to_owned(), model.expected(name)?);
+        }
+        Ok(&self.0[name])
+    }
+
     /// Checks the inputs. Gives them as a graph is prepared for them, each with its position in the caller's order.
     pub(super) fn feeds(&mut self, model: &Model, inputs: &Inputs) -> Result<(Vec<Feed>, Vec<usize>)> {
         let mut positions: Vec<usize> = (0..inputs.len()).collect();
@@ -48,10 +67,7 @@ impl Expectations {
             return Err(given_twice(inputs[pair[0]].0));
         }
         for (name, tensor) in inputs {
-            if !self.0.contains_key(*name) {
-                self.0.insert(name.to_string(), model.expected(name)?);
-            }
-            feeds::check(name, &self.0[*name], tensor)?;
+            feeds::check(name, self.of(model, name)?, tensor)?;
         }
         let mut symbols = Symbols::default();
         let mut feeds = Vec::with_capacity(inputs.len());
@@ -61,34 +77,73 @@ impl Expectations {
         }
         Ok((feeds, positions))
     }
+
+    /// What [`Self::feeds`] will give once the inputs are no longer empty. It must have checked these ones.
+    pub(super) fn feeds_once_filled(&self, inputs: &Inputs, positions: &[usize]) -> Vec<Feed> {
+        let axes = |(name, tensor): &(&str, Tensor)| -> Vec<(Dim, usize)> {
+            (0..).zip(tensor.shape()).map(|(axis, &size)| (self.0[*name].dim(axis), size)).collect()
+        };
+        let filled: Vec<(Dim, usize)> = inputs.iter().flat_map(axes).filter(|&(_, size)| size > 0).collect();
+        let later_size = |(dim, size): (Dim, usize)| match dim {
+            Dim::Formula(_) | Dim::Unknown if size == 0 => {
+                filled.iter().find(|(other, _)| *other == dim).map_or(1, |found| found.1)
+            }
+            _ => size,
+        };
+        let mut symbols = Symbols::default();
+        let mut feeds = Vec::with_capacity(inputs.len());
+        for input @ (name, tensor) in positions.iter().map(|&position| &inputs[position]) {
+            let sizes: Vec<usize> = axes(input).into_iter().map(later_size).collect();
+            let fact = Fact::new(tensor.dtype(), symbols.for_sizes(&self.0[*name], &sizes));
+            feeds.push(Feed { name: name.to_string(), fact });
+        }
+        feeds
+    }
 }
 
 impl Binding {
     /// `revision` is that of the session's variables from before the graph was chosen.
-    pub(super) fn new(
-        inputs: &Inputs,
-        positions: Vec<usize>,
-        fetches: Arc<[String]>,
-        prepared: Arc<Prepared>,
-        revision: usize,
-    ) -> Self {
-        let bind = |(name, tensor): &(&str, Tensor)| BoundInput {
-            name: name.to_string(),
-            dtype: tensor.dtype(),
-            shape: tensor.shape().into(),
+    pub(super) fn new(request: Request, positions: Vec<usize>, prepared: Arc<Prepared>, revision: usize) -> Self {
+        let mut names = Vec::new();
+        let mut axis = |dim: &Dim| match dim.symbols()[..] {
+            [Symbol::Input { id, name }] => {
+                names.resize(names.len().max(id + 1), None);
+                names[*id].clone_from(name);
+                Axis::Open(*id)
+            }
+            _ => Axis::Fixed(dim.size().unwrap_or(usize::MAX)),
         };
-        Self { inputs: inputs.iter().map(bind).collect(), positions, fetches, prepared, revision }
+        let mut inputs = Vec::with_capacity(positions.len());
+        for (Feed { name, fact }, position) in request.feeds.into_iter().zip(&positions) {
+            let axes = fact.dims.iter().flatten().map(&mut axis).collect();
+            inputs.push((position, BoundInput { name, dtype: fact.dtype, axes }));
+        }
+        inputs.sort_unstable_by_key(|&(position, _)| position);
+        let inputs = inputs.into_iter().map(|(_, input)| input).collect();
+        let mut namesakes = Vec::new();
+        for (later, name) in names.iter().enumerate().filter(|(_, name)| name.is_some()) {
+            namesakes.extend((0..later).filter(|&earlier| names[earlier] == *name).map(|earlier| [earlier, later]));
+        }
+        Self { inputs, positions, symbols: names.len(), namesakes, fetches: request.fetches, prepared, revision }
     }
 
-    /// Whether these inputs have the names, the types and the shapes of the bound ones.
+    /// Whether these inputs would get the bound graph. They may have other sizes than the latest ones.
     pub(super) fn takes(&self, inputs: &Inputs) -> bool {
-        let is_same = |(bound, (name, tensor)): (&BoundInput, &(&str, Tensor))| {
+        let mut sizes = SmallVec::<[usize; 8]>::from_elem(0, self.symbols);
+        let mut has_size = |(axis, &size): (&Axis, &usize)| match *axis {
+            Axis::Fixed(own) => size == own,
+            Axis::Open(symbol) => size > 0 && [0, size].contains(&std::mem::replace(&mut sizes[symbol], size)),
+        };
+        let fits = |(bound, (name, tensor)): (&BoundInput, &(&str, Tensor))| {
             bound.name == *name
                 && bound.dtype == tensor.dtype()
-                && bound.shape[..] == *tensor.shape()
                 && !bound.dtype.is_container()
+                && bound.axes.len() == tensor.rank()
+                && bound.axes.iter().zip(tensor.shape()).all(&mut has_size)
         };
-        self.inputs.len() == inputs.len() && self.inputs.iter().zip(inputs).all(is_same)
+        self.inputs.len() == inputs.len()
+            && self.inputs.iter().zip(inputs).all(fits)
+            && self.namesakes.iter().all(|&[one, other]| sizes[one] != sizes[other])
     }
 
     /// Whether no variable has begun to change since the graph was chosen.

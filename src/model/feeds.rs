@@ -82,7 +82,7 @@ impl Symbols {
         Fact::new(tensor.dtype(), self.for_sizes(expected, tensor.shape()))
     }
 
-    fn for_sizes(&mut self, expected: &Fact, sizes: &[usize]) -> Dims {
+    pub(super) fn for_sizes(&mut self, expected: &Fact, sizes: &[usize]) -> Dims {
         let dim = |(axis, &size): (i64, &usize)| match expected.dim(axis) {
             _ if size == 0 => Dim::Known(0),
             Dim::Known(_) => size.into(),

@@ -2,6 +2,7 @@
 
 mod batching;
 mod binding;
+mod carried;
 mod feeds;
 mod files;
 mod gradient;
@@ -34,10 +35,10 @@ pub use self::session::Session;
 use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::exec::{Plan, check_sizes};
-use crate::graph::{Fact, Graph, SessionState};
+use crate::graph::{Effect, Fact, Graph, SessionState};
 use crate::import::{self, Decoded, Input, Metadata, Role, Source, find_signature};
 use crate::limits::{self, Budget, Scope};
-use crate::optimize::{Target, optimize, share_constants};
+use crate::optimize::{Target, make_time_major, optimize, share_constants, starts_a_cache};
 use crate::tensor::{DType, ModelFile, Tensor};
 use crate::weights::WeightStore;
 
@@ -249,14 +250,33 @@ impl Model {
         edit: impl FnOnce(Graph, Target) -> Result<Graph>,
     ) -> Result<Prepared> {
         let builder = Builder::for_session(session.clone());
-        let graph = self.import_with(&builder, &request.feeds, &request.fetches)?;
+        let carried = request.carried.iter().map(|pair| pair.output.clone());
+        let fetches: Vec<String> = request.fetches.iter().cloned().chain(carried).collect();
+        let mut graph = self.import_with(&builder, &request.feeds, &fetches)?;
+        let starts_a_cache = starts_a_cache(&graph);
+        let mut time_major = Vec::new();
+        let mut carries_containers = false;
+        for (result, pair) in (request.fetches.len()..).zip(request.carried.iter()) {
+            let dtype = graph.fact(graph.body.results[result]).dtype;
+            carries_containers |= dtype.is_container() || dtype == DType::Unknown;
+            let input = request.feeds.iter().position(|feed| feed.name == pair.input).filter(|_| request.optimize);
+            time_major.push(input.is_some_and(|input| make_time_major(&mut graph, input, result)));
+        }
         let graph = edit(graph, Target { team, weights: &self.0.weights })?;
         // Rewrites give up quietly when they are told to stop, and such a graph must not be kept.
         limits::check()?;
         check_sizes(&graph)?;
         tracing::trace!("the graph to run:\n{graph}");
         self.0.weights.release_pages();
-        Ok(Prepared { plan: Plan::new(&graph), assumptions: builder.take_assumptions() })
+        let has_state = |effect| matches!(effect, Effect::ReadsState | Effect::ChangesState | Effect::Unknown);
+        let may_keep_inputs = carries_containers || graph.body.has_effect(&has_state);
+        Ok(Prepared {
+            plan: Plan::new(&graph),
+            assumptions: builder.take_assumptions(),
+            time_major,
+            may_keep_inputs,
+            starts_a_cache,
+        })
     }
 }
 

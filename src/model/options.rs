@@ -1,7 +1,9 @@
 //! How a session runs its model.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::carried::Carry;
 use crate::limits::{Cancellation, Watch};
 
 /// The settings of a [`Session`](crate::Session).
@@ -9,6 +11,7 @@ use crate::limits::{Cancellation, Watch};
 #[must_use]
 pub struct Options {
     pub(crate) outputs: Vec<String>,
+    pub(crate) carried: Arc<[Carry]>,
     pub(crate) threads: Option<usize>,
     pub(crate) optimize: bool,
     pub(crate) seed: u64,
@@ -17,7 +20,14 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { outputs: Vec::new(), threads: None, optimize: true, seed: 0, watch: Watch::default() }
+        Self {
+            outputs: Vec::new(),
+            carried: Arc::default(),
+            threads: None,
+            optimize: true,
+            seed: 0,
+            watch: Watch::default(),
+        }
     }
 }
 
@@ -25,6 +35,18 @@ impl Options {
     /// The tensors to compute, which may be inner ones. With none, the model's own outputs.
     pub fn outputs(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { outputs: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Pairs of an output and an input. The session keeps each such output, and feeds it to that input in the next run:
+    /// a language model's `present` to its `past`, or the state of a streaming model. A KV cache then grows in place.
+    ///
+    /// A run gives a carried output only if it is asked for by name. A value that is fed replaces the carried one. With
+    /// neither, the input is zeros: each named size is that of a fed input's axis with the same name, or else 0.
+    ///
+    /// A run that fails leaves the carried values as they were. They count towards the [limit](crate::Limits::memory) on memory.
+    pub fn carry(self, pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        let pairs = pairs.into_iter().map(|(output, input)| Carry { output: output.into(), input: input.into() });
+        Self { carried: pairs.collect(), ..self }
     }
 
     /// The most threads that one run uses. By default, and for 0, one for each core. Results don't depend on it.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::carried::Carry;
 use super::feeds::Feed;
 use crate::error::Result;
 use crate::exec::Plan;
@@ -22,6 +23,8 @@ pub(super) struct Request {
     /// Sorted by name.
     pub(super) feeds: Vec<Feed>,
     pub(super) fetches: Arc<[String]>,
+    /// Their outputs are the graph's last results, after the fetches.
+    pub(super) carried: Arc<[Carry]>,
     pub(super) optimize: bool,
 }
 
@@ -29,6 +32,12 @@ pub(super) struct Request {
 pub(super) struct Prepared {
     pub(super) plan: Plan,
     pub(super) assumptions: Vec<Assumption>,
+    /// For each carried value, whether the graph takes and gives it with its positions first.
+    pub(super) time_major: Vec<bool>,
+    /// Whether a fed tensor may stay in the session: in a variable, a table, a deferred node or a carried list.
+    pub(super) may_keep_inputs: bool,
+    /// Whether the graph appends to an empty input, so that the next run will need one for a filled input.
+    pub(super) starts_a_cache: bool,
 }
 
 impl Prepared {

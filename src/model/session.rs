@@ -7,6 +7,7 @@ use defrost_kernels::Team;
 use smallvec::SmallVec;
 
 use super::binding::{Binding, Expectations, Inputs, revision_of};
+use super::carried::{self, Carried};
 use super::feeds::{self, Feed};
 use super::prepared::{Prepared, Request};
 use super::{Model, Options, Outputs, cores};
@@ -31,12 +32,14 @@ pub struct Session {
     frame: Frame,
     expectations: Expectations,
     latest: Option<Binding>,
+    carried: Carried,
 }
 
 impl Session {
     /// Runs the model on named tensors or ndarray arrays. Any tensor of the model can be fed, not only its inputs.
     ///
-    /// The run takes over the memory of a tensor that nothing else shares, and may compute in it.
+    /// The run takes over the memory of a tensor that nothing else shares, and may compute in it. A tensor
+    /// [over your bytes](Tensor::over_bytes) is only read, and the session keeps nothing of it; an output may share it.
     pub fn run(&mut self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>) -> Result<Outputs> {
         self.fetch(inputs, [""; 0])
     }
@@ -65,7 +68,8 @@ impl Session {
         outcome.map_err(|error| self.model.locate(error))
     }
 
-    /// A session for another thread, with the same options and the same state. Its memory and its threads are its own.
+    /// A session for another thread, with the same options and the same state. Its memory, its threads and its carried
+    /// values are its own.
     ///
     /// Runs that change the state take turns, so that no update is lost. All other runs go side by side.
     pub fn share(&self) -> Self {
@@ -85,6 +89,16 @@ impl Session {
     pub fn reseed(&mut self, seed: u64) {
         Streams::restart(&self.state.session, seed);
     }
+
+    /// The [carried](Options::carry) value that the next run would get for this input. A KV cache is copied for that.
+    pub fn carried(&self, input: &str) -> Result<Tensor> {
+        self.carried.get(input, &self.team)
+    }
+
+    /// Drops the [carried](Options::carry) values, so that the next run starts a new sequence.
+    pub fn reset_carried(&mut self) {
+        self.carried.reset();
+    }
 }
 
 impl Session {
@@ -95,7 +109,11 @@ impl Session {
     }
 
     fn with_state(model: Model, options: Options, state: Arc<SessionState>) -> Self {
-        let fetches = if options.outputs.is_empty() { model.source().outputs() } else { options.outputs.clone() };
+        let mut fetches = options.outputs.clone();
+        if fetches.is_empty() {
+            fetches = model.source().outputs();
+            fetches.retain(|name| options.carried.iter().all(|pair| pair.output != *name));
+        }
         Self {
             fetches: fetches.into(),
             team: Team::new(options.threads.unwrap_or_else(cores)),
@@ -103,6 +121,7 @@ impl Session {
             frame: Frame::default(),
             expectations: Expectations::default(),
             latest: None,
+            carried: Carried::new(options.carried.clone()),
             model,
             options,
         }
@@ -127,9 +146,9 @@ impl Session {
         let mut inputs: Inputs = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor.clone())).collect();
         let run = || {
             let (feeds, positions) = self.expectations.feeds(&self.model, &inputs)?;
-            let request = self.request(feeds, self.fetches.clone())?;
+            let request = Request { carried: Arc::default(), ..self.request(feeds, self.fetches.clone())? };
             let prepared = self.model.build(&request, &self.state.session, &self.team, edit)?;
-            let binding = Binding::new(&inputs, positions, request.fetches, prepared.into(), 0);
+            let binding = Binding::new(request, positions, prepared.into(), 0);
             self.execute(binding, &mut inputs, observer)
         };
         run().map_err(|error| self.model.locate(error))
@@ -151,16 +170,40 @@ impl Session {
         observer: Option<Observer>,
     ) -> Result<Outputs> {
         let _scope = self.model.scope().watched(&self.options.watch).enter();
-        let outcome = self.bind(&inputs, &fetches).and_then(|binding| self.execute(binding, &mut inputs, observer));
+        self.state.arena.begin_run();
+        let outcome = if self.carried.pairs.is_empty() {
+            self.bind(&inputs, &fetches).and_then(|binding| self.execute(binding, &mut inputs, observer))
+        } else {
+            self.run_carrying(inputs, &fetches, observer)
+        };
         self.state.end_run();
         let mut tensors = outcome.map_err(|error| {
             self.state.arena.clear();
             self.model.locate(error)
         })?;
-        for tensor in &mut tensors {
-            tensor.disown();
-        }
+        self.state.arena.hand_over(&mut tensors);
         Ok(Outputs::new(fetches, tensors))
+    }
+
+    fn run_carrying(
+        &mut self,
+        fed: Inputs,
+        fetches: &Arc<[String]>,
+        observer: Option<Observer>,
+    ) -> Result<Vec<Tensor>> {
+        let pairs = self.carried.pairs.clone();
+        // A `SmallVec` does not shorten the lifetime of its names by itself.
+        let mut inputs = Inputs::new();
+        for (name, tensor) in fed {
+            inputs.push((name, tensor));
+        }
+        let earlier = self.carried.complete(&pairs, &mut inputs, &self.model, &mut self.expectations)?;
+        let binding = self.bind(&inputs, fetches)?;
+        let prepared = binding.prepared.clone();
+        carried::lay_out(&mut inputs, &earlier, &prepared.time_major, &self.team)?;
+        let mut results = self.execute(binding, &mut inputs, observer)?;
+        self.carried.store(&mut results, earlier, &prepared.time_major)?;
+        Ok(results)
     }
 
     /// Finds the graph for these inputs and outputs. If that changes the state, this waits for its turn.
@@ -183,18 +226,30 @@ impl Session {
     fn bind_anew(&mut self, inputs: &Inputs, fetches: &Arc<[String]>) -> Result<Binding> {
         let revision = revision_of(&self.state.session);
         let (feeds, positions) = self.expectations.feeds(&self.model, inputs)?;
-        let prepared = self.prepare_for(feeds, fetches.clone())?;
-        Ok(Binding::new(inputs, positions, fetches.clone(), prepared, revision))
+        let request = self.request(feeds, fetches.clone())?;
+        let prepared = self.model.prepare(&request, &self.state.session, &self.team)?;
+        if prepared.starts_a_cache {
+            // The wait belongs before the first token, and not between two. If this fails, the next run will say why.
+            let _ = self.prepare_for(self.expectations.feeds_once_filled(inputs, &positions), fetches.clone());
+        }
+        Ok(Binding::new(request, positions, prepared, revision))
     }
 
     fn execute(&mut self, binding: Binding, inputs: &mut Inputs, observer: Option<Observer>) -> Result<Vec<Tensor>> {
         let binding = self.latest.insert(binding);
+        if binding.prepared.may_keep_inputs {
+            for (_, input) in inputs.iter_mut() {
+                input.make_owned();
+            }
+        }
         let mut cx = Context::new(&self.team, &mut self.state);
         binding.prepared.plan.run(&mut cx, &mut self.frame, binding.arrange(inputs), observer)
     }
 
     fn prepare_declared(&mut self) -> Result<()> {
-        let inputs = self.model.source().inputs(&[], &self.fetches)?;
+        let carried = self.carried.pairs.iter().map(|pair| pair.output.clone());
+        let inputs =
+            self.model.source().inputs(&[], &self.fetches.iter().cloned().chain(carried).collect::<Vec<_>>())?;
         let prepared = self.prepare_for(feeds::of_declared(inputs), self.fetches.clone())?;
         prepared.plan.initialise(&mut Context::new(&self.team, &mut self.state))
     }
@@ -204,10 +259,11 @@ impl Session {
     }
 
     fn request(&self, feeds: Vec<Feed>, fetches: Arc<[String]>) -> Result<Request> {
-        if fetches.is_empty() {
+        let carried = self.carried.pairs.clone();
+        if fetches.is_empty() && carried.is_empty() {
             return Err(Error::input("the model has no outputs").with_hint("name the tensors to compute"));
         }
-        Ok(Request { signature: self.model.0.signature, feeds, fetches, optimize: self.options.optimize })
+        Ok(Request { signature: self.model.0.signature, feeds, fetches, carried, optimize: self.options.optimize })
     }
 }
 
@@ -240,6 +296,24 @@ mod tests {
         };
         let counts = [(); 5].map(|()| blocks_after_a_run());
         assert!(counts[4] - counts[3] <= 1, "{counts:?}");
+    }
+
+    #[test]
+    fn a_cache_that_is_passed_back_and_forth_seldom_takes_new_memory() -> Result<()> {
+        let graph = crate::Graph::new();
+        let past = graph.placeholder("past", crate::DType::F32, (2, "length", 16))?;
+        let model = graph.finish([("present", graph.concat(&[past, graph.constant(random([2, 1, 16], 0))?], 1)?)])?;
+        for gives_it_away in [false, true] {
+            let mut session = model.session(Options::default());
+            let mut cache = random([2, 400, 16], 1);
+            for _ in 0..40 {
+                let fed = if gives_it_away { cache.take() } else { cache.clone() };
+                cache = session.run([("past", fed)])?.take("present").unwrap();
+            }
+            assert_eq!(cache.shape(), [2, 440, 16]);
+            assert!(session.state.arena.allocations < 8, "{} blocks", session.state.arena.allocations);
+        }
+        Ok(())
     }
 
     #[test]

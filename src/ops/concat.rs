@@ -32,8 +32,14 @@ impl Op for Concat {
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
-        let mut out = cx.output(0)?;
-        let (rows, ..) = around(out.shape(), resolve_axis(self.axis, out.rank())?);
+        let shape = cx.output_shape(0)?;
+        let (rows, ..) = around(&shape, resolve_axis(self.axis, shape.len())?);
+        if rows == 1
+            && let Some(extended) = inputs[0].extended(&inputs[1..], &shape)
+        {
+            return one(extended);
+        }
+        let mut out = cx.buffer(inputs[0].dtype(), &shape)?;
         let parts: Vec<&[u8]> = inputs.iter().map(Tensor::bytes).filter(|part| !part.is_empty()).collect();
         let chunk = cx.team.chunk_len(out.bytes().len(), COPY_COST / 4);
         let row_bytes = out.bytes().len() / rows;

@@ -2,8 +2,10 @@
 
 mod arg_extreme;
 mod assert;
+mod attention;
 mod binary;
 mod broadcast;
+mod cache;
 mod cast;
 mod codes;
 mod compare;
@@ -56,7 +58,9 @@ mod window;
 
 pub(crate) use self::arg_extreme::ArgExtreme;
 pub(crate) use self::assert::{Assert, Require};
+pub(crate) use self::attention::{Attention, Band, Zeroing};
 pub(crate) use self::binary::Binary;
+pub(crate) use self::cache::ExtendCache;
 pub(crate) use self::cast::{Bitcast, Cast};
 pub(crate) use self::codes::{Coding, PackCodes, UnpackCodes};
 pub(crate) use self::compare::{Compare, Select};

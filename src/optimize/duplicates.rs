@@ -1,10 +1,11 @@
 //! Finds common subexpressions: nodes that repeat an earlier one of their block.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 
-use crate::graph::{Action, Node, Wire};
+use crate::graph::{Action, Content, Dim, Fact, Node, Wire};
 use crate::tensor::{DType, Shape};
 
 /// Larger constants are not compared.
@@ -14,6 +15,8 @@ const CANDIDATES: usize = 8;
 
 pub(super) struct Duplicates {
     constants: HashMap<(DType, Shape, Vec<u8>), Wire>,
+    /// Small integer tensors by their formulas, whichever tensors' shapes they were computed from.
+    sizes: HashMap<(DType, Shape, Arc<[Dim]>), Wire>,
     /// By the hash of a node's inputs, the latest entry of `seen` that has it.
     latest: HashMap<u64, usize>,
     /// Each node's output, and the entry before it with the same hash.
@@ -22,7 +25,25 @@ pub(super) struct Duplicates {
 
 impl Duplicates {
     pub(super) fn with_capacity(nodes: usize) -> Self {
-        Self { constants: HashMap::new(), latest: HashMap::with_capacity(nodes), seen: Vec::with_capacity(nodes) }
+        Self {
+            constants: HashMap::new(),
+            sizes: HashMap::new(),
+            latest: HashMap::with_capacity(nodes),
+            seen: Vec::with_capacity(nodes),
+        }
+    }
+
+    /// An earlier wire that holds the same sizes as this node's output and is still there. If there is none, this one is noted.
+    pub(super) fn same_sizes(&mut self, output: Wire, fact: &Fact, exists: impl Fn(Wire) -> bool) -> Option<Wire> {
+        let Content::Sizes(sizes) = &fact.content else { return None };
+        if sizes.contains(&Dim::Unknown) {
+            return None;
+        }
+        let earlier = self.sizes.entry((fact.dtype, fact.shape()?, sizes.clone())).or_insert(output);
+        if !exists(*earlier) {
+            *earlier = output;
+        }
+        Some(*earlier).filter(|&earlier| earlier != output)
     }
 
     /// The output of an earlier node that computes the same and is still there. If there is none, this node is noted.

@@ -14,7 +14,7 @@ use super::prune::prune;
 use super::term::Term;
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
-use crate::graph::{Action, Block, Fact, Graph, Node, Origin, Wire};
+use crate::graph::{Action, Block, Fact, Graph, Node, Op, Origin, Wire};
 use crate::tensor::DType;
 use crate::weights::Constant;
 
@@ -145,7 +145,12 @@ impl Editor<'_> {
             for wire in &node.outputs {
                 self.wires[wire.0].producer = Some(index);
             }
-            let twin = duplicates.twin_of(&node, |wire| self.producer(wire));
+            let mut twin = duplicates.twin_of(&node, |wire| self.producer(wire));
+            if let (None, &[output], Some(false)) = (twin, &node.outputs[..], node.any_op().map(<dyn Op>::has_effects))
+            {
+                let exists = |wire| self.producer(wire).is_some();
+                twin = self.builder.value(output).read(|fact| duplicates.same_sizes(output, fact, exists));
+            }
             self.lineage.note_node(&node);
             self.nodes.push(Some(node));
             placed.push(index);

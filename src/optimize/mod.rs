@@ -9,6 +9,7 @@
 mod activations;
 mod affine;
 mod attention;
+mod cache;
 mod constants;
 mod depthwise;
 mod dilation;
@@ -25,6 +26,7 @@ mod prune;
 mod quantized;
 mod recurrence;
 mod reductions;
+mod rotary;
 mod simplify;
 mod sink;
 mod strides;
@@ -36,6 +38,7 @@ mod widen;
 
 use defrost_kernels::Team;
 
+pub(crate) use self::cache::{FROM_TIME_MAJOR, TO_TIME_MAJOR, make_time_major, starts_a_cache};
 pub(crate) use self::constants::share_constants;
 use self::editor::rewrite;
 pub(crate) use self::lineage::Lineage;
@@ -81,6 +84,8 @@ fn canonicalize(graph: Graph, target: Target, lineage: &mut Lineage) -> Result<G
         activations::RULES,
         norms::RULES,
         attention::RULES,
+        rotary::RULES,
+        cache::RULES,
         layout::RULES,
         strides::EARLY_RULES,
         hoist::RULES,

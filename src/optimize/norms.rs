@@ -60,7 +60,14 @@ fn scale_and_shift(term: Term) -> Option<Value> {
 }
 
 fn inverse_root(term: Term) -> Option<Term> {
-    term.unary(Unary::Rsqrt).or_else(|| square_root(term.unary(Unary::Reciprocal)?)).or_else(|| power(term, -0.5))
+    term.unary(Unary::Rsqrt).or_else(|| square_root(reciprocal(term)?)).or_else(|| power(term, -0.5))
+}
+
+fn reciprocal(term: Term) -> Option<Term> {
+    match term.binary(Binary::Div) {
+        Some([one, x]) => (one.number() == Some(1.0) && one.rank()? <= x.rank()?).then_some(x),
+        None => term.unary(Unary::Reciprocal),
+    }
 }
 
 fn square_root(term: Term) -> Option<Term> {

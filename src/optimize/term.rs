@@ -86,9 +86,13 @@ impl<'e> Term<'e> {
         self.node().into_iter().flat_map(|node| &node.outputs).map(move |&wire| Self { wire, ..self })
     }
 
+    pub(super) fn uses(self) -> usize {
+        self.editor.uses(self.wire)
+    }
+
     /// The wire, if it has one use only: what made it can then be taken into its user at no cost.
     pub(super) fn sole(self) -> Option<Self> {
-        (self.editor.uses(self.wire) == 1).then_some(self)
+        (self.uses() == 1).then_some(self)
     }
 
     pub(super) fn f32(self) -> Option<Self> {

@@ -7,6 +7,7 @@ mod container;
 mod convert;
 mod dtype;
 mod element;
+mod growing;
 mod mapped;
 mod model_file;
 mod narrow;
@@ -31,7 +32,7 @@ pub(crate) use self::model_file::ModelFile;
 pub(crate) use self::model_file::unique_name;
 use self::storage::{Borrowed, Storage};
 use crate::error::{Error, Result, ensure};
-use crate::limits::{self, Charge, Charged, Limits, Size};
+use crate::limits::{self, Charged, Limits, Size};
 
 pub(crate) type Shape = SmallVec<[usize; 5]>;
 
@@ -108,6 +109,15 @@ impl Tensor {
             return Ok(&[]);
         }
         bytemuck::checked::try_cast_slice(self.aligned_bytes()).map_err(Error::invalid)
+    }
+
+    /// Like [`Self::as_slice`], for changing the elements. They are copied first if anything else shares their memory.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.expect(T::DTYPE)?;
+        if self.len == 0 {
+            return Ok(&mut []);
+        }
+        bytemuck::checked::try_cast_slice_mut(self.bytes_mut()).map_err(Error::invalid)
     }
 
     /// The strings in row-major order. Fails for any other type.
@@ -278,13 +288,10 @@ impl Tensor {
         has_same_form && self.dtype.width().is_some() && std::ptr::eq(self.bytes(), other.bytes())
     }
 
-    /// Stops counting the memory towards a model's limit, unless something else shares it.
-    pub(crate) fn disown(&mut self) {
-        if let Storage::Owned(block) = &mut self.storage
-            && block.charge.is_counted()
-            && let Some(block) = Arc::get_mut(block)
-        {
-            block.charge = Charge::default();
+    /// Copies elements that lie in memory which is not the engine's own.
+    pub(crate) fn make_owned(&mut self) {
+        if let Storage::Borrowed(_) = self.storage {
+            self.bytes_mut();
         }
     }
 

@@ -40,12 +40,6 @@ impl<'a> Matrix<'a> {
         Self { shape: [self.shape[1], self.shape[0]], strides: [self.strides[1], self.strides[0]], ..self }
     }
 
-    /// Some of the rows, which must exist.
-    pub(crate) fn rows(self, rows: std::ops::Range<usize>) -> Self {
-        let start = (rows.start * self.strides[0] * size_of::<f32>()).min(self.bytes.len());
-        Self::from_bytes(&self.bytes[start..], [rows.len(), self.shape[1]], self.strides)
-    }
-
     /// `[rows, columns]`
     #[inline]
     pub fn shape(&self) -> [usize; 2] {

@@ -1,11 +1,11 @@
-//! Matrix products, softmax and normalisation.
+//! Matrix products, softmax, normalisation and attention.
 
 use super::{Backward, BackwardStep, Rule, rule};
-use crate::builder::Value;
+use crate::builder::{self, Value, Visibility};
 use crate::error::Result;
-use crate::ops::{MatMul, Normalize, Reducer, Softmax, Unary};
+use crate::ops::{Attention, MatMul, Normalize, Reducer, Softmax, Unary, Zeroing};
 
-pub(super) const RULES: &[Rule] = &[rule::<MatMul>, rule::<Softmax>, rule::<Normalize>];
+pub(super) const RULES: &[Rule] = &[rule::<MatMul>, rule::<Softmax>, rule::<Normalize>, rule::<Attention>];
 
 impl Backward for MatMul {
     fn backward(&self, step: &BackwardStep) -> Result<()> {
@@ -57,5 +57,22 @@ impl Backward for Normalize {
         let scale = (mean(centred(x).square()) + self.epsilon).apply(Unary::Rsqrt);
         step.give(0, || ((centred(dy) - y * mean(dy * y)) * scale).cast(dtype));
         Ok(())
+    }
+}
+
+/// Gradients come before the optimiser, so the operator is as an importer has made it.
+impl Backward for Attention {
+    fn backward(&self, step: &BackwardStep) -> Result<()> {
+        step.through(|_, inputs| {
+            let [.., first_query, key_count] = *inputs else { unreachable!("attention has at least three inputs") };
+            let attention = builder::Attention {
+                scale: Some(self.scale),
+                bias: self.has_mask.then(|| inputs[3]),
+                visibility: self.band.map(|band| Visibility { band, first_query, key_count }),
+                may_hide_all: self.zeroing == Zeroing::Hidden,
+                ..builder::Attention::default()
+            };
+            Ok(vec![attention.steps(inputs[0], inputs[1], inputs[2])?.output.transpose(&Self::SWAP)])
+        })
     }
 }

@@ -3,7 +3,7 @@
 use defrost_kernels::Activation;
 
 use super::{Row, row};
-use crate::builder::Value;
+use crate::builder::{self, Value, Visibility};
 use crate::error::Result;
 use crate::grad::gradients;
 use crate::graph::Fact;
@@ -98,6 +98,14 @@ fn reductions() -> Vec<Row> {
     }
     rows.extend([
         row("Softmax", &[&[3, 4]], |x| Ok(x[0].softmax(0))),
+        row("Attention", &[&[1, 2, 2, 3], &[1, 1, 3, 3], &[1, 1, 1, 2], &[2, 3]], |x| {
+            let builder = x[0].builder();
+            let band = Band { before: Some(1), after: Some(0) };
+            let visibility = Visibility { band, first_query: builder.int(1), key_count: builder.int(3) };
+            let attention = builder::Attention { bias: Some(x[3]), visibility: Some(visibility), ..Default::default() };
+            let values = x[1].slice(3, 0, 2).extend_cache(x[2], builder.int(2), builder.int(3));
+            attention.output(x[0], x[1], values)
+        }),
         row("LogSoftmax", &[&[3, 4]], |x| Ok(x[0].log_softmax(-1))),
         row("Normalize", &[&[2, 3, 2]], |x| Ok(x[0].normalize(&[0, 2], 0.1))),
         row("Normalize by the root mean square", &[&[2, 3]], |x| Ok(x[0].rms_normalize(&[-1], 0.1))),

@@ -1,6 +1,5 @@
 //! The operators that only the optimiser makes. Each does the work of several primitives.
 
-mod attention;
 mod bytes;
 mod cell;
 mod depthwise_block;
@@ -9,8 +8,8 @@ mod layer;
 mod layer_norm;
 mod pointwise;
 mod recurrent;
+mod rotary;
 
-pub(crate) use self::attention::Attention;
 pub(crate) use self::bytes::{ByteTable, QuantizedBinary};
 pub(crate) use self::cell::{Cell, Part, Work};
 pub(crate) use self::depthwise_block::DepthwiseBlock;
@@ -21,3 +20,4 @@ pub(crate) use self::layer::{Arithmetic, Epilogue, Geometry, Layer, NarrowWeight
 pub(crate) use self::layer_norm::LayerNorm;
 pub(crate) use self::pointwise::Pointwise;
 pub(crate) use self::recurrent::Recurrent;
+pub(crate) use self::rotary::Rotary;

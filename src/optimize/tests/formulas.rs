@@ -82,6 +82,29 @@ fn attention_needs_no_transposes_and_no_shape_arithmetic() {
 }
 
 #[test]
+fn a_decoder_s_attention_is_one_step_after_its_rotation() {
+    for interleaved in [false, true] {
+        let names = remaining(&[2, 5, 16], |x| {
+            let angles = [weights(x, &[1, 5, 2]), weights(x, &[2, 5, 2]).slice(0, 0, 1)];
+            let queries = x.split_heads(4).unwrap().rotate_pairs(angles, interleaved).unwrap();
+            let keys = x.reshape([-1, 2, 10, 4]).repeat_heads_like(queries);
+            let weights =
+                (product(queries * 0.5, keys.transpose(&[0, 1, 3, 2]) * 0.5) + weights(x, &[5, 10])).softmax(-1);
+            product(weights.apply(Unary::IsNan).select(weights.alike(0.0), weights), keys).merge_heads()
+        });
+        assert_eq!(names.iter().filter(|name| *name != "Reshape").collect::<Vec<_>>(), ["Rotary", "Attention"]);
+    }
+}
+
+#[test]
+fn a_root_mean_square_norm_is_one_step() {
+    let names = remaining(&[3, 9], |x| {
+        weights(x, &[9]) * (x * (x.alike(1.0) / (x.pow(2.0).reduce(Reducer::Mean, &[-1], true) + 1e-5).sqrt()))
+    });
+    assert_eq!(names, ["LayerNorm"]);
+}
+
+#[test]
 fn random_formulas_keep_their_results() {
     const OPERATIONS: [Binary; 5] = [Binary::Add, Binary::Sub, Binary::Mul, Binary::Max, Binary::Min];
     for seed in 0..40 {

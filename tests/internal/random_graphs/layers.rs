@@ -13,7 +13,7 @@ use crate::tensor::DType;
 
 #[rustfmt::skip]
 pub(super) const PATTERNS: &[Pattern] = &[
-    dense, siblings, convolution, convolution, transposed_convolution, pool, mobile_block, shortcut, dilated, attention,
+    dense, siblings, convolution, convolution, transposed_convolution, pool, mobile_block, shortcut, dilated, attention, rotary,
     quantized, recurrent, list_loop,
 ];
 
@@ -167,18 +167,52 @@ fn attention<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
     let memory =
         if draw.one_in(3) { draw.input(&[draw.pick(&[1, shape[0]]), draw.pick(&[0, 1, 5, 20]), 3]) } else { x };
     let has_heads = heads > 1 || draw.one_in(2);
-    let part = |x| project(draw, x, heads * width).and_then(|y| if has_heads { y.split_heads(heads) } else { Ok(y) });
-    let queries = part(x)?;
-    let keys = part(memory)?;
-    let values = part(memory)?;
+    let group = if has_heads { draw.pick(&[1, 1, 2, 4]) } else { 1 };
+    let part = |x, heads: usize| {
+        project(draw, x, heads * width).and_then(|y| if has_heads { y.split_heads(heads) } else { Ok(y) })
+    };
+    let queries = part(x, heads * group)?;
+    let past = draw.pick(&[0, 0, 1, 7]);
+    let cached = || -> Result<Value<'b>> {
+        let mut all = part(memory, heads)?;
+        if past > 0 {
+            let mut shape = draw.shape(all)?;
+            let time = shape.len() - 2;
+            shape[time] = past;
+            all = draw.inner(draw.builder.concat(&[draw.input(&shape), all], -2))?;
+        }
+        Ok(if group > 1 { all.repeat_heads_like(queries) } else { all })
+    };
+    let keys = cached()?;
+    let values = cached()?;
     let scale = |x: Value<'b>| draw.pick(&[x, x * 0.5, x / -1.5]);
     let mut scores = draw.inner(scale(scale(queries).matmul(scale(keys.move_axis(-1, -2)))))?;
     if draw.one_in(2) {
         let mask = draw.operand(&draw.shape(scores)?);
         scores = scores + draw.pick(&[mask, mask.less(0.0).select(mask.alike(f64::NEG_INFINITY), 0.0)]);
     }
-    let mixed = draw.inner(scores.softmax(draw.pick(&[-1, -1, -1, -2])))?.matmul(values);
+    let mut weights = draw.inner(scores.softmax(draw.pick(&[-1, -1, -1, -2])))?;
+    if draw.one_in(3) {
+        weights = weights.apply(crate::ops::Unary::IsNan).select(weights.alike(draw.pick(&[0.0, 0.0, 0.5])), weights);
+    }
+    let mixed = weights.matmul(values);
     Ok(if has_heads { mixed.merge_heads() } else { mixed })
+}
+
+fn rotary<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
+    let (x, shape) = draw.value(3..=3);
+    let heads = draw.number(1..=3);
+    let pairs = draw.pick(&[1, 3, 8]);
+    let x = project(draw, x, heads * (2 * pairs + draw.pick(&[0, 0, 3])))?.split_heads(heads)?;
+    if draw.one_in(2) {
+        let angles = || draw.weights(&[draw.pick(&[1, shape[0]]), shape[1], pairs]);
+        return x.rotate_pairs([angles(), angles()], draw.one_in(2));
+    }
+    // Exporters' own spelling, now and then with a cut that is not in the middle.
+    let cut = draw.pick(&[pairs, pairs, pairs, 1]) as i64;
+    let turned = draw.inner(draw.builder.concat(&[-x.slice(-1, cut, i64::MAX), x.slice(-1, 0, cut)], -1))?;
+    let shape = draw.shape(x)?;
+    Ok(x * draw.operand(&shape) + turned * draw.operand(&shape))
 }
 
 fn quantized<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {

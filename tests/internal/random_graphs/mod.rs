@@ -38,6 +38,7 @@ const FUSED: &[&str] = &[
     "Pointwise",
     "QuantizedBinary",
     "Recurrent",
+    "Rotary",
 ];
 
 #[test]

@@ -1,14 +1,14 @@
 //! Attention by softmax, and rotary position embeddings.
 
 use super::quantize::optional_type;
-use crate::builder::{Attention, Value};
+use crate::builder::{Attention, Value, Visibility};
 use crate::error::{Result, bail, ensure};
 use crate::graph::Fact;
 use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::onnx::Subgraph;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::Pad;
+use crate::ops::{Band, Pad};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -36,13 +36,19 @@ fn attention(node: Node) -> Result<Values> {
         attention.may_hide_all = true;
     }
     restrict_by_position(node, &mut attention, [queries.size(2), keys.size(2)], past)?;
-    let steps = attention.apply(queries, keys, values)?;
     let mode: usize = node.attr_or("qk_matmul_output_mode", 0)?;
-    let Some(&shown) = [steps.scaled, steps.capped, steps.biased, steps.weights].get(mode) else {
-        bail!("`qk_matmul_output_mode` must be from 0 to 3, but it is {mode}")
+    ensure!(mode <= 3, "`qk_matmul_output_mode` must be from 0 to 3, but it is {mode}");
+    let mut outputs = if node.output_count() > 3 {
+        let steps = attention.steps(queries, keys, values)?;
+        vec![steps.output, keys, values, [steps.scaled, steps.capped, steps.biased, steps.weights][mode]]
+    } else {
+        vec![attention.output(queries, keys, values)?, keys, values]
     };
-    let output = if packed.rank()? == 3 { steps.output.merge_heads() } else { steps.output };
-    Ok([output, keys, values, shown].into_iter().take(node.output_count()).collect())
+    if packed.rank()? == 3 {
+        outputs[0] = outputs[0].merge_heads();
+    }
+    outputs.truncate(node.output_count());
+    Ok(outputs)
 }
 
 /// A tensor of four axes as it is, and one of three split by the number in an attribute.
@@ -102,15 +108,10 @@ fn restrict_by_position<'a>(
     let (left, right): (i64, i64) = (node.attr_or("left_window_size", -1)?, node.attr_or("right_window_size", -1)?);
     ensure!(left.min(right) >= -1, "a window's size must be -1 or more");
     let right = if node.attr_or("is_causal", false)? { 0 } else { right };
-    if let Some(lengths) = lengths {
-        attention.restrict(builder.iota(keys).less(lengths.per_batch_entry()));
-    }
-    let offsets = past.or(lengths.map(|lengths| lengths - queries)).unwrap_or_else(|| builder.int(0));
-    if right >= 0 {
-        attention.restrict(builder.key_distances(queries, keys, offsets).greater_equal(-right));
-    }
-    if left >= 0 {
-        attention.restrict(builder.key_distances(queries, keys, offsets).less_equal(left));
+    let band = Band { before: (left >= 0).then_some(left), after: (right >= 0).then_some(right) };
+    if lengths.is_some() || band != Band::default() {
+        let first_query = past.or(lengths.map(|lengths| lengths - queries)).unwrap_or_else(|| builder.int(0));
+        attention.visibility = Some(Visibility { band, first_query, key_count: lengths.unwrap_or(keys) });
     }
     attention.may_hide_all |= lengths.is_some() || left >= 0;
     Ok(())
@@ -148,6 +149,10 @@ pub(super) fn rotate<'a>(node: Node<'a>, heads: Value<'a>, angles: [Value<'a>; 2
         size => size,
     };
     let pairs = angles[0].known_size(-1)?;
-    ensure!(2 * pairs == size, "there are angles for {pairs} pairs, but {size} elements are to be turned");
+    // Microsoft's tables may be as wide as for whole heads, even if less is turned.
+    let is_wide = node.operator().starts_with("com.microsoft") && 2 * pairs == heads.known_size(3)?;
+    let fits = 2 * pairs == size || (is_wide && size % 2 == 0 && size < 2 * pairs);
+    ensure!(fits, "there are angles for {pairs} pairs, but {size} elements are to be turned");
+    let angles = angles.map(|part| if 2 * pairs > size { part.slice(-1, 0, size as i64 / 2) } else { part });
     heads.rotate_pairs(angles, node.attr_or("interleaved", false)?)
 }

@@ -1,5 +1,6 @@
 //! Tests of ONNX's operators and of whole models, and what builds those.
 
+mod carrying;
 mod files;
 mod graphs;
 mod layers;

@@ -1,7 +1,7 @@
 //! Attention with its projections or their biases, and padding masks of several forms.
 
 use super::{nonzero, only_default, refuse_inputs};
-use crate::builder::{Attention, Value};
+use crate::builder::{Attention, Value, Visibility};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Dim, Fact};
 use crate::import::common::not_negative;
@@ -9,7 +9,7 @@ use crate::import::node::Node;
 use crate::import::onnx::rules::attention::{after_past, rotate};
 use crate::import::onnx::rules::quantize::scale_and_zero_point;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::Parts;
+use crate::ops::{Band, Parts};
 use crate::tensor::DType;
 
 pub(crate) const RULES: &[Rule] = &[
@@ -56,7 +56,7 @@ fn self_attention<'a>(
     let keys = after_past(1)?;
     let values = after_past(2)?;
     let attention = masked(node, [queries, keys], past.map(|past| past.size(3)), mask, bias)?;
-    let output = attention.apply(queries, keys, values)?.output.merge_heads();
+    let output = attention.output(queries, keys, values)?.merge_heads();
     let present = (node.output_count() > 1).then(|| builder.stack(&[keys, values], 0));
     Ok([output].into_iter().chain(present).map(|output| output.cast(dtype)).collect())
 }
@@ -65,7 +65,6 @@ fn multi_head_attention<'a>(node: Node<'a>) -> Result<Values<'a>> {
     let queries = node.input(0)?;
     let heads = node.attr("num_heads")?;
     [3, 4, 4, 4].into_iter().for_each(|rank| node.declare(Fact::of_rank(queries.dtype(), rank)));
-    refuse_inputs(node, &[(8, "past_sequence_length"), (9, "cache_indirection")])?;
     let (Some(keys), Some(values)) = (node.optional(1), node.optional(2)) else {
         return Err(Error::unsupported("keys or values that are packed into another input are not supported"));
     };
@@ -75,12 +74,67 @@ fn multi_head_attention<'a>(node: Node<'a>) -> Result<Values<'a>> {
         let biased = |bias: Value<'a>| x + bias.slice(0, start, start + x.size(2));
         if x.rank()? == 4 { Ok(x) } else { node.optional(3).map_or(x, biased).split_heads(heads) }
     };
-    let ([keys, values], past) = after_past(node, 6, [with_heads(keys, 1)?, with_heads(values, 2)?])?;
+    let new = [with_heads(keys, 1)?, with_heads(values, 2)?];
+    let Cached { present, used: [keys, values], past } = Cached::new(node, new)?;
     let own = with_heads(queries, 0)?.widened();
     let attention = masked(node, [own, keys], past, node.optional(4), node.optional(5))?;
-    let steps = attention.apply(own, keys.widened(), values)?;
-    let outputs = [steps.output.merge_heads(), keys, values, steps.biased];
+    let outputs = if node.output_count() > 3 {
+        let steps = attention.steps(own, keys.widened(), values)?;
+        vec![steps.output.merge_heads(), present[0], present[1], steps.biased]
+    } else {
+        vec![attention.output(own, keys.widened(), values)?.merge_heads(), present[0], present[1]]
+    };
     Ok(outputs.into_iter().map(|output| output.cast(queries.dtype())).collect())
+}
+
+/// The keys and values of `MultiHeadAttention`, with those of the past.
+struct Cached<'a> {
+    present: [Value<'a>; 2],
+    /// Those that the queries attend to.
+    used: [Value<'a>; 2],
+    /// The number of past tokens.
+    past: Option<Value<'a>>,
+}
+
+impl<'a> Cached<'a> {
+    fn new(node: Node<'a>, new: [Value<'a>; 2]) -> Result<Self> {
+        let beams = node.optional(9);
+        let (Some(past), Some(keys), Some(values)) = (node.optional(8), node.optional(6), node.optional(7)) else {
+            ensure!(beams.is_none(), "`cache_indirection` needs past keys and values, and `past_sequence_length`");
+            let (present, past) = after_past(node, 6, new)?;
+            return Ok(Self { present, used: present, past });
+        };
+        // The past inputs are buffers of a fixed size, of which only the first positions are filled.
+        let builder = node.builder();
+        let past = past.cast(DType::I64).as_scalar();
+        let total = past + new[0].size(2);
+        let fits = past.greater_equal(0) & total.less_equal(keys.size(2)) & total.less_equal(values.size(2));
+        builder.require(fits, "`past_sequence_length` and the new tokens don't fit the cache");
+        let buffers = [keys, values];
+        let present = [0, 1].map(|index| {
+            let buffer = buffers[index];
+            builder.concat(&[buffer.slice(2, 0, past), new[index], buffer.slice(2, total, i64::MAX)], 2)
+        });
+        let used = [0, 1].map(|index| match beams {
+            Some(beams) => builder.concat(&[follow_beams(buffers[index].slice(2, 0, past), beams), new[index]], 2),
+            None => present[index].slice(2, 0, total),
+        });
+        Ok(Self { present, used, past: Some(past) })
+    }
+}
+
+/// Gives each beam of a search its own past. `beams` is `[batch, width, positions]`, and names the beam of the same batch
+/// entry whose part of the cache holds the token.
+fn follow_beams<'a>(cache: Value<'a>, beams: Value<'a>) -> Value<'a> {
+    let builder = cache.builder();
+    let beams = beams.of_rank(3).cast(DType::I64).slice(2, 0, cache.size(2));
+    let width = beams.size(1);
+    builder
+        .require((beams.size(0) * width).equal(cache.size(0)), "`cache_indirection` must have a row for each sequence");
+    builder.require(beams.greater_equal(0) & beams.less(width), "`cache_indirection` names a beam that does not exist");
+    let rows = beams + (builder.iota(beams.size(0)) * width).with_rank(3);
+    let rows = rows.reshape(builder.vector(&[cache.size(0), builder.int(1), cache.size(2), builder.int(1)]));
+    cache.gather_elements(rows.broadcast(cache.shape()), 0)
 }
 
 fn masked<'a>(
@@ -98,8 +152,18 @@ fn masked<'a>(
         attention
             .add_bias(unpadded(mask, queries.size(0), keys.size(2))?.select(builder.zero(queries.dtype()), penalty));
     }
-    if node.attr_or("unidirectional", false)? {
-        let distances = builder.key_distances(queries.size(2), keys.size(2), past.unwrap_or_else(|| builder.int(0)));
+    if !node.attr_or("unidirectional", false)? {
+        return Ok(attention);
+    }
+    let first_query = past.unwrap_or_else(|| builder.int(0));
+    let key_count = keys.size(2);
+    // The operator adds the lowest float to the scores of later keys. That hides them, unless other terms are as low.
+    let are_hidden = bias.is_none() && penalty > -1e30;
+    let end = first_query.fact().element()? + queries.fact().dim(2);
+    if are_hidden && end != Dim::Unknown && end == keys.fact().dim(2) {
+        attention.visibility = Some(Visibility { band: Band { before: None, after: Some(0) }, first_query, key_count });
+    } else {
+        let distances = builder.key_distances(queries.size(2), key_count, first_query);
         // The last query sees all keys, even if there are more of those.
         let is_last = builder.iota(queries.size(2)).equal(queries.size(2) - 1).unsqueeze(&[1]);
         attention

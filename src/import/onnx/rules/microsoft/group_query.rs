@@ -1,12 +1,12 @@
 //! Grouped-query attention, with a cache in which each sequence has its own length.
 
 use super::{nonzero, only_default, refuse_inputs};
-use crate::builder::{Attention, Value};
+use crate::builder::{Attention, Value, Visibility};
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule_many};
-use crate::ops::{Gather, Parts};
+use crate::ops::{Band, Parts};
 use crate::tensor::DType;
 
 pub(crate) const RULES: &[Rule] = &[rule_many(&["com.microsoft.GroupQueryAttention"], group_query_attention)];
@@ -26,7 +26,7 @@ struct Lengths<'a> {
     is_prompt: Value<'a>,
 }
 
-fn group_query_attention(node: Node) -> Result<Values> {
+fn group_query_attention<'a>(node: Node<'a>) -> Result<Values<'a>> {
     let dtype = node.input(0)?.dtype();
     [3, 4, 4].into_iter().for_each(|rank| node.declare(Fact::of_rank(dtype, rank)));
     refuse_inputs(node, &[(12, "k_scale"), (13, "v_scale"), (16, "query_seqlens")])?;
@@ -36,18 +36,27 @@ fn group_query_attention(node: Node) -> Result<Values> {
     ["kv_cache_bit_width", "sliding_window_cache"].into_iter().try_for_each(|name| only_default(node, name, 0i64))?;
     let [queries, keys, values] = heads(node)?;
     let lengths = Lengths::new(node, queries.size(2), keys.size(2))?;
-    let queries = rotated(node, queries, lengths)?;
+    let queries = rotated(node, queries.widened(), lengths)?;
     let keys = rotated(node, keys, lengths)?;
     let keys = lengths.cached(node.optional(3), keys);
     let values = lengths.cached(node.optional(4), values);
-    let [used_keys, used_values] = [keys, values].map(|cache| cache.slice(2, 0, lengths.longest).widened());
-    let steps = masked(node, queries, lengths)?.apply(queries.widened(), used_keys, used_values)?;
-    let shown = match node.attr_or("qk_output", 0)? {
-        0i64 => None,
-        2 => Some(steps.weights),
+    let attention = masked(node, lengths)?;
+    let shows_weights = match node.attr_or("qk_output", 0)? {
+        0i64 => false,
+        2 => true,
         mode => return Err(Error::unsupported(format_args!("the attribute `qk_output` ({mode}) is not supported"))),
     };
-    Ok([steps.output.merge_heads(), keys, values].into_iter().chain(shown).map(|output| output.cast(dtype)).collect())
+    // A cache may be longer than what is in use. That matters only where there is a score for each of its positions.
+    let has_scores =
+        shows_weights || attention.bias.is_some() || attention.sinks.is_some() || attention.softcap.is_some();
+    let used = |cache: Value<'a>| if has_scores { cache.slice(2, 0, lengths.longest) } else { cache }.widened();
+    let outputs = if shows_weights {
+        let steps = attention.steps(queries, used(keys), used(values))?;
+        vec![steps.output.merge_heads(), keys, values, steps.weights]
+    } else {
+        vec![attention.output(queries, used(keys), used(values))?.merge_heads(), keys, values]
+    };
+    Ok(outputs.into_iter().map(|output| output.cast(dtype)).collect())
 }
 
 fn heads(node: Node) -> Result<[Value; 3]> {
@@ -59,7 +68,9 @@ fn heads(node: Node) -> Result<[Value; 3]> {
         }
         (None, None) => {
             let counts = Parts::Sizes([own, others, others].map(|count| count as i64).into());
-            queries.split_heads(own + 2 * others)?.split(1, counts).map(|parts| [parts[0], parts[1], parts[2]])
+            // The heads are parted where they lie: the optimiser cancels the two transposes before the split.
+            let parts = queries.split_heads(own + 2 * others)?.move_axis(1, 2).split(2, counts)?;
+            Ok([0, 1, 2].map(|index| parts[index].move_axis(2, 1)))
         }
         _ => bail!("the keys and the values must be given together"),
     }
@@ -79,7 +90,7 @@ fn rotated<'a>(node: Node<'a>, x: Value<'a>, lengths: Lengths<'a>) -> Result<Val
     x.rotate_pairs([node.input(7)?, node.input(8)?].map(|table| table.gather(positions, 0)), interleaved)
 }
 
-fn masked<'a>(node: Node<'a>, queries: Value<'a>, lengths: Lengths<'a>) -> Result<Attention<'a>> {
+fn masked<'a>(node: Node<'a>, lengths: Lengths<'a>) -> Result<Attention<'a>> {
     let builder = node.builder();
     let is_smooth = node.attr_or("smooth_softmax", 0i64)? == 1;
     let mut attention = Attention {
@@ -89,17 +100,14 @@ fn masked<'a>(node: Node<'a>, queries: Value<'a>, lengths: Lengths<'a>) -> Resul
         sinks: node.optional(11).or_else(|| is_smooth.then(|| builder.zero(DType::F32))),
         ..Attention::default()
     };
-    attention.restrict(builder.iota(lengths.longest).less(lengths.total.per_batch_entry()));
-    let distances = builder.key_distances(queries.size(2), lengths.longest, lengths.past);
     let is_causal = node.attr_or("causal", true)?;
-    if is_causal {
-        attention.restrict(distances.greater(-1));
-    }
+    let mut band = Band { before: None, after: is_causal.then_some(0) };
     if let window @ 0.. = node.attr_or("local_window_size", -1i64)? {
         ensure!(is_causal, "`local_window_size` needs causal attention");
-        attention.restrict(distances.less(window));
+        band.before = Some(window - 1);
         attention.may_hide_all = true;
     }
+    attention.visibility = Some(Visibility { band, first_query: lengths.past, key_count: lengths.total });
     Ok(attention)
 }
 
@@ -109,23 +117,16 @@ impl<'a> Lengths<'a> {
         let longest = node.input(6)?.cast(DType::I64).reshape([]);
         let is_prompt = longest.equal(new);
         let past = is_prompt.select(total.alike(0), total - new);
-        let room = node.optional(3).map_or_else(|| node.builder().int(0), |cache| cache.size(2));
         let is_shared = new_keys.equal(0);
         node.builder().require(is_shared | new_keys.equal(new), "there must be a key for each query, or none");
         let kept = is_shared.select(total, past);
-        let fit = past.greater(-1) & kept.less_equal(room) & total.greater(0) & total.less_equal(longest);
-        node.builder().require(fit, "`seqlens_k` does not fit the cache and the total length");
+        let fit = past.greater(-1) & total.greater(0) & total.less_equal(longest);
+        node.builder().require(fit, "`seqlens_k` does not fit the new tokens and the total length");
         Ok(Self { past, total, kept, longest, is_prompt })
     }
 
     /// Each sequence's kept tokens, then its new ones, then zeros; as long as the old cache if that is longer.
     fn cached(self, cache: Option<Value<'a>>, new: Value<'a>) -> Value<'a> {
-        let builder = new.builder();
-        let count = new.size(2);
-        let room = cache.map_or_else(|| builder.int(0), |cache| cache.size(2));
-        let parts: Values = cache.into_iter().chain([new.pad([0, 0, 0, 0, 0, 0, 1, 0])]).collect();
-        let places = builder.iota(self.longest.max(room));
-        let sources = places.less(self.kept).select(places, room + (places - self.kept).min(count));
-        builder.apply(Gather { axis: 2, batch_axes: 1 }, &[builder.concat(&parts, 2), sources])
+        cache.unwrap_or_else(|| new.slice(2, 0, 0)).extend_cache(new, self.kept, self.longest)
     }
 }

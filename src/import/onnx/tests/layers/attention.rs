@@ -212,3 +212,55 @@ fn a_layer_without_keys_attends_to_the_cache_that_another_has_extended() {
         assert!(attend(new + 1, &past).unwrap_err().to_string().contains("a key for each query"));
     }
 }
+
+#[test]
+fn a_buffer_is_filled_up_to_its_past_length_and_beams_follow_their_indirection() {
+    let attention = || microsoft("MultiHeadAttention").attr("num_heads", 1);
+    let inputs = |past: i32, beams: Tensor| {
+        let [queries, keys, values] = [5, 3, 7].map(|step| wave([2, 1, 2], step));
+        let [past_keys, past_values] = [2, 4].map(|step| wave([2, 1, 4, 2], step));
+        [queries, keys, values, absent(), absent(), absent(), past_keys, past_values, tensor([1], [past]), beams]
+    };
+    let beams = |last: i32| tensor([1, 2, 4], [1, 0, 0, 0, 1, last, 0, 0]);
+    check(attention(), inputs(2, absent()), [tensor([2, 1, 2], [-0.33884f32, 0.295, -0.5736, 0.036189])]);
+    check(attention(), inputs(2, beams(1)), [tensor([2, 1, 2], [-0.43695f32, 0.19423, -0.5736, 0.036189])]);
+    refuse(attention(), inputs(4, absent()), "don't fit the cache");
+    refuse(attention(), inputs(2, beams(2)), "a beam that does not exist");
+}
+
+/// Asking for the scores makes the importer spell attention out, so that the operator can be held against that.
+#[test]
+fn the_operator_agrees_with_its_steps_in_single_and_double_precision() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    for _ in 0..24 {
+        let [batch, groups, group, queries, keys] = [2, 2, 3, 9, 80].map(|most| rng.usize(1..=most));
+        let attention = onnx("Attention", 25)
+            .attr("is_causal", rng.bool())
+            .attr("left_window_size", rng.i64(-1..3) * rng.i64(0..2))
+            .attr("right_window_size", rng.i64(-1..2));
+        let dtype = if rng.u8(..4) == 0 { DType::F64 } else { DType::F32 };
+        let shapes = [[batch, groups * group, queries, 5], [batch, groups, keys, 5], [batch, groups, keys, 3]];
+        let [q, k, v] = shapes.map(|shape| Some(random(shape, rng.u64(..)).cast(dtype).unwrap()));
+        let mask =
+            rng.bool().then(|| tensor([queries, keys], (0..queries * keys).map(|_| rng.bool()).collect::<Vec<_>>()));
+        let lengths: Vec<i64> = (0..batch).map(|_| rng.i64(0..=keys as i64)).collect();
+        let inputs = [q, k, v, mask, None, None, rng.bool().then(|| tensor([batch], lengths))];
+        assert_close(&attention.one(inputs.clone()).unwrap(), &attention.many(4, inputs).unwrap()[0]);
+    }
+}
+
+#[test]
+fn a_float16_cache_gives_the_results_of_a_float32_one() {
+    let attention = microsoft("GroupQueryAttention").attr("num_heads", 4).attr("kv_num_heads", 2);
+    for new in [1, 6] {
+        let attend = |dtype: DType| {
+            let own = [wave([1, new, 32], 1), wave([1, new, 16], 2), wave([1, new, 16], 3)];
+            let floats = own.into_iter().chain([wave([1, 2, 70, 8], 4), wave([1, 2, 70, 8], 5)]);
+            let lengths = [tensor([1], [69 + new as i32]), Tensor::scalar(70 + new as i32)];
+            attention.many(3, floats.map(|input| input.cast(dtype).unwrap()).chain(lengths)).unwrap()
+        };
+        for (half, single) in attend(DType::F16).iter().zip(attend(DType::F32)) {
+            assert_close(half, &single.cast(DType::F16).unwrap());
+        }
+    }
+}
