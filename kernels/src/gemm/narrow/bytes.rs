@@ -9,7 +9,7 @@ use crate::gemm::matrix::Matrix;
 use crate::gemm::split::part;
 use crate::integer::dot::{Dot, Instructions, WithDot};
 use crate::memory::{Scratch, product};
-use crate::simd::{Arithmetic, MAX_LANES, Simd, dispatch};
+use crate::simd::{Arithmetic, MAX_LANES, Simd, dispatch, opaque};
 
 /// The inputs that share a scale. Their products with 4-bit codes add up to less than 16 bits can hold.
 const GROUP: usize = 32;
@@ -231,7 +231,8 @@ unsafe fn sum_group<D: Dot, const ROWS: usize, const WIDE: usize>(
     lines: *const D,
 ) -> [[D; WIDE]; ROWS] {
     let mut sums = [[D::splat(0); WIDE]; ROWS];
-    for line in 0..LINES {
+    // Unrolled, the loop is rearranged until the sums no longer fit the registers.
+    for line in 0..opaque(LINES) {
         for half in 0..2 {
             let mut codes = [D::splat(0); WIDE];
             for (vector, codes) in codes.iter_mut().enumerate() {
@@ -239,7 +240,8 @@ unsafe fn sum_group<D: Dot, const ROWS: usize, const WIDE: usize>(
                 *codes = unsafe { lines.add(line * VECTORS + vector).read_unaligned() }.nibbles(half == 1);
             }
             for (sums, input) in sums.iter_mut().zip(inputs) {
-                let bytes = D::splat(input.words[line][half]);
+                // SAFETY: there are `LINES` lines.
+                let bytes = D::splat(unsafe { input.words.get_unchecked(line) }[half]);
                 for (sum, codes) in sums.iter_mut().zip(codes) {
                     *sum = sum.multiply_add(codes, bytes);
                 }
