@@ -37,11 +37,12 @@ fn is_models_cast(term: Term) -> bool {
 }
 
 fn widened(term: Term) -> Value {
-    match unrounded(term) {
-        Some(wide) => wide.value(),
-        None if is_half(term) => term.value().cast(DType::F32),
-        None => term.value(),
+    if let Some(wide) = unrounded(term) {
+        return wide.value();
     }
+    // A model's own cast stays in front of a reshape.
+    let reshaped = term.viewed().and_then(unrounded).and_then(|wide| term.redo_on(wide.value()));
+    reshaped.unwrap_or_else(|| if is_half(term) { term.value().cast(DType::F32) } else { term.value() })
 }
 
 /// A model or a single operator that casts there and back asks for the rounding, and keeps it.
