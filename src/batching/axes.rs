@@ -12,9 +12,9 @@ use crate::ops::text::{
 };
 use crate::ops::{
     ArgExtreme, Attention, Binary, Bitcast, Broadcast, Cast, Compare, Concat, Conv, ConvTranspose, Dequantize,
-    ExtendCache, Gather, GatherElements, GatherNd, Indexing, IntegerConv, IntegerMatMul, Linalg, MatMul, Normalize, Pad, Patches,
-    Pool, PoolArgmax, Position, Quantize, Reduce, ReverseSequence, Scan, Scatter, SearchSorted, Select, Slice, Softmax,
-    Special, Split, Squeeze, Tile, TopK, Transpose, Unary, Unsqueeze,
+    ExtendCache, Gather, GatherElements, GatherNd, Indexing, IntegerConv, IntegerMatMul, Linalg, MatMul, Normalize,
+    Pad, Patches, Pool, PoolArgmax, Position, Quantize, Reduce, ReverseSequence, Scan, Scatter, SearchSorted, Select,
+    Slice, Softmax, Special, Split, Squeeze, Tile, TopK, Transpose, Unary, Unsqueeze,
 };
 
 /// Whether the step's operator has one of these types.
