@@ -20,6 +20,7 @@ mod pool;
 mod processor;
 mod rows;
 mod simd;
+mod subnormal;
 mod team;
 #[cfg(test)]
 mod testing;

@@ -125,14 +125,15 @@ impl<'a> Context<'a> {
 
     fn move_strings(&mut self, op: &dyn Op, moves: fn(usize) -> bool, inputs: &mut [Tensor]) -> Result<Tensors> {
         // Number 0 is the empty string, for operators that fill with zeros.
-        let mut strings = vec![Bytes::new()];
-        for (_, input) in inputs.iter_mut().enumerate().filter(|(index, _)| moves(*index)) {
-            let first = strings.len();
-            strings.extend_from_slice(input.strings()?);
-            *input = stand_ins(first, input.shape())?;
+        let empty = Bytes::new();
+        let mut strings = vec![&empty];
+        let originals: SmallVec<[Tensor; 3]> = inputs.iter().cloned().collect();
+        for (index, original) in originals.iter().enumerate().filter(|(index, _)| moves(*index)) {
+            inputs[index] = stand_ins(strings.len(), original.shape())?;
+            strings.extend(original.strings()?);
         }
         let restore = |moved: Tensor| {
-            let picked = moved.values::<i64>().iter().map(|&number| strings[number as usize].clone());
+            let picked = moved.values::<i64>().iter().map(|&number| Bytes::clone(strings[number as usize]));
             Tensor::from_shared_strings(moved.shape(), picked.collect())
         };
         self.evaluate(op, inputs)?.into_iter().map(restore).collect()

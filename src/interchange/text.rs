@@ -1,8 +1,10 @@
 //! Single elements as JSON and as text. Numbers that JSON lacks are the strings `NaN`, `Infinity` and `-Infinity`.
 
+use std::io::Cursor;
+
 use serde_json::{Value, json};
 
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::tensor::{DType, Tensor};
 
 /// A map's key as an object has it.
@@ -16,6 +18,9 @@ pub(crate) fn key(keys: &Tensor, index: usize) -> Result<String> {
 /// One element of a tensor that is not a container. A complex number is a pair.
 pub(crate) fn element(tensor: &Tensor, index: usize) -> Result<Value> {
     let dtype = tensor.dtype();
+    if dtype == DType::F32 {
+        return Ok(number(shortened(tensor.values()[index])));
+    }
     let scalar = tensor.window(index, &[])?;
     Ok(match dtype {
         DType::String => match str::from_utf8(&scalar.strings()?[0]) {
@@ -39,7 +44,11 @@ pub(crate) fn element(tensor: &Tensor, index: usize) -> Result<Value> {
 
 /// Gives 0.1 and not 0.10000000149011612, unless a reader that goes through `f64` would then get another value back.
 fn shortened(value: f32) -> f64 {
-    value.to_string().parse().ok().filter(|&short: &f64| short as f32 == value).unwrap_or(value.into())
+    let mut digits = Cursor::new([0; 32]);
+    let short = serde_json::to_writer(&mut digits, &value)
+        .ok()
+        .and_then(|()| str::from_utf8(&digits.get_ref()[..digits.position() as usize]).ok()?.parse::<f64>().ok());
+    short.filter(|&short| short as f32 == value).unwrap_or(value.into())
 }
 
 fn number(value: f64) -> Value {
@@ -59,6 +68,9 @@ pub(crate) fn element_text(tensor: &Tensor, index: usize) -> Result<String> {
             return Ok(format!("b\"{}\"", string.escape_ascii()));
         }
     }
-    let text = element(tensor, index)?.to_string();
-    Ok(if tensor.dtype() == DType::String { text } else { text.replace('"', "") })
+    Ok(match element(tensor, index)? {
+        Value::Number(number) => serde_json::to_string(&number).map_err(Error::invalid)?,
+        string if tensor.dtype() == DType::String => string.to_string(),
+        other => other.to_string().replace('"', ""),
+    })
 }

@@ -158,7 +158,17 @@ impl Binary {
     }
 
     /// One body for all integer types: each fits an `i128`, and the result's low bits are right.
+    #[inline]
     fn on_integers(self, a: i128, b: i128) -> i128 {
+        // Dividing indices is common, and one instruction does it.
+        match (self, u64::try_from(a), u64::try_from(b)) {
+            (Self::Div | Self::FloorDiv, Ok(a), Ok(b)) => (a / b).into(),
+            (Self::Rem | Self::FloorMod, Ok(a), Ok(b)) => (a % b).into(),
+            _ => self.on_any_integers(a, b),
+        }
+    }
+
+    fn on_any_integers(self, a: i128, b: i128) -> i128 {
         let count = u32::try_from(b).unwrap_or(u32::MAX).min(64);
         let rounds_down = || a % b != 0 && (a < 0) != (b < 0);
         match self {

@@ -1,14 +1,14 @@
 //! Finding elements of any type among fixed keys.
 
-use std::collections::HashMap;
 use std::fmt;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, equal_by_identity, exactly, one};
 use crate::limits::Charged;
-use crate::tensor::{DType, Tensor, wrong_type};
+use crate::tensor::{DType, Tensor};
 
 /// The bytes of each element, so that one map serves keys and values of every type.
 pub(super) fn cells(tensor: &Tensor) -> Result<Vec<Bytes>> {
@@ -17,12 +17,24 @@ pub(super) fn cells(tensor: &Tensor) -> Result<Vec<Bytes>> {
     Ok((0..tensor.len()).map(|index| packed.slice(index * width..(index + 1) * width)).collect())
 }
 
+/// Like [`cells`], where they lie.
+pub(super) fn borrowed_cells(tensor: &Tensor) -> Result<Vec<&[u8]>> {
+    Ok(match tensor.dtype().width() {
+        Some(width) => tensor.bytes().chunks(width).collect(),
+        None => tensor.as_strings()?.collect(),
+    })
+}
+
 /// The inverse of [`cells`].
-pub(super) fn from_cells(dtype: DType, shape: &[usize], cells: Vec<Bytes>) -> Result<Tensor> {
-    match dtype {
-        DType::String => Tensor::from_shared_strings(shape, cells),
-        _ => Tensor::from_byte_vec(dtype, shape, cells.concat()),
+pub(super) fn from_cells(dtype: DType, shape: &[usize], cells: &[&Bytes]) -> Result<Tensor> {
+    let Some(width) = dtype.width() else {
+        return Tensor::from_shared_strings(shape, cells.iter().copied().cloned().collect());
+    };
+    let mut tensor = Tensor::zeros(dtype, shape)?;
+    for (slot, cell) in tensor.bytes_mut().chunks_mut(width).zip(cells) {
+        slot.copy_from_slice(cell);
     }
+    Ok(tensor)
 }
 
 /// Gives the `int64` position of each element among the keys, and the number of keys for one that is not there.
@@ -76,11 +88,8 @@ impl Op for Position {
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let x = canonical(&inputs[0])?;
         let mut out = cx.output(0)?;
-        let slots = out.values_mut::<i64>().iter_mut();
-        match (x.dtype(), x.dtype().width()) {
-            (DType::String, _) => slots.zip(x.strings()?).for_each(|(slot, key)| *slot = self.of(key)),
-            (_, Some(width)) => slots.zip(x.bytes().chunks(width)).for_each(|(slot, key)| *slot = self.of(key)),
-            (dtype, None) => return Err(wrong_type(dtype)),
+        for (slot, key) in out.values_mut::<i64>().iter_mut().zip(borrowed_cells(&x)?) {
+            *slot = self.of(key);
         }
         one(out)
     }

@@ -73,8 +73,11 @@ impl Op for TopK {
             for (keys, out) in keys[chunk * rows * len..].chunks(len).zip(out.chunks_mut(count)) {
                 order.clear();
                 order.extend(keys.iter().map(|&key| if self.largest { !key } else { key }).zip(0i64..));
-                order.select_nth_unstable(count - 1);
-                order[..count].sort_unstable();
+                if count < len {
+                    order.select_nth_unstable(count - 1);
+                }
+                // This sort is quick on long runs that are in order already, as the rows of sparse tensors are.
+                order[..count].sort();
                 out.iter_mut().zip(&order).for_each(|(out, (_, index))| *out = *index);
             }
         });

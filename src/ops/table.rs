@@ -1,13 +1,13 @@
 //! Lookup tables, which live in a session's state. The first input of each operator is a handle: the table's name.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::lookup::{cells, from_cells};
+use super::lookup::{borrowed_cells, cells, from_cells};
 use super::text::parse_numbers;
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Context, Effect, Fact, Facts, Handling, Op, SessionState, Tensors, exactly, one};
@@ -211,7 +211,7 @@ impl Table {
             form: form.clone(),
             is_ready: form.is_mutable,
             markers,
-            entries: HashMap::new(),
+            entries: HashMap::default(),
             charge: Charge::default(),
         })
     }
@@ -253,13 +253,20 @@ impl Table {
         !self.markers.is_empty()
     }
 
-    fn keys_or_markers(&self, keys: &Tensor) -> Result<Vec<Bytes>> {
-        cells(keys.expect(self.form.keys).map_err(|error| error.at("its keys"))?)
+    fn checked_keys<'a>(&self, keys: &'a Tensor) -> Result<&'a Tensor> {
+        keys.expect(self.form.keys).map_err(|error| error.at("its keys"))
+    }
+
+    fn refuse_marker(&self, key: &[u8]) -> Result<()> {
+        ensure!(self.markers.iter().all(|marker| marker != key), "its empty or deleted key can't be used as a key");
+        Ok(())
     }
 
     fn keys(&self, keys: &Tensor) -> Result<Vec<Bytes>> {
-        let keys = self.keys_or_markers(keys)?;
-        ensure!(!keys.iter().any(|key| self.markers.contains(key)), "its empty or deleted key can't be used as a key");
+        let keys = cells(self.checked_keys(keys)?)?;
+        for key in &keys {
+            self.refuse_marker(key)?;
+        }
         Ok(keys)
     }
 
@@ -291,7 +298,7 @@ impl Table {
     fn insert_buckets(&mut self, keys: &Tensor, values: &Tensor) -> Result<()> {
         let (_, len) = self.values_shape(&[keys.len()])?;
         ensure!(values.len() == keys.len() * len, "the values, {values:?}, don't fit {} buckets", keys.len());
-        self.insert_cells(self.keys_or_markers(keys)?, &self.values(values)?)
+        self.insert_cells(cells(self.checked_keys(keys)?)?, &self.values(values)?)
     }
 
     fn insert_cells(&mut self, keys: Vec<Bytes>, values: &[Bytes]) -> Result<()> {
@@ -316,11 +323,12 @@ impl Table {
         ensure!(is_shared || default.shape() == shape, "the default, {default:?}, doesn't have the shape of a value");
         let defaults = self.values(default)?;
         let step = if is_shared { 0 } else { len };
-        let mut found = Vec::new();
-        for (index, key) in self.keys(keys)?.iter().enumerate() {
-            found.extend_from_slice(self.entries.get(key).map_or(&defaults[index * step..][..len], |value| value));
+        let mut found: Vec<&Bytes> = Vec::with_capacity(keys.len() * len);
+        for (index, key) in borrowed_cells(self.checked_keys(keys)?)?.into_iter().enumerate() {
+            self.refuse_marker(key)?;
+            found.extend(self.entries.get(key).map_or(&defaults[index * step..][..len], |value| value));
         }
-        from_cells(self.form.values, &shape, found)
+        from_cells(self.form.values, &shape, &found)
     }
 
     /// TensorFlow leaves the order open. Ours is that of the keys' bytes, so that runs repeat.
@@ -328,16 +336,16 @@ impl Table {
         ensure!((keys, values) == (self.form.keys, self.form.values), "it has other types");
         let mut entries: Vec<_> = self.entries.iter().collect();
         entries.sort_unstable();
-        let keys = entries.iter().map(|(key, _)| Bytes::clone(key)).collect();
-        let values = entries.iter().flat_map(|(_, value)| value.iter().cloned()).collect();
+        let keys: Vec<&Bytes> = entries.iter().map(|&(key, _)| key).collect();
+        let values: Vec<&Bytes> = entries.iter().flat_map(|&(_, value)| value).collect();
         let count = entries.len();
         let (shape, len) = self.values_shape(&[count])?;
         // A dense table gives two matrices, with a row for each bucket. Ours has no bucket to spare.
         let (keys_shape, values_shape) =
             if self.is_dense() { (vec![count, 1], vec![count, len]) } else { (vec![count], shape) };
         Ok(smallvec![
-            from_cells(self.form.keys, &keys_shape, keys)?,
-            from_cells(self.form.values, &values_shape, values)?
+            from_cells(self.form.keys, &keys_shape, &keys)?,
+            from_cells(self.form.values, &values_shape, &values)?
         ])
     }
 }

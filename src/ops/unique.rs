@@ -1,5 +1,9 @@
 //! Finding equal elements, and the places of values among sorted ones.
 
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
 use super::search::sort_keys;
 use super::strided::around;
 use crate::error::{Result, ensure};
@@ -27,6 +31,33 @@ impl Op for Unique {
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let x = &inputs[0];
         let mut inverse = cx.output(1)?;
+        let numbers = inverse.values_mut::<i64>();
+        let groups = if self.sorted || x.rank() != 1 {
+            self.group_by_sorting(x, numbers)?
+        } else if x.dtype() == DType::String {
+            group_by_hashing(x.strings()?.iter().map(Some), numbers)
+        } else {
+            let is_nan = |key: u64| x.dtype().is_float() && key == u64::MAX;
+            group_by_hashing(sort_keys(x)?.into_iter().map(|key| (!is_nan(key)).then_some(key)), numbers)
+        };
+        let Groups { firsts, sizes } = groups;
+        Ok([Tensor::vector(&firsts), inverse, Tensor::vector(&sizes)].into_iter().collect())
+    }
+
+    fn has_bounded_outputs(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Default)]
+struct Groups {
+    firsts: Vec<i64>,
+    sizes: Vec<i64>,
+}
+
+impl Unique {
+    /// Writes each slice's group to `numbers`.
+    fn group_by_sorting(self, x: &Tensor, numbers: &mut [i64]) -> Result<Groups> {
         let keys = &sort_keys(x)?;
         let (outer, len, inner) = around(x.shape(), resolve_axis(self.axis, x.rank())?);
         let rows = if inner == 0 { 0 } else { outer };
@@ -35,22 +66,38 @@ impl Op for Unique {
         let is_alone = |index: usize| nan_differs && slice(index).any(|&key| key == u64::MAX);
         let mut order: Vec<usize> = (0..len).collect();
         order.sort_by(|&a, &b| slice(a).cmp(slice(b)));
-        let mut groups: Vec<&[usize]> = order.chunk_by(|&a, &b| slice(a).eq(slice(b)) && !is_alone(a)).collect();
+        let mut members: Vec<&[usize]> = order.chunk_by(|&a, &b| slice(a).eq(slice(b)) && !is_alone(a)).collect();
         if !self.sorted {
-            groups.sort_unstable_by_key(|group| group[0]);
+            members.sort_unstable_by_key(|members| members[0]);
         }
-        let numbers = inverse.values_mut::<i64>();
-        for (number, group) in (0..).zip(&groups) {
-            group.iter().for_each(|&index| numbers[index] = number);
+        let mut groups = Groups::default();
+        for (number, members) in (0..).zip(members) {
+            groups.firsts.push(members[0] as i64);
+            groups.sizes.push(members.len() as i64);
+            for &index in members {
+                numbers[index] = number;
+            }
         }
-        let (firsts, sizes): (Vec<i64>, Vec<i64>) =
-            groups.iter().map(|group| (group[0] as i64, group.len() as i64)).unzip();
-        Ok([Tensor::vector(&firsts), inverse, Tensor::vector(&sizes)].into_iter().collect())
+        Ok(groups)
     }
+}
 
-    fn has_bounded_outputs(&self) -> bool {
-        true
+/// Writes each key's group to `numbers`, in the order of first appearance. `None` equals no other key.
+fn group_by_hashing<K: Hash + Eq>(keys: impl Iterator<Item = Option<K>>, numbers: &mut [i64]) -> Groups {
+    const MOST_RESERVED: usize = 4096;
+    let mut known = HashMap::with_capacity_and_hasher(numbers.len().min(MOST_RESERVED), Default::default());
+    let mut groups = Groups::default();
+    for ((key, number), index) in keys.zip(numbers).zip(0..) {
+        let next = groups.firsts.len();
+        let group = key.map_or(next, |key| *known.entry(key).or_insert(next));
+        if group == next {
+            groups.firsts.push(index);
+            groups.sizes.push(0);
+        }
+        groups.sizes[group] += 1;
+        *number = group as i64;
     }
+    groups
 }
 
 /// Inputs: a matrix whose rows ascend, and a matrix of values for each row. Gives the `int64` place where each value

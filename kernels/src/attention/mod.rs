@@ -14,6 +14,7 @@ use crate::Team;
 use crate::memory::{product, span};
 use crate::rows::rewrite_row;
 use crate::simd::Simd;
+use crate::subnormal::Mode;
 
 /// The most queries for which [`Attention::reads_in_place`] holds.
 const FEW_QUERIES: usize = 4;
@@ -85,6 +86,7 @@ impl Attention<'_> {
     /// Writes the result as `[batch, queries, heads, width]`. The depth must not be 0.
     pub fn run(&self, team: &Team, out: &mut [f32]) {
         if self.has_work(out) {
+            let _mode = Mode::FLUSHING.enter();
             if self.reads_in_place() { decode::run(self, team, out) } else { blocks::run(self, team, out) }
         }
     }
@@ -95,6 +97,7 @@ impl Attention<'_, u16> {
     pub fn run(&self, team: &Team, out: &mut [f32]) {
         assert!(self.reads_in_place(), "float16 can only be read in place");
         if self.has_work(out) {
+            let _mode = Mode::FLUSHING.enter();
             decode::run(self, team, out);
         }
     }

@@ -13,6 +13,7 @@ use crate::epilogue::Target;
 use crate::gemm::split::{blocks, part, whole_rounds};
 use crate::memory::{Scratch, product};
 use crate::simd::{Simd, dispatch};
+use crate::subnormal::Mode;
 use crate::team::Disjoint;
 use crate::tuning;
 use crate::{Activation, Epilogue, Team};
@@ -109,6 +110,7 @@ impl DepthwiseBlock<'_> {
             line_sums: line_sums.as_ref().map(|sums| Disjoint::from_raw(sums.at(0))),
         };
         if run.geometry.output_pixels() > 0 {
+            let _mode = Mode::FLUSHING.enter();
             // SAFETY: the stages, the image and the target have been checked against each other.
             unsafe {
                 if product([wide_shape[1], wide_shape[2]]) <= tuning::SMALL_IMAGE {

@@ -14,6 +14,7 @@ use std::sync::OnceLock;
 use crate::epilogue::Target;
 use crate::gemm::pack::Source;
 use crate::memory::product;
+use crate::subnormal::Mode;
 use crate::{Epilogue, Level, Team, fork};
 pub use block::{DepthwiseBlock, Stage};
 use depthwise::Depthwise;
@@ -135,6 +136,7 @@ impl PackedConv {
         };
         assert_eq!(scales.len(), product([batch, channels]), "the scales have the wrong length");
         let target = Target::new(out, out_stride, [product([batch, height, width]), self.outputs], epilogue);
+        let _mode = Mode::FLUSHING.enter();
         for image in 0..batch {
             let pixels = height * width;
             let scales = &scales[image * channels..][..channels];
@@ -179,6 +181,7 @@ impl PackedConv {
         if geometry.output_pixels() == 0 || self.outputs == 0 {
             return;
         }
+        let _mode = Mode::FLUSHING.enter();
         // SAFETY: the caller's promise.
         unsafe {
             match &self.weights {

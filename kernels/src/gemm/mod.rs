@@ -17,6 +17,7 @@ mod tests;
 
 use crate::epilogue::Target;
 use crate::memory::{Buffer, Scratch, product};
+use crate::subnormal::Mode;
 use crate::{Epilogue, Team};
 pub use matrix::{Matrix, bytes_of};
 use narrow::NarrowPanels;
@@ -93,6 +94,7 @@ pub fn gemm(
     let [b_depth, columns] = b.shape();
     assert!(depth == b_depth, "the operands don't match");
     let target = Target::new(out, out_stride, [rows, columns], epilogue);
+    let _mode = Mode::FLUSHING.enter();
     let backwards = turn % 2 == 1;
     match &b.0 {
         Packed::Floats(buffer, packing) => {
@@ -128,6 +130,7 @@ pub fn matmul<'a>(
     assert_eq!(out.len(), product([batch, rows, columns]), "the output has the wrong length");
     let tasks = if batch < team.threads() { 1 } else { team.tasks_for(out.len().saturating_mul(depth + 8)).min(batch) };
     let target = Target::new(out, columns, [batch * rows, columns], Epilogue::default());
+    let _mode = Mode::FLUSHING.enter();
     team.for_each(tasks, |task| {
         let alone = Team::with_level(1, team.level());
         for index in part(batch, tasks, task) {

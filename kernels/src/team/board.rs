@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use super::pool;
 use crate::fork;
+use crate::subnormal::Mode;
 use crate::tuning;
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
@@ -47,7 +48,8 @@ impl Seat {
 pub(super) struct Board {
     seats: Box<[Padded<Seat>]>,
     busy: Padded<AtomicBool>,
-    job: UnsafeCell<Option<Task<'static>>>,
+    /// With the caller's floating-point mode, so that it does not matter which thread runs a task.
+    job: UnsafeCell<Option<(Task<'static>, Mode)>>,
     jobs_posted: AtomicUsize,
     unreported: Padded<AtomicUsize>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
@@ -84,7 +86,7 @@ impl Board {
         }
         // SAFETY: we hold `busy`, and no task is open. The borrow outlives its use: nothing below unwinds or returns
         // until every task is reported.
-        unsafe { *self.job.get() = Some(std::mem::transmute::<Task<'_>, Task<'static>>(task)) };
+        unsafe { *self.job.get() = Some((std::mem::transmute::<Task<'_>, Task<'static>>(task), Mode::current())) };
         self.unreported.0.store(tasks, Relaxed);
         let boundary = |index: usize| (tasks as u64 * index as u64).div_ceil(seats.len() as u64);
         for (index, Padded(seat)) in seats.iter().enumerate() {
@@ -112,7 +114,11 @@ impl Board {
                 claims += 1;
                 // SAFETY: the claim synchronised with the posting, and the job stays posted until it is reported.
                 let job = unsafe { *self.job.get() };
-                if let Err(payload) = catch_unwind(AssertUnwindSafe(|| job.map(|task| task(index)))) {
+                let run = |(task, mode): (Task<'_>, Mode)| {
+                    let _mode = mode.enter();
+                    task(index);
+                };
+                if let Err(payload) = catch_unwind(AssertUnwindSafe(|| job.map(run))) {
                     let earlier = self.panic.lock().unwrap_or_else(PoisonError::into_inner).replace(payload);
                     // Dropping a payload could panic again, with tasks still open.
                     std::mem::forget(earlier);

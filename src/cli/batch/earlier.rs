@@ -20,8 +20,7 @@ const TAIL_BYTES: u64 = 1 << 16;
 pub(super) struct Earlier {
     /// The columns, or the sorted keys.
     pub(super) fields: Option<Vec<String>>,
-    /// How many records there are for each item, by a digest of its name.
-    records: HashMap<u64, u32>,
+    pub(super) done: Done,
     /// The files that the items came from, as they were spelt.
     pub(super) files: HashSet<String>,
     /// The length of the whole records.
@@ -29,6 +28,10 @@ pub(super) struct Earlier {
     /// The start of what follows them.
     pub(super) tail: Vec<u8>,
 }
+
+/// How many records there are for each item, by a digest of its name.
+#[derive(Default)]
+pub(super) struct Done(HashMap<u64, u32>);
 
 /// One item's result.
 pub(super) struct Stored {
@@ -42,7 +45,7 @@ impl Earlier {
         let len = whole_records_len(file, format)?;
         let mut earlier = Self { len, ..Self::default() };
         let fields = read_records(file, len, format, |Stored { item, .. }| {
-            *earlier.records.entry(key(&item)).or_default() += 1;
+            *earlier.done.0.entry(key(&item)).or_default() += 1;
             earlier.files.insert(file_of(without_apostrophe(&item)).to_owned());
         });
         earlier.fields = fields.context(FOREIGN)?;
@@ -50,14 +53,19 @@ impl Earlier {
         file.take(TAIL_BYTES).read_to_end(&mut earlier.tail)?;
         Ok(earlier)
     }
+}
 
+impl Done {
     pub(super) fn has(&self, item: &str) -> bool {
-        self.records.contains_key(&key(item))
+        self.0.contains_key(&key(item))
     }
 
     /// Takes one of the item's records, if any is left.
     pub(super) fn claim(&mut self, item: &str) -> bool {
-        match self.records.get_mut(&key(item)) {
+        if self.0.is_empty() {
+            return false;
+        }
+        match self.0.get_mut(&key(item)) {
             Some(left) if *left > 0 => {
                 *left -= 1;
                 true

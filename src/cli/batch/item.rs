@@ -40,7 +40,7 @@ pub(super) struct Sheet {
 
 impl Sheet {
     pub(super) fn kept<'a>(&self, row: &'a Row) -> Vec<(String, &'a str)> {
-        let cell = |column: usize| row.cells.get(column).map_or("", String::as_str);
+        let cell = |column: usize| row.cells.get(column).unwrap_or_default();
         self.kept.iter().map(|&column| (self.head.label(column), cell(column))).collect()
     }
 }

@@ -13,19 +13,21 @@ mod saved;
 mod scoring;
 mod settings;
 mod spelling;
+mod supply;
 
 use std::num::NonZero;
 use std::path::PathBuf;
+use std::sync::mpsc;
 use std::time::Instant;
+use std::{panic, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rayon::ThreadPoolBuilder;
-use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use self::decoding::Decoder;
-use self::digest::Digest;
+use self::earlier::Done;
 use self::format::Format;
 use self::item::Item;
 use self::items::Items;
@@ -33,6 +35,7 @@ use self::results::Results;
 use self::saved::Saved;
 use self::scoring::Scorer;
 use self::settings::{Resolved, settings};
+use self::supply::{Chunk, Supply};
 use super::Verdict;
 use super::arguments::Fetching;
 use super::classes::{self, Classes};
@@ -97,11 +100,13 @@ impl Batch {
         let mut items = Items::find(&self.files, &decoder, &self.keep)?;
         let mut saved = None;
         let mut to_confirm = Vec::new();
+        let mut done = Done::default();
         if let (Some(path), Some(settings)) = (&self.save, settings) {
             let name = || path.display().to_string();
-            let opened = Saved::open(path, format, self.resume, settings).with_context(name)?;
+            let mut opened = Saved::open(path, format, self.resume, settings).with_context(name)?;
             items.spell_as_in(&opened);
             to_confirm = resume::check(&opened, &items, &decoder).with_context(name)?;
+            done = std::mem::take(&mut opened.earlier.done);
             saved = Some(opened);
         }
         let results = Results::new(format, saved, &self.job.inputs.formats());
@@ -111,12 +116,17 @@ impl Batch {
         if !bar.is_hidden() {
             bar.set_length(items.count());
         }
-        let mut progress = Progress { scorer, results, top, bar, scored: 0, failed: 0, skipped: 0 };
+        let wants_digests = self.save.is_some();
+        let mut supply =
+            Supply { items: items.iter(), decoder: &decoder, bar: bar.clone(), done, skipped: 0, wants_digests };
+        let mut progress = Progress { scorer, results, top, bar, scored: 0, failed: 0 };
         for (item, stored) in &to_confirm {
             resume::confirm(item, stored, &progress.line_for(item, &decoder)?)?;
         }
-        progress.work_through(items.iter(), &decoder, self.job.running.threads())?;
-        progress.finish(started)
+        progress.work_through(&mut supply, self.job.running.threads())?;
+        let skipped = supply.skipped;
+        drop(supply);
+        progress.finish(started, skipped)
     }
 
     /// The tensors that each item gives a value.
@@ -140,54 +150,48 @@ struct Progress {
     bar: ProgressBar,
     scored: u64,
     failed: u64,
-    /// Those that an earlier job has scored.
-    skipped: u64,
 }
 
 impl Progress {
-    /// Holds one batch of items at a time, which are decoded side by side.
-    fn work_through(&mut self, mut items: impl Iterator<Item = Item>, decoder: &Decoder, threads: usize) -> Result<()> {
+    /// This thread reads and decodes the next chunk while another scores the last.
+    fn work_through(&mut self, supply: &mut Supply<impl Iterator<Item = Item>>, threads: usize) -> Result<()> {
         let scope = Scope::current();
-        let pool =
-            ThreadPoolBuilder::new().num_threads(threads).start_handler(move |_| scope.clone().settle()).build()?;
-        while self.results.is_read() {
-            // The first item goes alone: it gets the notes, and shows how large a batch should be.
-            let is_first = self.scored == 0;
-            let chunk = self.take_new(&mut items, if is_first { 1 } else { self.scorer.chunk_len() });
-            let decoded = match &chunk[..] {
-                [] => break,
-                [first] if is_first => vec![self.bar.suspend(|| decoder.decode_with_notes(first))],
-                _ => pool.install(|| chunk.par_iter().map(|item| decoder.decode(item)).collect()),
-            };
-            let is_saved = self.results.is_saved();
-            let digest = |(item, feeds): (&Item, &Result<Feeds>)| {
-                Digest::of_item(item, feeds.as_ref().ok().filter(|_| is_saved)?)
-            };
-            let digests: Vec<_> = chunk.iter().zip(&decoded).map(digest).collect();
-            for ((item, digest), outputs) in
-                chunk.iter().zip(digests).zip(self.scorer.score(&chunk, decoded, Some(&pool)))
-            {
-                self.record(item, digest, outputs)?;
-            }
-            self.results.flush(&self.bar)?;
-            self.bar.inc(chunk.len() as u64);
+        let for_pool = scope.clone();
+        let builder = ThreadPoolBuilder::new().num_threads(threads).start_handler(move |_| for_pool.clone().settle());
+        let pool = &builder.build()?;
+        // The first item goes alone: it gets the notes, and shows how large a batch should be.
+        while self.scored == 0 && self.results.is_read() {
+            let Some(first) = supply.one_with_notes() else { return Ok(()) };
+            self.score(first, pool)?;
         }
-        Ok(())
+        let chunk_len = self.scorer.chunk_len();
+        let (sender, chunks) = mpsc::sync_channel(0);
+        thread::scope(|threads| {
+            let scoring = thread::Builder::new().spawn_scoped(threads, move || {
+                scope.settle();
+                while self.results.is_read()
+                    && let Ok(chunk) = chunks.recv()
+                {
+                    self.score(chunk, pool)?;
+                }
+                Ok(())
+            })?;
+            while let Some(chunk) = supply.next_chunk(chunk_len, pool)
+                && sender.send(chunk).is_ok()
+            {}
+            drop(sender);
+            scoring.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+        })
     }
 
-    fn take_new(&mut self, items: &mut impl Iterator<Item = Item>, count: usize) -> Vec<Item> {
-        let skipped_before = self.skipped;
-        let is_new = |item: &Item| {
-            let is_done = self.results.claim(&item.name);
-            self.skipped += u64::from(is_done);
-            !is_done
-        };
-        let chunk = items.filter(is_new).take(count).collect();
-        if self.skipped > skipped_before {
-            self.bar.inc(self.skipped - skipped_before);
-            self.bar.reset_eta();
+    fn score(&mut self, Chunk { items, decoded, digests }: Chunk, pool: &ThreadPool) -> Result<()> {
+        let scored = self.scorer.score(&items, decoded, Some(pool));
+        for ((item, digest), outputs) in items.iter().zip(digests).zip(scored) {
+            self.record(item, digest, outputs)?;
         }
-        chunk
+        self.results.flush(&self.bar)?;
+        self.bar.inc(items.len() as u64);
+        Ok(())
     }
 
     /// Scores one item, and gives its record without adding it.
@@ -228,8 +232,8 @@ impl Progress {
         Ok(())
     }
 
-    fn finish(self, started: Instant) -> Result<Verdict> {
-        let Self { results, bar, scored, failed, skipped, .. } = self;
+    fn finish(self, started: Instant, skipped: u64) -> Result<Verdict> {
+        let Self { results, bar, scored, failed, .. } = self;
         drop(bar);
         results.close()?;
         let before = if skipped > 0 { format!("; {skipped} were done before") } else { String::new() };

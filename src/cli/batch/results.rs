@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
+use csv::StringRecord;
 use indicatif::ProgressBar;
 
 use super::format::{Format, ITEM};
@@ -23,12 +24,32 @@ pub(super) struct Results {
     saved: Option<Saved>,
     /// The columns or keys that every record has.
     fields: Option<Vec<String>>,
+    /// That of a record which has had the table's columns. Comparing it is far quicker than naming them.
+    known_layout: Option<Layout>,
     /// Whole records that are yet to be written.
     pending: Vec<String>,
     is_read: bool,
     /// Whether control characters go to standard output as they are.
     prints_verbatim: bool,
     has_told_of_escapes: bool,
+}
+
+/// All that decides the columns of a record. Every item of a job has outputs of the same names.
+#[derive(PartialEq)]
+struct Layout {
+    kept: Vec<String>,
+    lengths: Vec<usize>,
+}
+
+impl Layout {
+    /// `None` if an output is a container, whose columns depend on what it holds.
+    fn of(kept: &[(String, &str)], outputs: &[(String, Tensor)]) -> Option<Self> {
+        let lengths = outputs.iter().map(|(_, tensor)| (!tensor.dtype().is_container()).then_some(tensor.len()));
+        Some(Self {
+            kept: kept.iter().map(|(name, _)| name.clone()).collect(),
+            lengths: lengths.collect::<Option<_>>()?,
+        })
+    }
 }
 
 impl Results {
@@ -40,6 +61,7 @@ impl Results {
             },
             fields: saved.as_mut().and_then(|saved| saved.earlier.fields.take()),
             saved,
+            known_layout: None,
             pending: Vec::new(),
             is_read: true,
             prints_verbatim: formats.tables.verbatim && !std::io::stdout().is_terminal(),
@@ -50,15 +72,6 @@ impl Results {
     /// False once a pipe's reader has left.
     pub(super) fn is_read(&self) -> bool {
         self.is_read
-    }
-
-    pub(super) fn is_saved(&self) -> bool {
-        self.saved.is_some()
-    }
-
-    /// Whether an earlier job's record stands for this item.
-    pub(super) fn claim(&mut self, item: &str) -> bool {
-        self.saved.as_mut().is_some_and(|saved| saved.earlier.claim(item))
     }
 
     /// The digest is that of the item's contents, for the job's record.
@@ -73,19 +86,30 @@ impl Results {
 
     /// An item's record. The first one of a table brings the header about.
     pub(super) fn line(&mut self, item: &Item, outputs: &[(String, Tensor)]) -> Result<String> {
-        let values = named_values(item, outputs)?;
         let Some(table) = &mut self.table else {
+            let values = named_values(item, outputs)?;
             let mut keys: Vec<String> = values.iter().map(|(name, _)| name.clone()).collect();
             keys.sort();
             check_fields(&mut self.fields, keys)?;
             return Ok(serde_json::to_string(&json::Named(&borrowed(&values)))?);
         };
-        let mut record = Record::default();
-        values.iter().try_for_each(|(name, tensor)| record.add(name, tensor))?;
-        if self.fields.is_none() {
-            self.pending.push(table.line(&record.names)?);
+        let kept = item.kept();
+        let layout = Layout::of(&kept, outputs);
+        if layout.is_some() && layout == self.known_layout {
+            let mut record = Record { names: None, cells: StringRecord::with_capacity(256, 32) };
+            record.cells.push_field(&item.name);
+            record.cells.extend(kept.iter().map(|(_, cell)| cell));
+            outputs.iter().try_for_each(|(name, tensor)| record.add(name, tensor))?;
+            return table.line(&record.cells);
         }
-        check_fields(&mut self.fields, record.names.iter().map(|name| without_apostrophe(name).to_owned()).collect())?;
+        let mut record = Record::with_names();
+        named_values(item, outputs)?.iter().try_for_each(|(name, tensor)| record.add(name, tensor))?;
+        let names = record.names.unwrap_or_default();
+        if self.fields.is_none() {
+            self.pending.push(table.line(&names.iter().collect())?);
+        }
+        check_fields(&mut self.fields, names.iter().map(|name| without_apostrophe(name).to_owned()).collect())?;
+        self.known_layout = layout;
         table.line(&record.cells)
     }
 

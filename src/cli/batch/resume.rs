@@ -41,7 +41,7 @@ pub(super) fn check(saved: &Saved, items: &Items, decoder: &Decoder) -> Result<V
         match items.released_numbering(path) {
             Ok(Numbering::Same) => {}
             Ok(Numbering::DependsOnHeader) => {
-                let done = items.of_file(path, false).filter(|item| saved.earlier.has(&item.name));
+                let done = items.of_file(path, false).filter(|item| saved.earlier.done.has(&item.name));
                 doubted.extend(done.take(RESCORED).map(|item| (item.name.clone(), item)));
             }
             Ok(Numbering::Differs(place)) => bail!(renumbered(format_args!("{name} otherwise from {place} on"))),
@@ -97,7 +97,7 @@ fn check_unchanged(saved: &Saved, items: impl Iterator<Item = Item>, decoder: &D
         }
         let Some(recorded) = saved.record.digest_of(&item.name) else { continue };
         is_recorded = true;
-        if !saved.earlier.has(&item.name) {
+        if !saved.earlier.done.has(&item.name) {
             continue;
         }
         let digest = match &item.content {

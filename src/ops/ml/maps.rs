@@ -55,7 +55,7 @@ impl Op for MapValues {
 
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let [keys, values] = inputs[0].items()? else { bail!("a map must hold keys and values") };
-        let row = match self {
+        let row: Vec<Bytes> = match self {
             Self::Sorted => {
                 let mut entries: Vec<_> = keys.ints()?.into_iter().zip(cells(values)?).collect();
                 entries.sort_by_key(|(key, _)| *key);
@@ -70,7 +70,7 @@ impl Op for MapValues {
                 row
             }
         };
-        one(from_cells(values.dtype(), &[row.len()], row)?)
+        one(from_cells(values.dtype(), &[row.len()], &row.iter().collect::<Vec<_>>())?)
     }
 
     fn handling(&self) -> Handling {

@@ -203,9 +203,12 @@ fn rotary<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
     let (x, shape) = draw.value(3..=3);
     let heads = draw.number(1..=3);
     let pairs = draw.pick(&[1, 3, 8]);
-    let x = project(draw, x, heads * (2 * pairs + draw.pick(&[0, 0, 3])))?.split_heads(heads)?;
+    // The rule insists on the size of a head and on the number of angles.
+    let with_width = |x: Value<'b>, width: usize| x.reshape(x.shape().slice(0, 0, 2).concat_with([width as i64]));
+    let width = heads * (2 * pairs + draw.pick(&[0, 0, 3]));
+    let x = with_width(project(draw, x, width)?, width).split_heads(heads)?;
     if draw.one_in(2) {
-        let angles = || draw.weights(&[draw.pick(&[1, shape[0]]), shape[1], pairs]);
+        let angles = || with_width(draw.weights(&[draw.pick(&[1, shape[0]]), shape[1], pairs]), pairs);
         return x.rotate_pairs([angles(), angles()], draw.one_in(2));
     }
     // Exporters' own spelling, now and then with a cut that is not in the middle.

@@ -65,6 +65,12 @@ fn truth(cell: &str) -> Option<bool> {
     [true, false].into_iter().find(|value| cell.eq_ignore_ascii_case(if *value { "true" } else { "false" }))
 }
 
+/// A finite number with a decimal point or none, if the point can't be a separator of thousands.
+pub(super) fn plain_float(cell: &str, decimal: Option<Decimal>) -> Option<f32> {
+    let is_beyond_doubt = decimal == Some(Decimal::Point) || !may_be_thousands(cell);
+    cell.parse().ok().filter(|number: &f32| number.is_finite() && is_beyond_doubt)
+}
+
 /// The cell as the JSON literal of that type. `decimal` is the table's mark, if that is known.
 pub(super) fn literal(cell: &str, dtype: DType, decimal: Option<Decimal>) -> Result<Value> {
     if dtype == DType::String {

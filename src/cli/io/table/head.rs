@@ -50,13 +50,27 @@ impl Head {
     /// Some cells of a row, as `[1, columns]`.
     pub(crate) fn values(&self, row: &Row, columns: &[usize], dtype: DType) -> Result<Tensor> {
         self.check_cells(row, columns)?;
+        if dtype == DType::F32
+            && let Some(floats) = self.plain_floats(row, columns)
+        {
+            return Ok(Tensor::new(&[1, columns.len()], &floats)?);
+        }
         let mut literals = Vec::new();
         for &column in columns {
-            let cell = row.cells.get(column).map_or("", String::as_str);
+            let cell = row.cells.get(column).unwrap_or_default();
             let literal = cells::literal(cell, dtype, self.decimal).map_err(|error| self.doubt_start(row, cell, error));
             literals.push(literal.with_context(|| format!("column {}", self.label(column)))?);
         }
         Ok(literal::elements(&literals.iter().collect::<Vec<_>>(), dtype)?.reshaped(&[1, columns.len()])?)
+    }
+
+    /// The usual row, which needs none of the rules for other spellings.
+    fn plain_floats(&self, row: &Row, columns: &[usize]) -> Option<Vec<f32>> {
+        let mut floats = Vec::with_capacity(columns.len());
+        for &column in columns {
+            floats.push(cells::plain_float(row.cells.get(column)?, self.decimal)?);
+        }
+        Some(floats)
     }
 
     /// A row with a cell too few or too many may have its values in the wrong columns, whichever are fed.
@@ -71,7 +85,7 @@ impl Head {
             None => !row.trimmed(*column).is_empty(),
         };
         let fault = if let Some(stray) = (0..count).find(is_stray) {
-            format!("it has `{:.40}` in column {}, which others lack", row.cells[stray], stray + 1)
+            format!("it has `{:.40}` in column {}, which others lack", &row.cells[stray], stray + 1)
         } else if count < width {
             format!("it has only {count} cells, and the table has {width} columns")
         } else if count > self.most_cells {

@@ -45,7 +45,7 @@ pub(super) fn find(rows: &[&Row], purpose: &Purpose) -> Result<Start> {
     let skipped = rows[..titles].iter().take_while(|row| is_skipped(row)).count();
     let mut doubted = [skipped, titles].into_iter().chain(name_below_a_title(rows, purpose));
     if let Some(index) = doubted.find(|&index| may_be_header(rows[index], &rows[index + 1..], purpose)) {
-        let start: Vec<&str> = rows[index].cells.iter().take(4).map(String::as_str).collect();
+        let start: Vec<&str> = rows[index].cells.iter().take(4).collect();
         let hint = if index != titles {
             format!("add --start-line {} to pass over it, or --header no", rows[index].line + 1)
         } else {
@@ -165,7 +165,7 @@ fn uncommented(row: &Row) -> Row {
     let mut row = row.clone();
     if is_comment(&row) {
         let name = row.trimmed(0)["# ".len()..].trim().to_owned();
-        row.cells[0] = name;
+        row.replace_first_cells(1, &name);
     }
     row
 }

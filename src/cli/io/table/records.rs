@@ -3,9 +3,11 @@
 //! The CSV parser accepts any text, so that a stray quotation mark would swallow the rows below it. Each cell is therefore
 //! held against the text that it was made from. A row with a fault ends with its line, and the next rows are read as usual.
 
+use std::borrow::Cow;
 use std::io::Read;
 
 use anyhow::{Result, ensure};
+use csv::StringRecord;
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
 use crate::error::Error;
@@ -39,7 +41,7 @@ pub(crate) struct Row {
     pub(crate) number: u64,
     pub(super) line: u64,
     last_line: u64,
-    pub(crate) cells: Vec<String>,
+    pub(crate) cells: StringRecord,
     pub(super) has_quotes: bool,
     /// Why the cells can't be trusted.
     pub(crate) fault: Option<Error>,
@@ -47,7 +49,12 @@ pub(crate) struct Row {
 
 impl Row {
     pub(super) fn of(cells: Vec<String>) -> Self {
-        Self { cells, ..Self::default() }
+        Self { cells: cells.into(), ..Self::default() }
+    }
+
+    /// Puts one cell in the place of the first `count`.
+    pub(super) fn replace_first_cells(&mut self, count: usize, cell: &str) {
+        self.cells = std::iter::once(cell).chain(self.cells.iter().skip(count)).collect();
     }
 
     /// Where the row is, for messages.
@@ -73,7 +80,7 @@ impl Row {
 
     /// The number of cells up to the last one that is not empty.
     pub(super) fn width(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
+        self.cells.len() - self.cells.iter().rev().take_while(|cell| cell.trim().is_empty()).count()
     }
 }
 
@@ -88,6 +95,8 @@ pub(super) struct Records<R> {
     start: usize,
     /// The parser's output.
     cell: Vec<u8>,
+    /// The bytes and the cells of the last row, which the next is likely to have too.
+    last_size: (usize, usize),
     rows_read: u64,
     lines_read: u64,
 }
@@ -101,6 +110,7 @@ impl<R: Read> Records<R> {
             text: Vec::new(),
             start: 0,
             cell: Vec::new(),
+            last_size: (0, 0),
             rows_read: 0,
             lines_read: 0,
         }
@@ -116,13 +126,13 @@ impl<R: Read> Records<R> {
                 // A line break of several bytes may not have been read to its end.
                 if self.source.is_none() || rest.len() >= LINE_BREAKS[0].len() {
                     // NumPy's `# ` before a header is no cell of its own, though a space follows it.
-                    if self.dialect.delimiter == b' ' && row.cells.len() > 1 && row.cells[0] == "#" {
-                        row.cells.remove(0);
-                        row.cells[0].insert_str(0, "# ");
+                    if self.dialect.delimiter == b' ' && row.cells.len() > 1 && &row.cells[0] == "#" {
+                        row.replace_first_cells(2, &format!("# {}", &row.cells[1]));
                     }
                     row.number = self.rows_read + 1;
                     row.line = self.lines_read + 1;
                     row.last_line = row.line + count_line_breaks(&self.text[self.start..end]);
+                    self.last_size = (row.cells.as_slice().len(), row.cells.len());
                     self.rows_read = row.number;
                     self.lines_read = row.last_line;
                     self.start = end + line_break_len(rest);
@@ -158,7 +168,8 @@ impl<R: Read> Records<R> {
         let Dialect { delimiter, quotes, trims } = self.dialect;
         let is_padding = |byte: u8| trims && (byte == b' ' || (byte == b'\t' && delimiter != b'\t'));
         let has_all_text = self.source.is_none() || self.text.len() - self.start >= LONGEST_ROW;
-        let mut row = Row::default();
+        let (bytes, cells) = self.last_size;
+        let mut row = Row { cells: StringRecord::with_capacity(bytes + bytes / 8, cells), ..Row::default() };
         let mut at = self.start;
         self.parser.reset();
         loop {
@@ -167,7 +178,7 @@ impl<R: Read> Records<R> {
             // The parser would pass over an empty line, and not count it.
             if is_line_break(rest[0]) {
                 if delimiter != b' ' {
-                    row.cells.push(String::new());
+                    row.cells.push_field("");
                 }
                 return Some((row, at));
             }
@@ -186,11 +197,11 @@ impl<R: Read> Records<R> {
                 cell = enclosed;
                 row.has_quotes = true;
             }
-            if str::from_utf8(cell).is_err() {
+            let cell = String::from_utf8_lossy(cell);
+            if matches!(cell, Cow::Owned(_)) {
                 row.fault = Some(Error::input("it is not valid UTF-8").with_hint("--encoding names another encoding"));
             }
-            let cell = String::from_utf8_lossy(cell);
-            row.cells.push(if trims && !is_quoted { cell.trim().to_owned() } else { cell.into_owned() });
+            row.cells.push_field(if trims && !is_quoted { cell.trim() } else { &cell });
             at += read;
             if is_line_break(self.text[at - 1]) {
                 return Some((row, at - 1));
@@ -201,7 +212,7 @@ impl<R: Read> Records<R> {
     /// Ends a row with the line of its faulty cell, which starts at `at`.
     fn cut_short(&self, mut row: Row, at: usize, fault: fn(usize) -> Error) -> Option<(Row, usize)> {
         let end = at + self.text[at..].iter().position(|&byte| is_line_break(byte))?;
-        row.cells.push(String::from_utf8_lossy(&self.text[at..end]).into_owned());
+        row.cells.push_field(&String::from_utf8_lossy(&self.text[at..end]));
         row.fault = Some(fault(row.cells.len()));
         Some((row, end))
     }
@@ -268,7 +279,7 @@ fn line_break_len(text: &[u8]) -> usize {
 
 pub(super) fn count_line_breaks(mut text: &[u8]) -> u64 {
     let mut breaks = 0;
-    while let Some(at) = text.iter().position(|&byte| is_line_break(byte)) {
+    while let Some(at) = memchr::memchr2(b'\n', b'\r', text) {
         text = &text[at + line_break_len(&text[at..])..];
         breaks += 1;
     }

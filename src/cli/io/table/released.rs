@@ -49,7 +49,7 @@ pub(crate) fn numbering(
 
 fn first_difference(today: Rows, mut released: impl Iterator<Item = Row>) -> Result<Option<String>> {
     // The two readings differ in what they keep of spaces and quotation marks.
-    let letters = |row: &Row| row.cells.concat().replace(|letter: char| !letter.is_alphanumeric(), "");
+    let letters = |row: &Row| row.cells.as_slice().replace(|letter: char| !letter.is_alphanumeric(), "");
     for (number, row) in (1..).zip(today) {
         let row = row?;
         let is_same = match released.next() {

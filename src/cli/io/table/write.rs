@@ -1,9 +1,12 @@
 //! Tensors as the cells of a table.
 
-use std::io::{self, Write};
+use std::borrow::Cow;
+use std::fmt;
+use std::io::Write;
 
-use anyhow::{Result, ensure};
-use csv::{QuoteStyle, WriterBuilder};
+use anyhow::{Result, bail, ensure};
+use csv::StringRecord;
+use csv_core::{QuoteStyle, Writer, WriterBuilder};
 
 use crate::cli::io::Formats;
 use crate::cli::io::axes::{row, row_count};
@@ -13,71 +16,90 @@ use crate::tensor::{DType, Tensor};
 /// The cells of one row, and the names of their columns.
 #[derive(Default)]
 pub(crate) struct Record {
-    pub(crate) names: Vec<String>,
-    pub(crate) cells: Vec<String>,
+    /// `None` if they are known already.
+    pub(crate) names: Option<Vec<String>>,
+    pub(crate) cells: StringRecord,
 }
 
 impl Record {
+    pub(crate) fn with_names() -> Self {
+        Self { names: Some(Vec::new()), cells: StringRecord::new() }
+    }
+
     /// Adds one value as `name`, several as `name[0]`…, a sequence's items as `name/0`… and a map's as `name[key]`.
     pub(crate) fn add(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
         match (tensor.dtype(), tensor.items()) {
             (DType::Map, Ok([keys, values])) => {
-                (0..keys.len()).try_for_each(|at| self.push(&format!("{name}[{}]", key(keys, at)?), values, at))
+                (0..keys.len()).try_for_each(|at| self.push(format_args!("{name}[{}]", key(keys, at)?), values, at))
             }
             (DType::Optional, Ok(value)) => value.iter().try_for_each(|value| self.add(name, value)),
             (_, Ok(items)) => {
                 (0..).zip(items).try_for_each(|(number, item)| self.add(&format!("{name}/{number}"), item))
             }
-            _ if tensor.len() == 1 => self.push(name, tensor, 0),
-            _ => (0..tensor.len()).try_for_each(|at| self.push(&format!("{name}[{at}]"), tensor, at)),
+            _ if tensor.len() == 1 => self.push(format_args!("{name}"), tensor, 0),
+            _ => (0..tensor.len()).try_for_each(|at| self.push(format_args!("{name}[{at}]"), tensor, at)),
         }
     }
 
-    fn push(&mut self, name: &str, tensor: &Tensor, index: usize) -> Result<()> {
+    fn push(&mut self, name: fmt::Arguments, tensor: &Tensor, index: usize) -> Result<()> {
         ensure!(!tensor.dtype().is_complex(), "a table can't hold the complex number `{name}`");
-        self.names.push(name.to_owned());
-        self.cells.push(match tensor.strings() {
-            Ok(strings) => match str::from_utf8(&strings[index]) {
-                Ok(text) => text.to_owned(),
-                Err(_) => anyhow::bail!("a table can't hold `{name}`, which is not UTF-8; an .npz file can"),
-            },
-            Err(_) => element_text(tensor, index)?,
-        });
+        if let Some(names) = &mut self.names {
+            names.push(name.to_string());
+        }
+        if tensor.dtype() != DType::String {
+            self.cells.push_field(&element_text(tensor, index)?);
+            return Ok(());
+        }
+        let Ok(text) = str::from_utf8(&tensor.strings()?[index]) else {
+            bail!("a table can't hold `{name}`, which is not UTF-8; an .npz file can");
+        };
+        self.cells.push_field(text);
         Ok(())
     }
 }
 
 /// Makes the lines of one table.
 pub(crate) struct Lines {
-    delimiter: u8,
+    usual: Writer,
+    /// Readers drop the spaces around a cell that has no quotes.
+    quoting: Writer,
     formats: Formats,
     has_told_of_apostrophes: bool,
 }
 
 impl Lines {
     pub(crate) fn new(delimiter: u8, formats: &Formats) -> Self {
-        Self { delimiter, formats: formats.clone(), has_told_of_apostrophes: false }
+        let writer = |style| WriterBuilder::new().delimiter(delimiter).quote_style(style).build();
+        Self {
+            usual: writer(QuoteStyle::Necessary),
+            quoting: writer(QuoteStyle::NonNumeric),
+            formats: formats.clone(),
+            has_told_of_apostrophes: false,
+        }
     }
 
     /// One row, without its line break.
-    pub(crate) fn line(&mut self, cells: &[String]) -> Result<String> {
-        // Readers drop the spaces around a cell that has no quotes.
+    pub(crate) fn line(&mut self, cells: &StringRecord) -> Result<String> {
         let is_padded = cells.iter().any(|cell| cell.trim() != cell);
-        let mut writer = WriterBuilder::new()
-            .delimiter(self.delimiter)
-            .quote_style(if is_padded { QuoteStyle::NonNumeric } else { QuoteStyle::Necessary })
-            .buffer_capacity(256)
-            .from_writer(Vec::new());
-        writer.write_record(cells.iter().map(|cell| self.inert(cell)))?;
-        let mut line = writer.into_inner().map_err(|error| io::Error::from(error.error().kind()))?;
-        line.pop();
+        // Each byte may be doubled, and each cell get an apostrophe, quotes and a delimiter.
+        let mut line = vec![0; 2 * cells.as_slice().len() + 4 * cells.len() + 4];
+        let mut len = 0;
+        for (index, cell) in cells.iter().enumerate() {
+            let cell = self.inert(cell);
+            let writer = if is_padded { &mut self.quoting } else { &mut self.usual };
+            len += writer.field(cell.as_bytes(), &mut line[len..]).2;
+            let is_last = index + 1 == cells.len();
+            len +=
+                if is_last { writer.terminator(&mut line[len..]).1 - 1 } else { writer.delimiter(&mut line[len..]).1 };
+        }
+        line.truncate(len);
         Ok(String::from_utf8(line)?)
     }
 
     /// Puts an apostrophe before a formula, unless the user has asked for the cells as they are.
-    fn inert(&mut self, cell: &str) -> String {
+    fn inert<'a>(&mut self, cell: &'a str) -> Cow<'a, str> {
         if self.formats.tables.verbatim || !is_formula(cell) {
-            return cell.to_owned();
+            return cell.into();
         }
         if !self.has_told_of_apostrophes {
             self.has_told_of_apostrophes = true;
@@ -86,7 +108,7 @@ impl Lines {
                  for formulas; --verbatim writes cells as they are"
             ));
         }
-        format!("'{cell}")
+        format!("'{cell}").into()
     }
 }
 
@@ -113,15 +135,16 @@ pub(in crate::cli::io) fn write(
     let mut lines = Lines::new(delimiter, formats);
     let mut header = Vec::new();
     for index in 0..count.unwrap_or(1) {
-        let mut record = Record::default();
+        let mut record = Record::with_names();
         for &(name, tensor) in tensors {
             record.add(name, &if count.is_some() { row(tensor, index)? } else { tensor.clone() })?;
         }
+        let names = record.names.unwrap_or_default();
         if index == 0 {
-            writeln!(writer, "{}", lines.line(&record.names)?)?;
-            header = record.names;
+            writeln!(writer, "{}", lines.line(&names.iter().collect())?)?;
+            header = names;
         } else {
-            ensure!(record.names == header, "the rows differ in their columns: save to a .json file");
+            ensure!(names == header, "the rows differ in their columns: save to a .json file");
         }
         writeln!(writer, "{}", lines.line(&record.cells)?)?;
     }
