@@ -166,7 +166,8 @@ fn convolution(
 
     let (shortcut, shortcut_range) = random(out_len);
     let residual = (network == "resnet50" && outputs == 4 * inputs).then(|| &shortcut[shortcut_range]);
-    let epilogue = Epilogue { bias: Some(&weights[..outputs]), residual, activation: activation_of(network) };
+    let epilogue =
+        Epilogue { bias: Some(&weights[..outputs]), residual, activation: activation_of(network), steps: None };
     let mut turns = copies.iter().cycle();
     let seconds =
         fastest(|| turns.next().unwrap().run(team, image, padding, epilogue, &mut out[out_range.clone()], outputs));
@@ -198,6 +199,7 @@ fn depthwise_block(team: &Team, (network, [size, inputs, wide, outputs], taps, s
             padding: [[padding; 2]; 2],
             bias: Some(&weights[..stages[index].0[3]]),
             activation,
+            steps: None,
         };
         let block = DepthwiseBlock {
             expand: Some(stage(0, 0, activation_of(network))),
@@ -245,7 +247,8 @@ fn perceptron(team: &Team) -> (usize, f64) {
     let seconds = fastest(|| {
         for layer in layers.iter().cycle().take(400) {
             let [inputs, outputs] = layer.shape();
-            let epilogue = Epilogue { bias: Some(&values[..outputs]), residual: None, activation: Activation::Tanh };
+            let epilogue =
+                Epilogue { bias: Some(&values[..outputs]), residual: None, activation: Activation::Tanh, steps: None };
             gemm(team, 0, Matrix::dense(&values, [1, inputs]), layer, epilogue, &mut out, outputs);
         }
     });

@@ -2,12 +2,13 @@
 
 use std::ptr::null;
 
-use crate::Activation;
 use crate::activation::{Block, activate_block};
 use crate::memory::{product, span};
 use crate::simd::Simd;
+use crate::steps::{Patch, apply_to_patch};
+use crate::{Activation, Steps};
 
-/// Turns each sum into `activation(sum + bias + residual)` while it is still in a register or the nearest cache.
+/// Turns each sum into `steps(activation(sum + bias + residual))` while it is still in a register or the nearest cache.
 ///
 /// The default does nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,11 +17,13 @@ pub struct Epilogue<'a> {
     pub bias: Option<&'a [f32]>,
     /// One value for each output, with no gaps between rows, whatever the output's stride.
     pub residual: Option<&'a [f32]>,
-    /// Applied last.
+    /// Applied to the finished sum.
     pub activation: Activation,
+    /// Applied last. Products of bytes take none.
+    pub steps: Option<&'a Steps>,
 }
 
-/// An output and its epilogue, as pointers to one row and column. An absent bias or residual is null.
+/// An output and its epilogue, as pointers to one row and column. Absent parts are null.
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     pub out: *mut f32,
@@ -29,6 +32,9 @@ pub(crate) struct Target {
     pub residual: *const f32,
     pub residual_stride: usize,
     pub activation: Activation,
+    pub steps: *const Steps,
+    /// The number of the first column, by which the steps find their constants.
+    pub column: usize,
 }
 
 // SAFETY: it only holds raw pointers, and whoever writes through them argues that the parts are disjoint.
@@ -42,6 +48,7 @@ impl Target {
         assert!(epilogue.bias.is_none_or(|bias| bias.len() == columns), "the bias has the wrong length");
         let len = product([rows, columns]);
         assert!(epilogue.residual.is_none_or(|residual| residual.len() == len), "the residual has the wrong length");
+        assert!(epilogue.steps.is_none_or(|steps| steps.channels() == columns), "the steps have the wrong width");
         Self {
             out: out.as_mut_ptr(),
             stride,
@@ -49,12 +56,23 @@ impl Target {
             residual: epilogue.residual.map_or(null(), <[f32]>::as_ptr),
             residual_stride: columns,
             activation: epilogue.activation,
+            steps: epilogue.steps.map_or(null(), std::ptr::from_ref),
+            column: 0,
         }
     }
 
     /// An output with no epilogue.
     pub fn plain(out: *mut f32, stride: usize) -> Self {
-        Self { out, stride, bias: null(), residual: null(), residual_stride: 0, activation: Activation::Identity }
+        Self {
+            out,
+            stride,
+            bias: null(),
+            residual: null(),
+            residual_stride: 0,
+            activation: Activation::Identity,
+            steps: null(),
+            column: 0,
+        }
     }
 
     /// The part that starts at a row and column.
@@ -65,6 +83,7 @@ impl Target {
             out: self.out.wrapping_add(row * self.stride + column),
             bias: advance(self.bias, column),
             residual: advance(self.residual, row * self.residual_stride + column),
+            column: self.column + column,
             ..self
         }
     }
@@ -92,20 +111,32 @@ impl Target {
     /// Whether [`activate_rest`](Self::activate_rest) does anything.
     #[inline(always)]
     pub fn has_rest(&self) -> bool {
+        self.has_slow_activation() || !self.steps.is_null()
+    }
+
+    #[inline(always)]
+    fn has_slow_activation(&self) -> bool {
         self.activation != Activation::Identity && self.limits().is_none()
     }
 
-    /// Applies an activation that [`limits`](Self::limits) doesn't cover to values that have been written.
+    /// Applies an activation that [`limits`](Self::limits) doesn't cover, and the steps, to values that have been written.
     ///
     /// # Safety
     /// The output must have that many rows and columns, all written.
     #[inline(always)]
     pub unsafe fn activate_rest<V: Simd>(&self, rows: usize, columns: usize) {
-        if self.has_rest() {
+        if self.has_slow_activation() {
             let (rows, columns) = if self.stride == columns { (1, rows * columns) } else { (rows, columns) };
             let block = Block { from: self.out, to: self.out, rows, columns, stride: self.stride };
             // SAFETY: the caller's promise.
             unsafe { activate_block::<V>(self.activation, block) }
+        }
+        // SAFETY: the caller's promise, and the steps are borrowed for as long as the target is in use.
+        unsafe {
+            if let Some(steps) = self.steps.as_ref() {
+                let patch = Patch { start: self.out, stride: self.stride, rows, columns, first_channel: self.column };
+                apply_to_patch::<V>(steps, patch);
+            }
         }
     }
 

@@ -20,6 +20,7 @@ mod pool;
 mod processor;
 mod rows;
 mod simd;
+mod steps;
 mod subnormal;
 mod team;
 #[cfg(test)]
@@ -46,5 +47,6 @@ pub use peak::multiply_add_burst;
 pub use pool::{Pooling, Span, pool};
 pub use rows::{Normalization, extreme, normalize, softmax};
 pub use simd::{Arithmetic, Simd};
+pub use steps::{Step, Steps};
 pub use team::Team;
 pub use transpose::transpose;

@@ -70,23 +70,48 @@ fn pool_line<V: Simd>(how: Pooling, line: Line<'_>, merged: &mut [f32], out: &mu
 fn merge<V: Simd>(how: Pooling, rows: &[f32], divisor: f32, out: &mut [f32]) {
     let len = out.len();
     assert!(rows.len() >= len, "a window is empty");
-    for start in (0..len).step_by(V::LANES) {
-        let mut result = V::load_partial(&rows[start..len]);
-        let mut at = start + len;
-        while at < rows.len() {
-            // SAFETY: `rows` holds whole rows of `len` values, and at most the rest of a row is read.
-            let value = unsafe { V::read_up_to(rows.as_ptr().add(at), len - start) };
-            result = match how {
-                Pooling::Max => V::select(value.eq(value), value.max(result), value),
-                Pooling::Average => result + value,
+    let mut start = 0;
+    // Four vectors at a time share the loop over the rows, and hide each other's latency.
+    while start + 4 * V::LANES <= len {
+        merge_vectors::<V, 4>(how, &rows[start..], len, divisor, &mut out[start..][..4 * V::LANES]);
+        start += 4 * V::LANES;
+    }
+    while start < len {
+        merge_vectors::<V, 1>(how, &rows[start..], len, divisor, &mut out[start..len.min(start + V::LANES)]);
+        start += V::LANES;
+    }
+}
+
+/// Combines the values at the start of rows that lie `stride` apart. Only a single vector may be partial.
+#[inline(always)]
+fn merge_vectors<V: Simd, const VECTORS: usize>(
+    how: Pooling,
+    rows: &[f32],
+    stride: usize,
+    divisor: f32,
+    out: &mut [f32],
+) {
+    let mut results = [V::zero(); VECTORS];
+    for (vector, result) in results.iter_mut().enumerate() {
+        *result = V::load_partial(&rows[vector * V::LANES..out.len()]);
+    }
+    let mut at = stride;
+    while let Some(row) = rows.get(at..at + out.len()) {
+        for (vector, result) in results.iter_mut().enumerate() {
+            let value = V::load_partial(&row[vector * V::LANES..]);
+            *result = match how {
+                Pooling::Max => V::select(value.eq(value), value.max(*result), value),
+                Pooling::Average => *result + value,
             };
-            at += len;
         }
+        at += stride;
+    }
+    for (vector, mut result) in results.into_iter().enumerate() {
         // A product with the reciprocal would leave a whole quotient one bit short.
         if how == Pooling::Average && divisor != 1.0 {
             result = result / V::splat(divisor);
         }
-        result.store_partial(&mut out[start..]);
+        result.store_partial(&mut out[vector * V::LANES..]);
     }
 }
 

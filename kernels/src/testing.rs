@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::activation::tests::{ALL, reference};
-use crate::{Activation, Epilogue, Level, Team};
+use crate::{Activation, Epilogue, Level, Steps, Team, steps};
 
 /// A team of one thread and one of three for every level that this machine runs, or for the one in `DEFROST_ISA`.
 pub(crate) fn teams() -> Vec<Team> {
@@ -35,6 +35,7 @@ pub(crate) struct RandomEpilogue {
     bias: Option<Vec<f32>>,
     residual: Option<Vec<f32>>,
     activation: Activation,
+    steps: Option<Steps>,
     shape: [usize; 2],
     stride: usize,
 }
@@ -45,6 +46,7 @@ impl RandomEpilogue {
             bias: rng.bool().then(|| random_values(rng, columns)),
             residual: rng.bool().then(|| random_values(rng, rows * columns)),
             activation: ALL[rng.usize(..7)],
+            steps: (columns > 0 && rng.usize(..3) == 0).then(|| steps::tests::random_steps(rng, columns)),
             shape,
             stride: columns + 3 * rng.usize(..2),
         }
@@ -69,9 +71,18 @@ impl RandomEpilogue {
             |values: &Option<Vec<f32>>, index: usize| values.as_ref().map_or(0.0, |values| f64::from(values[index]));
         for (index, sum) in sums.iter().enumerate() {
             let sum = sum + term(&self.bias, index % columns) + term(&self.residual, index);
-            expected[index / columns * self.stride + index % columns] = reference(activation, sum) as f32;
+            let mut result = reference(activation, sum) as f32;
+            if let Some(steps) = &self.steps {
+                result = steps::tests::reference(steps, index % columns, result);
+            }
+            expected[index / columns * self.stride + index % columns] = result;
         }
-        let epilogue = Epilogue { bias: self.bias.as_deref(), residual: self.residual.as_deref(), activation };
+        let epilogue = Epilogue {
+            bias: self.bias.as_deref(),
+            residual: self.residual.as_deref(),
+            activation,
+            steps: self.steps.as_ref(),
+        };
         let mut single_threaded = Vec::new();
         for team in teams {
             let mut out = vec![STALE; expected.len()];

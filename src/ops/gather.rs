@@ -12,6 +12,16 @@ pub(super) fn resolve_index(index: i64, size: usize) -> Result<usize> {
         .ok_or_else(|| Error::invalid(format_args!("index {index} is out of range for an axis of size {size}")))
 }
 
+/// Like [`resolve_index`] for all, in loops that are vectorised.
+fn resolve_indices(indices: &Tensor, size: usize) -> Result<Vec<usize>> {
+    let indices = indices.ints()?;
+    let resolved = |index: i64| (if index < 0 { index + size as i64 } else { index }) as usize;
+    if indices.iter().fold(true, |all, &index| all & (resolved(index) < size)) {
+        return Ok(indices.into_iter().map(resolved).collect());
+    }
+    indices.into_iter().map(|index| resolve_index(index, size)).collect()
+}
+
 pub(super) fn check_indices(indices: &Fact) -> Result<()> {
     ensure!(indices.dtype.is_integer(), "indices must be integers, but they are {}", indices.dtype);
     Ok(())
@@ -35,6 +45,12 @@ where
         let values = x.values::<T>();
         cx.team.for_chunks(out.values_mut::<T>(), blocks * len, |chunk, out| match len {
             1 => out.iter_mut().zip(starts(chunk * blocks)).for_each(|(out, start)| *out = values[start]),
+            // The indices of a sparse matrix are too short for a call to copy each.
+            2 => {
+                for (out, start) in out.chunks_exact_mut(2).zip(starts(chunk * blocks)) {
+                    out.copy_from_slice(&values[start..][..2]);
+                }
+            }
             _ => {
                 let blocks = out.chunks_mut(len).zip(starts(chunk * blocks));
                 blocks.for_each(|(out, start)| out.copy_from_slice(&values[start..][..len]));
@@ -80,13 +96,15 @@ impl Op for Gather {
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let x = &inputs[0];
         let (outer, size, inner) = around(x.shape(), resolve_axis(self.axis, x.rank())?);
-        let indices =
-            inputs[1].ints()?.into_iter().map(|index| resolve_index(index, size)).collect::<Result<Vec<_>>>()?;
+        let indices = resolve_indices(&inputs[1], size)?;
         if let (1, [index]) = (outer, &indices[..]) {
             return one(x.window(index * inner, &cx.output_shape(0)?)?);
         }
         if inner == 1 && self.batch_axes == 0 && outer > 1 {
             return pick_columns(cx, x, size, &indices);
+        }
+        if outer == 1 {
+            return copy_blocks(cx, x, inner, |first| indices[first..].iter().map(|index| index * inner));
         }
         let batches: usize = x.shape()[..self.batch_axes].iter().product();
         let count = indices.len() / batches;
@@ -138,6 +156,9 @@ pub(super) fn block_starts(shape: &[usize], indices: &Tensor, batch_axes: usize)
     let depth = indices.shape()[indices.rank() - 1];
     let (sizes, block) = shape[batch_axes..].split_at(depth);
     let (len, per_batch): (usize, usize) = (block.iter().product(), picks[batch_axes..].iter().product());
+    if let ([size], 0) = (sizes, batch_axes) {
+        return Ok((resolve_indices(indices, *size)?.into_iter().map(|index| index * len).collect(), len));
+    }
     let coordinates = indices.ints()?;
     let start = |number: usize| -> Result<usize> {
         let mut tuple = coordinates[number * depth..][..depth].iter().zip(sizes);

@@ -9,7 +9,7 @@ use super::term::Term;
 use crate::builder::Value;
 use crate::ops::{Binary, Unary};
 
-pub(super) const RULES: &[Rule] = &[Rule::One(activation), Rule::One(clamp_of_clamp)];
+pub(super) const RULES: &[Rule] = &[Rule::One(activation), Rule::One(clamp_of_clamp), Rule::One(prelu)];
 
 const HARD_SIGMOID: Activation = Activation::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 };
 
@@ -59,6 +59,33 @@ fn leaky(term: Term) -> Match {
             other.with_number(Binary::Mul).filter(|&(inner, slope)| inner == x && 0.0 < slope && slope < 1.0)?;
         Some((x, Activation::LeakyRelu(slope as f32)))
     })
+}
+
+/// TensorFlow has no PReLU. Keras spells it `relu(x) - slope * relu(-x)`, and others `relu(x) + slope * (x - |x|) / 2`.
+fn prelu(term: Term) -> Option<Value> {
+    let sums = term.f32()?.either(Binary::Add).map(|sides| (sides, 1.0));
+    let difference = term.binary(Binary::Sub).map(|sides| (sides, -1.0));
+    sums.chain(difference).find_map(|([positive, negative], sign)| {
+        let x = positive.activated(Activation::Relu)?;
+        let (factor, terms) = factors(negative, 3);
+        let (slope, part) = match terms[..] {
+            [slope, part] | [part, slope] if slope.known().is_some() => (slope, part),
+            _ => return None,
+        };
+        let factor = sign * factor * multiple_of_negative_part(x, part)?;
+        let is_finite = slope.known()?.values().iter().all(|slope: &f32| slope.is_finite());
+        let x = x.value();
+        (is_finite && factor.abs() == 1.0).then(|| x.less(0.0).select(x * (slope.value() * factor), x))
+    })
+}
+
+/// What multiple of `min(x, 0)` a term is.
+fn multiple_of_negative_part(x: Term, term: Term) -> Option<f64> {
+    if term.activated(Activation::Relu).and_then(|inner| inner.unary(Unary::Neg)) == Some(x) {
+        return Some(-1.0);
+    }
+    let [first, size] = term.binary(Binary::Sub)?;
+    (first == x && size.unary(Unary::Abs) == Some(x)).then_some(2.0)
 }
 
 /// Products of a value and a function of it, in whatever order the factors come.

@@ -16,6 +16,7 @@ mod dilation;
 mod duplicates;
 mod editor;
 mod hoist;
+mod joined;
 mod layers;
 mod layout;
 mod lineage;
@@ -29,6 +30,7 @@ mod reductions;
 mod rotary;
 mod simplify;
 mod sink;
+mod steps;
 mod strides;
 mod term;
 #[cfg(test)]
@@ -48,6 +50,7 @@ use self::prune::prune;
 use crate::error::Result;
 use crate::exec::check_constant_sizes;
 use crate::graph::{Action, Graph};
+use crate::ops::Concat;
 use crate::weights::WeightStore;
 
 /// What a graph is optimised for.
@@ -106,7 +109,11 @@ fn lower(graph: Graph, target: Target, lineage: &mut Lineage) -> Result<Graph> {
     // The large constants that no layer has taken are needed as they are.
     share_constants(&mut graph, target)?;
     // Depthwise blocks are made of packed layers, and cells of those and of formulas.
-    let mut graph = rewrite(graph, target, &[depthwise::RULES, pointwise::RULES], lineage)?;
+    let mut graph = rewrite(graph, target, &[depthwise::RULES, steps::RULES, pointwise::RULES], lineage)?;
+    // Only the concatenations that no layer reads through are left.
+    if graph.body.nodes.iter().any(|node| node.op::<Concat>().is_some()) {
+        graph = rewrite(graph, target, &[joined::RULES], lineage)?;
+    }
     depthwise::fuse_means(&mut graph);
     let (mut graph, has_cells) = recurrence::fuse(graph);
     if has_cells {

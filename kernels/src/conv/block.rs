@@ -16,7 +16,7 @@ use crate::simd::{Simd, dispatch};
 use crate::subnormal::Mode;
 use crate::team::Disjoint;
 use crate::tuning;
-use crate::{Activation, Epilogue, Team};
+use crate::{Activation, Epilogue, Steps, Team};
 
 /// One convolution of a [`DepthwiseBlock`].
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +29,8 @@ pub struct Stage<'a> {
     pub bias: Option<&'a [f32]>,
     /// Applied after the bias, and in the last stage after the residual.
     pub activation: Activation,
+    /// Applied last.
+    pub steps: Option<&'a Steps>,
 }
 
 /// Up to three convolutions in a row, such as an inverted residual block, run without storing what passes between.
@@ -47,6 +49,7 @@ impl Stage<'_> {
         Target {
             bias: self.bias.map_or(std::ptr::null(), <[f32]>::as_ptr),
             activation: self.activation,
+            steps: self.steps.map_or(std::ptr::null(), std::ptr::from_ref),
             ..Target::plain(out, stride)
         }
     }
@@ -86,6 +89,10 @@ impl DepthwiseBlock<'_> {
         let [batch, height, width, outputs] = self.stages().fold(input.shape(), |shape, stage| {
             stage.conv.check(team, shape[3]);
             assert!(stage.bias.is_none_or(|bias| bias.len() == stage.conv.outputs), "a bias has the wrong length");
+            assert!(
+                stage.steps.is_none_or(|steps| steps.channels() == stage.conv.outputs),
+                "steps have the wrong width"
+            );
             stage.conv.output_shape(shape, stage.padding)
         });
         let (Weights::Depthwise(filter), true) = (&self.depthwise.conv.weights, self.depthwise.conv.is_depthwise())
@@ -95,7 +102,7 @@ impl DepthwiseBlock<'_> {
         assert!(self.project.is_none_or(|stage| stage.conv.is_pointwise() && stage.padding == [[0; 2]; 2]));
         assert!(means.as_ref().is_none_or(|means| means.len() == product([batch, filter.channels])));
         let last = self.project.unwrap_or(self.depthwise);
-        let epilogue = Epilogue { bias: last.bias, residual, activation: last.activation };
+        let epilogue = Epilogue { bias: last.bias, residual, activation: last.activation, steps: last.steps };
         let target = Target::new(out, out_stride, [product([batch, height, width]), outputs], epilogue);
 
         let wide_shape =

@@ -3,6 +3,7 @@
 mod block;
 mod depthwise;
 mod direct;
+mod gathered;
 pub(crate) mod geometry;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,7 @@ use fastrand::Rng;
 use super::*;
 use crate::activation::tests::ALL;
 use crate::bytes_of;
+use crate::steps::tests::random_steps;
 use crate::testing::{RandomEpilogue, assert_close, random_values, teams};
 
 #[derive(Clone, Copy, Debug)]
@@ -229,7 +230,7 @@ fn run_stage(team: &Team, stage: Stage<'_>, input: Image<'_>, residual: Option<&
         team,
         input,
         stage.padding,
-        Epilogue { bias: stage.bias, residual, activation: stage.activation },
+        Epilogue { bias: stage.bias, residual, activation: stage.activation, steps: stage.steps },
         &mut out,
         shape[3],
     );
@@ -262,6 +263,8 @@ fn a_block_matches_its_stages_run_in_turn() {
         let bias = random_values(&mut rng, 150);
         let input = data[usize::from(!expands)].image();
         let activations = [(); 3].map(|()| ALL[rng.usize(..7)]);
+        let steps =
+            cases.map(|case| (case.outputs() > 0 && rng.bool()).then(|| random_steps(&mut rng, case.outputs())));
         for team in &teams {
             let convs = [0, 1, 2].map(|index| PackedConv::new(team, data[index].filter(), cases[index].options));
             let stage = |index: usize| Stage {
@@ -269,6 +272,7 @@ fn a_block_matches_its_stages_run_in_turn() {
                 padding: cases[index].padding,
                 bias: Some(&bias[..cases[index].outputs()]),
                 activation: activations[index],
+                steps: steps[index].as_ref(),
             };
             let block = DepthwiseBlock {
                 expand: expands.then(|| stage(0)),

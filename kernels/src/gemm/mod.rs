@@ -23,7 +23,7 @@ pub use matrix::{Matrix, bytes_of};
 use narrow::NarrowPanels;
 pub use narrow::{Blocks, Encoding, NarrowMatrix};
 use pack::{Packing, Panels, Source};
-pub(crate) use product::multiply;
+pub(crate) use product::{multiply, multiply_part};
 use split::part;
 
 /// The right operand of [`gemm`], rearranged once for one [`Level`](crate::Level).
@@ -76,7 +76,7 @@ impl std::fmt::Debug for PackedMatrix {
 ///
 /// let team = Team::new(1);
 /// let weights = PackedMatrix::new(&team, Matrix::dense(&[1.0, 2.0, 3.0, -4.0], [2, 2]), None);
-/// let epilogue = Epilogue { bias: Some(&[0.5, 0.5]), residual: None, activation: Activation::Relu };
+/// let epilogue = Epilogue { bias: Some(&[0.5, 0.5]), activation: Activation::Relu, ..Epilogue::default() };
 /// let mut out = [0.0; 2];
 /// gemm(&team, 0, Matrix::dense(&[1.0, 1.0], [1, 2]), &weights, epilogue, &mut out, 2);
 /// assert_eq!(out, [4.5, 0.0]);

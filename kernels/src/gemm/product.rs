@@ -34,7 +34,7 @@ pub(crate) unsafe fn multiply(team: &Team, a: Matrix<'_>, scale: Option<&[f32]>,
 ///
 /// # Safety
 /// As for [`multiply`]; the ranges must lie inside the product, and the columns start a panel.
-pub(super) unsafe fn multiply_part(
+pub(crate) unsafe fn multiply_part(
     team: &Team,
     a: Matrix<'_>,
     scale: Option<&[f32]>,

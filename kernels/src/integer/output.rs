@@ -82,6 +82,7 @@ impl<'a> Sink<'a> {
                 Self { form: Form::Sums, scaling: unscaled, bias: None, out: out.as_mut_ptr().cast(), columns },
             ),
             IntegerOutput::Floats(scaling, epilogue, out) => {
+                assert!(epilogue.steps.is_none(), "products of bytes take no steps");
                 let Target { residual, activation, .. } = Target::new(out, columns, [rows, columns], epilogue);
                 let form = Form::Floats { residual, activation };
                 (out.len(), Self { form, scaling, bias: epilogue.bias, out: out.as_mut_ptr().cast(), columns })

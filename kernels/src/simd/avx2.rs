@@ -152,6 +152,12 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn floor(self) -> Self {
+        // SAFETY: see the type.
+        unsafe { Self(_mm256_floor_ps(self.0)) }
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         // SAFETY: see the type.
         unsafe { Self(_mm256_sqrt_ps(self.0)) }

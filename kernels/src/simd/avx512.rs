@@ -132,6 +132,12 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn floor(self) -> Self {
+        // SAFETY: see the type.
+        unsafe { Self(_mm512_roundscale_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0)) }
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         // SAFETY: see the type.
         unsafe { Self(_mm512_sqrt_ps(self.0)) }

@@ -165,6 +165,8 @@ pub trait Simd: Arithmetic {
 
     /// The square root.
     fn sqrt(self) -> Self;
+    /// The largest whole number that is no larger.
+    fn floor(self) -> Self;
 
     /// Where `self == other`.
     fn eq(self, other: Self) -> Self::Mask;

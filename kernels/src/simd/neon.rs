@@ -136,6 +136,12 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn floor(self) -> Self {
+        // SAFETY: see the type.
+        unsafe { Self(vrndmq_f32(self.0)) }
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         // SAFETY: see the type.
         unsafe { Self(vsqrtq_f32(self.0)) }

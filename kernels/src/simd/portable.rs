@@ -144,6 +144,11 @@ impl<const N: usize> Simd for Lanes<N> {
     }
 
     #[inline(always)]
+    fn floor(self) -> Self {
+        self.combine(self, |a, _| a.floor())
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         self.combine(self, |a, _| a.sqrt())
     }

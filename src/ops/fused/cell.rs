@@ -236,7 +236,7 @@ impl Instruction {
             Work::Product(layer) => {
                 let x = Matrix::strided(input(0).values, [rows, input(0).width], [input(0).stride, 1]);
                 let residual = layer.epilogue.has_residual.then(|| &input(1).values[..out.len()]);
-                let epilogue = Epilogue { bias: layer.bias(), residual, activation: layer.epilogue.activation };
+                let epilogue = Epilogue { residual, ..layer.kernel_epilogue() };
                 gemm(team, step, x, layer.matrix().expect("a cell's layers are packed"), epilogue, out, stride);
             }
             Work::Formula(formula) => {

@@ -1,6 +1,6 @@
 //! A depthwise convolution with its neighbours, run in pieces that stay in cache.
 
-use defrost_kernels::Stage;
+use defrost_kernels::{Epilogue, Stage};
 use smallvec::SmallVec;
 
 use super::layer::{PackedLayer, image};
@@ -57,7 +57,8 @@ impl Op for DepthwiseBlock {
                 return self.eval_apart(cx, inputs);
             };
             let padding = layer.padding(&shape, &next);
-            stages.push(Stage { conv, padding, bias: layer.bias(), activation: layer.epilogue.activation });
+            let Epilogue { bias, activation, steps, .. } = layer.kernel_epilogue();
+            stages.push(Stage { conv, padding, bias, activation, steps });
             shape = next;
         }
         if inputs.get(1).is_some_and(|residual| residual.shape() != &shape[..]) {

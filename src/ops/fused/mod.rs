@@ -4,6 +4,7 @@ mod bytes;
 mod cell;
 mod depthwise_block;
 mod formula;
+mod joined;
 mod layer;
 mod layer_norm;
 mod pointwise;
@@ -14,6 +15,7 @@ pub(crate) use self::bytes::{ByteTable, QuantizedBinary};
 pub(crate) use self::cell::{Cell, Part, Work};
 pub(crate) use self::depthwise_block::DepthwiseBlock;
 pub(crate) use self::formula::Formula;
+pub(crate) use self::joined::{GatheringLayer, JoinedLayers};
 #[cfg(test)]
 pub(crate) use self::layer::Packed;
 pub(crate) use self::layer::{Arithmetic, Epilogue, Geometry, Layer, NarrowWeights, PackedLayer, Sums};

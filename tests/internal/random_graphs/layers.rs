@@ -14,7 +14,7 @@ use crate::tensor::DType;
 #[rustfmt::skip]
 pub(super) const PATTERNS: &[Pattern] = &[
     dense, siblings, convolution, convolution, transposed_convolution, pool, mobile_block, shortcut, dilated, attention, rotary,
-    quantized, recurrent, list_loop,
+    quantized, recurrent, list_loop, dense_block, prelu,
 ];
 
 /// Weights that keep a sum over this many terms near the size of one.
@@ -142,6 +142,37 @@ fn shortcut<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
     let block =
         draw.inner((conv(draw, inner, [1, 1], shape[3], 1, 1)? + draw.operand(&shape)).activate(Activation::Relu))?;
     Ok(conv(draw, block, [1, 1], width, 1, 2)? + conv(draw, block, [draw.pick(&[1, 1, 3]); 2], width, 1, 2)?.tanh())
+}
+
+/// Convolutions whose channels are joined, and a batch norm and an activation before the next one.
+fn dense_block<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
+    let (x, _) = draw.value(4..=4);
+    let branch = |_| tail(draw, conv(draw, x, [draw.pick(&[1, 3]); 2], draw.pick(&[16, 19, 32]), 1, 1)?);
+    let mut joined = draw.pick(&[x, conv(draw, x, [1, 1], 17, 1, 1)?]);
+    for branch in (0..draw.number(1..=2)).map(branch) {
+        joined = draw.inner(draw.builder.concat(&[joined, branch?], -1))?;
+    }
+    if draw.one_in(3) {
+        return Ok(joined);
+    }
+    let depth = draw.shape(joined)?[3];
+    let normalized = draw.inner(joined * draw.weights(&[depth]) + draw.weights(&[depth]))?;
+    tail(draw, conv(draw, normalized.activate(activation(draw)), [1, 1], draw.width(), 1, 1)?)
+}
+
+fn prelu<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {
+    let (x, _) = draw.value(4..=4);
+    let width = draw.pick(&[3, 12, 21]);
+    let mut y = conv(draw, x, [draw.pick(&[1, 3]); 2], width, 1, 1)?;
+    if draw.one_in(3) {
+        y = conv(draw, y, [3, 3], width, width, 1)?;
+    }
+    let y = draw.inner(y)?;
+    let slope = draw.weights(&[width]);
+    let relu = |x: Value<'b>| x.activate(Activation::Relu);
+    let leaked =
+        draw.pick(&[y.less(0.0).select(y * slope, y), relu(y) + -slope * relu(-y), relu(y) - slope * relu(-y)]);
+    tail(draw, leaked)
 }
 
 fn dilated<'b>(draw: &Draw<'b>) -> Result<Value<'b>> {

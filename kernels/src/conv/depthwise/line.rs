@@ -19,6 +19,11 @@ pub(super) fn vector_start(first: usize, channels: usize, lanes: usize) -> usize
     first.min(channels.saturating_sub(lanes))
 }
 
+/// Whether a partial vector is read and written nearly as fast as a whole one.
+const fn has_masks<V: Simd>() -> bool {
+    V::LANES == 16
+}
+
 /// One output line, for some channels. The pointers are to the first of those.
 pub(super) struct Line {
     pub weights: *const f32,
@@ -36,7 +41,7 @@ pub(super) struct Line {
 #[inline(always)]
 pub(super) unsafe fn convolve_line<V: Simd>(line: &Line, columns: Range<usize>) {
     let spans_fill = line.x.dilation == 1 || (line.x.stride == 1 && line.x.dilation <= line.x.output / 3);
-    let slides = spans_fill && line.y.taps <= MAX_HEIGHT && line.channels >= V::LANES;
+    let slides = spans_fill && line.y.taps <= MAX_HEIGHT && (line.channels >= V::LANES || has_masks::<V>());
     // SAFETY: the caller's promise.
     unsafe {
         match (slides, line.x.taps, line.x.stride) {
@@ -149,7 +154,11 @@ impl Line {
                 // SAFETY: the caller's promise; that many rows have been written, with pixels of the input or zeros.
                 unsafe {
                     let rows = std::slice::from_raw_parts(table.as_ptr().cast(), count);
-                    self.span::<V, TAPS, STRIDE, REACH>(rows, shift, first_tap, outputs, &target);
+                    if const { has_masks::<V>() } && self.channels < V::LANES {
+                        self.span::<V, TAPS, STRIDE, REACH, true>(rows, shift, first_tap, outputs, &target);
+                    } else {
+                        self.span::<V, TAPS, STRIDE, REACH, false>(rows, shift, first_tap, outputs, &target);
+                    }
                     target.activate_rest::<V>(outputs, self.channels);
                 }
             }
@@ -171,7 +180,7 @@ impl Line {
 
     /// Computes up to [`SPAN`] outputs from the pixels, `shift` values on, under the filter's rows from `first_tap` on.
     #[inline(always)]
-    unsafe fn span<V: Simd, const TAPS: usize, const STRIDE: usize, const REACH: usize>(
+    unsafe fn span<V: Simd, const TAPS: usize, const STRIDE: usize, const REACH: usize, const IS_PARTIAL: bool>(
         &self,
         rows: &[[*const f32; REACH]],
         shift: usize,
@@ -183,6 +192,7 @@ impl Line {
             #[inline(always)]
             move || {
                 let (channels, target, limits, taps) = (self.channels, *target, target.limits(), self.y.taps * TAPS);
+                let lanes = if IS_PARTIAL { channels } else { V::LANES };
                 for first in (0..channels).step_by(V::LANES) {
                     let channel = vector_start(first, channels, V::LANES);
                     // SAFETY: the caller's promise; the vector lies inside the channels.
@@ -194,10 +204,11 @@ impl Line {
                                 &mut sums,
                                 pixels,
                                 opaque(shift + channel),
+                                lanes,
                                 weights.add(index * TAPS * V::LANES),
                             );
                         }
-                        finish_span(sums, outputs, channel, &target, limits);
+                        finish_span(sums, outputs, channel, lanes, &target, limits);
                     }
                 }
             },
@@ -211,6 +222,7 @@ unsafe fn slide_row<V: Simd, const TAPS: usize, const STRIDE: usize>(
     sums: &mut [V; SPAN],
     pixels: &[*const f32],
     offset: usize,
+    lanes: usize,
     weights: *const f32,
 ) {
     let mut taps = [V::zero(); TAPS];
@@ -227,7 +239,7 @@ unsafe fn slide_row<V: Simd, const TAPS: usize, const STRIDE: usize>(
             let x = index / per_round + index % per_round * TAPS;
             let Some(pixel) = pixels.get(x) else { return };
             // SAFETY: the caller vouches for the pixels.
-            let value = unsafe { V::read(pixel.add(offset)) };
+            let value = unsafe { V::read_up_to(pixel.add(offset), lanes) };
             for (output, sum) in sums.iter_mut().enumerate() {
                 if let Some(&weight) = taps.get(x.wrapping_sub(output * STRIDE)) {
                     *sum = value.mul_add(weight, *sum);
@@ -242,27 +254,32 @@ unsafe fn finish_span<V: Simd>(
     mut sums: [V; SPAN],
     outputs: usize,
     channel: usize,
+    lanes: usize,
     target: &Target,
     limits: Option<(f32, f32)>,
 ) {
     // SAFETY: the caller vouches for that many pixels of the target.
     unsafe {
         if !target.bias.is_null() {
-            let bias = V::read(target.bias.add(channel));
+            let bias = V::read_up_to(target.bias.add(channel), lanes);
             for sum in &mut sums {
                 *sum = *sum + bias;
             }
         }
         if !target.residual.is_null() {
             for (output, sum) in sums.iter_mut().enumerate() {
-                *sum = *sum + V::read(target.residual.add(output.min(outputs - 1) * target.residual_stride + channel));
+                *sum = *sum
+                    + V::read_up_to(
+                        target.residual.add(output.min(outputs - 1) * target.residual_stride + channel),
+                        lanes,
+                    );
             }
         }
         limit(&mut sums, limits);
         let mut out = target.out.add(channel);
         for (output, sum) in sums.into_iter().enumerate() {
             if output < outputs {
-                sum.write(out);
+                sum.write_up_to(out, lanes);
                 out = out.wrapping_add(target.stride);
             }
         }

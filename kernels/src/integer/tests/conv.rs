@@ -94,7 +94,8 @@ fn convolutions_give_exact_sums_and_their_floats_and_bytes() {
         let values: Vec<f64> = sums.iter().enumerate().map(scaled).map(f64::from).collect();
         let floats: Vec<f32> =
             values.iter().zip(&residual).map(|(&value, term)| (value as f32 + term).max(0.0)).collect();
-        let epilogue = Epilogue { bias: Some(&bias), residual: Some(&residual), activation: crate::Activation::Relu };
+        let epilogue =
+            Epilogue { bias: Some(&bias), residual: Some(&residual), activation: crate::Activation::Relu, steps: None };
         let limits = random_limits(&mut rng);
         let quantization = random_quantization(&mut rng);
         let mut single_threaded = Vec::new();

@@ -158,7 +158,7 @@ fn scaled_products_match_the_separate_steps() {
         };
         let expected: Vec<f32> = sums.iter().enumerate().map(finish).collect();
         let scaling = Scaling { offsets: offsets.as_deref(), whole: 1e-4, columns: columns.as_deref() };
-        let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), activation };
+        let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), activation, steps: None };
         for (team, instructions) in &setups {
             let mut out = vec![7.0; sums.len()];
             let b = PackedIntegers::for_instructions(team, *instructions, b.matrix());

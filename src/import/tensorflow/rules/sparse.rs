@@ -6,7 +6,7 @@ use crate::import::common::not_negative;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
 use crate::limits;
-use crate::ops::{Reducer, Update};
+use crate::ops::{FillEmptyRows, Reducer, SparseReshape, Update};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -96,43 +96,32 @@ fn to_dense(node: Node) -> Result<Value> {
 
 fn reshape(node: Node) -> Result<Values> {
     let [indices, old, asked] = node.inputs()?;
-    let is_open = asked.equal(-1);
-    let count = old.reduce_all(Reducer::Product);
-    let others = is_open.select(asked.alike(1), asked).reduce_all(Reducer::Product);
-    let new = is_open.select(count / others.max(1), asked);
-    let is_plain = is_open.cast(DType::I64).reduce_all(Reducer::Sum).less(2) & new.greater_equal(0).all();
-    node.builder()
-        .require(is_plain & new.reduce_all(Reducer::Product).equal(count), "the new shape doesn't fit the old");
+    let outputs = node.builder().emit(SparseReshape, &[indices, old, asked])?;
+    let new = outputs[1];
     // A first size that can't be -1 is taken as it is, so that inference can follow the batch size through.
     let sizes = asked.fact().elements()?.unwrap_or_default();
     let new = match sizes.first() {
         Some(rows) if rows.is_at_least(0) => asked.slice(0, 0, 1).concat_with(new.slice(0, 1, i64::MAX)),
         _ => new,
     };
-    Ok(vec![indices.ravel(old).unravel(new), new])
+    Ok(vec![outputs[0], new])
 }
 
 /// Gives the indices, the values, which rows were empty, and where the old values went.
-fn with_rows_filled<'a>(sparse: Sparse<'a>, fill: Value<'a>) -> Values<'a> {
+fn with_rows_filled<'a>(sparse: Sparse<'a>, fill: Value<'a>) -> Result<Values<'a>> {
     let builder = fill.builder();
-    let Sparse { indices, values, shape } = sparse;
-    let is_empty = not_negative(indices.gather(0, 1)).tally(shape.gather(0, 0)).equal(0);
-    let rows = is_empty.positions();
-    let added = rows.unsqueeze(&[1]).pad(builder.ints(&[0, 0, 0]).concat_with(shape.size(0) - 1));
-    let indices = builder.concat(&[indices, added], 0);
-    let fills = fill.as_scalar().broadcast(rows.shape());
-    let order = indices.gather(0, 1).sort_order();
-    let filled = Sparse { indices, values: builder.concat(&[values, fills], 0), shape }.keep(order);
-    vec![filled.indices, filled.values, is_empty, order.inverse_order().slice(0, 0, values.size(0))]
+    let mut outputs = builder.emit(FillEmptyRows, &[sparse.indices, sparse.shape])?;
+    outputs[1] = builder.concat(&[sparse.values, fill.as_scalar().flatten()], 0).gather(outputs[1], 0);
+    Ok(outputs)
 }
 
 fn fill_empty_rows(node: Node) -> Result<Values> {
-    Ok(with_rows_filled(Sparse::read(node, 0)?, node.input(3)?))
+    with_rows_filled(Sparse::read(node, 0)?, node.input(3)?)
 }
 
 fn fill_empty_ragged_rows(node: Node) -> Result<Values> {
     let [rows, values, count, fill] = node.inputs()?;
-    let mut outputs = with_rows_filled(Sparse::new(rows.unsqueeze(&[1]), values, count.flatten())?, fill);
+    let mut outputs = with_rows_filled(Sparse::new(rows.unsqueeze(&[1]), values, count.flatten())?, fill)?;
     outputs[0] = outputs[0].squeeze(&[1]);
     Ok(outputs)
 }

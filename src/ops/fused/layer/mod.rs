@@ -5,8 +5,9 @@ mod narrow;
 mod packed;
 
 use std::fmt;
+use std::sync::Arc;
 
-use defrost_kernels::{Activation, Quantization};
+use defrost_kernels::{Activation, Quantization, Steps};
 
 pub(crate) use self::narrow::NarrowWeights;
 #[cfg(test)]
@@ -73,7 +74,7 @@ pub(crate) enum Sums {
     },
 }
 
-/// `activation(sum * scale + bias + residual)`, in `float32`.
+/// `steps(activation(sum * scale + bias + residual))`, in `float32`.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Epilogue {
     /// One for each output channel, as is the bias.
@@ -81,6 +82,8 @@ pub(crate) struct Epilogue {
     pub(crate) bias: Option<Tensor>,
     pub(crate) has_residual: bool,
     pub(crate) activation: Activation,
+    /// Only for a packed convolution of floats.
+    pub(crate) steps: Option<Arc<Steps>>,
     /// Makes bytes of the result. Only for an integer layer that has no residual, and no activation but a clamp.
     pub(crate) quantization: Option<Quantization>,
 }
@@ -194,6 +197,10 @@ impl<W> fmt::Debug for Layer<W> {
         if self.epilogue.has_residual {
             f.write_str(", residual")?;
         }
-        write!(f, ", {:?})", self.epilogue.activation)
+        write!(f, ", {:?}", self.epilogue.activation)?;
+        if let Some(steps) = &self.epilogue.steps {
+            write!(f, ", {} steps", steps.as_slice().len())?;
+        }
+        f.write_str(")")
     }
 }

@@ -9,7 +9,7 @@ use defrost_kernels::{
 use smallvec::SmallVec;
 
 use super::integer::IntegerKernel;
-use super::{Arithmetic, Geometry, Layer, NarrowWeights};
+use super::{Arithmetic, Epilogue, Geometry, Layer, NarrowWeights};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, one};
 use crate::limits::Charge;
@@ -134,6 +134,12 @@ impl PackedLayer {
         self.epilogue.bias.as_ref().map(Tensor::values)
     }
 
+    /// All of the epilogue but the residual.
+    pub(crate) fn kernel_epilogue(&self) -> kernels::Epilogue<'_> {
+        let Epilogue { activation, steps, .. } = &self.epilogue;
+        kernels::Epilogue { bias: self.bias(), residual: None, activation: *activation, steps: steps.as_deref() }
+    }
+
     /// Constant folding has a team of its own, which must leave the layer to the run if its level is another.
     pub(crate) fn check_level(&self, team: &Team) -> Result<()> {
         ensure!(team.level() == self.weights.level, "the weights were packed for another instruction set");
@@ -219,17 +225,19 @@ impl Op for PackedLayer {
         let mut out = cx.buffer(dtype, &shape)?;
         // The kernels take only a residual of the product's own shape.
         let broadcasting = residual.filter(|residual| residual.shape() != out.shape());
-        let mut epilogue = kernels::Epilogue { bias: self.bias(), ..kernels::Epilogue::default() };
-        if broadcasting.is_none() {
-            epilogue.residual = residual.map(Tensor::values);
-            epilogue.activation = self.epilogue.activation;
-        }
+        let epilogue = match broadcasting {
+            Some(_) => kernels::Epilogue { bias: self.bias(), ..kernels::Epilogue::default() },
+            None => kernels::Epilogue { residual: residual.map(Tensor::values), ..self.kernel_epilogue() },
+        };
         if !out.is_empty() {
             self.multiply(cx, operands, epilogue, &mut out)?;
         }
         if let Some(residual) = broadcasting {
             let sum = cx.apply(&Binary::Add, [out, residual.clone()])?;
             out = cx.apply(&Unary::Activate(self.epilogue.activation), [sum])?;
+            if let Some(steps) = &self.epilogue.steps {
+                steps.apply(cx.team, out.values_mut());
+            }
         }
         one(out)
     }
