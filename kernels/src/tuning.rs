@@ -26,6 +26,10 @@ pub(crate) const MAX_BLOCK_ROWS: usize = 252;
 pub(crate) const MAX_ROW_LINES: usize = 32;
 /// Shallower tiles end before what they ask for would arrive, and asking would be a large part of their work.
 pub(crate) const PREFETCHING_DEPTH: usize = 64;
+/// A row of tiles with fewer steps than this, counted for each vector across, takes about as long as starting it does.
+pub(crate) const LIGHT_STRIP: usize = 320;
+/// How many results are made before their activation. They stay in the nearest cache.
+pub(crate) const GROUP_VALUES: usize = 3072;
 
 // Convolutions
 

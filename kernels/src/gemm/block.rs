@@ -114,13 +114,30 @@ unsafe fn multiply_slab<V: Simd>(
     let panels = columns.len().div_ceil(panel_vectors(V::LEVEL) * V::LANES).max(1);
     let are_far = a.taps == 1 && columns.start == 0 && 2 * a.count * a.run >= resident_values();
     let row_lines = if are_far { (MAX_ROWS * a.run).div_ceil(LINE * panels) } else { 0 };
-    for rows in blocks(0..a.count, MAX_ROWS) {
+    // Where a row of tiles is little work, one call does several.
+    let strip_work = taps.len() * run.len() * columns.len().div_ceil(V::LANES);
+    let most_strips = if row_lines == 0 && strip_work < tuning::LIGHT_STRIP {
+        (tuning::GROUP_VALUES / (MAX_ROWS * columns.len()).max(1)).max(1)
+    } else {
+        1
+    };
+    let mut first_row = 0;
+    let mut strips_left = tiles;
+    while strips_left > 0 {
+        // The strips are as nearly equal as they can be, and the taller ones come first.
+        let rows_left = a.count - first_row;
+        let height = rows_left.div_ceil(strips_left);
+        let count = (rows_left - strips_left * (height - 1)).min(most_strips);
+        let rows = first_row..first_row + count * height;
+        first_row = rows.end;
+        strips_left -= count;
         // SAFETY: the table has that many rows.
         let later_rows = unsafe { *a.table.add(rows.end.min(a.count - 1)) };
         let target = target.at(rows.start, columns.start);
         let strip = Strip {
             table: a.table.wrapping_add(taps.start * a.count + rows.start),
             table_stride: a.count,
+            count,
             taps: taps.len(),
             run: run.len(),
             offset: a.offset + run.start,
@@ -140,7 +157,7 @@ unsafe fn multiply_slab<V: Simd>(
         };
         // SAFETY: the caller's promise, for a part of the rows.
         unsafe {
-            strip.multiply::<V>(rows.len(), columns.len(), &mut ahead);
+            strip.multiply::<V>(height, columns.len(), &mut ahead);
             if is_last {
                 target.activate_rest::<V>(rows.len(), columns.len());
             }

@@ -17,11 +17,13 @@ pub(super) const fn steps_per_prefetch(level: Level) -> usize {
     if level.lanes() == 16 { 1 } else { 2 }
 }
 
-/// The operands of a row of tiles. Null stands for an absent `bias` or `residual`.
+/// The operands of one or more rows of tiles. Null stands for an absent `bias` or `residual`.
 pub(super) struct Strip {
     /// For each tap, a pointer for each row of the left operand. Its run starts `offset` values later.
     pub table: *const *const f32,
     pub table_stride: usize,
+    /// How many rows of tiles there are.
+    pub count: usize,
     pub taps: usize,
     pub run: usize,
     pub offset: usize,
@@ -48,7 +50,7 @@ pub(super) struct Strip {
 }
 
 impl Strip {
-    /// Computes `1..=MAX_ROWS` rows, prefetching from `ahead` on.
+    /// Computes `1..=MAX_ROWS` rows in each row of tiles, prefetching from `ahead` on.
     ///
     /// # Safety
     /// Every pointer must be valid for that many rows and columns, and the columns must end a panel or the matrix.
@@ -119,15 +121,17 @@ impl Strip {
         V::outlined(
             #[inline(always)]
             move || {
-                let mut column = columns.start;
-                // SAFETY: the caller's promise.
-                unsafe {
-                    while column + VECTORS * V::LANES <= columns.end {
-                        self.tile::<V, ROWS, VECTORS>(column, V::LANES, ahead);
-                        column += VECTORS * V::LANES;
-                    }
-                    if const { VECTORS <= panel_vectors(V::LEVEL) } && column < columns.end {
-                        self.tile::<V, ROWS, VECTORS>(column, columns.end % V::LANES, ahead);
+                for first_row in (0..self.count * ROWS).step_by(ROWS) {
+                    let mut column = columns.start;
+                    // SAFETY: the caller's promise.
+                    unsafe {
+                        while column + VECTORS * V::LANES <= columns.end {
+                            self.tile::<V, ROWS, VECTORS>(first_row, column, V::LANES, ahead);
+                            column += VECTORS * V::LANES;
+                        }
+                        if const { VECTORS <= panel_vectors(V::LEVEL) } && column < columns.end {
+                            self.tile::<V, ROWS, VECTORS>(first_row, column, columns.end % V::LANES, ahead);
+                        }
                     }
                 }
             },
@@ -137,17 +141,20 @@ impl Strip {
     #[inline(always)]
     unsafe fn tile<V: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
+        first_row: usize,
         column: usize,
         last_lanes: usize,
         ahead: &mut *const u8,
     ) {
         let lanes = |vector: usize| if vector + 1 == VECTORS { last_lanes } else { V::LANES };
+        let stride = self.stride;
+        let out = self.out.wrapping_add(first_row * stride + column);
         let mut sums = [[V::zero(); VECTORS]; ROWS];
         // SAFETY: the caller's promise; every access is to one of the tile's rows and columns.
         unsafe {
             if self.resumes {
                 for (row, sums) in sums.iter_mut().enumerate() {
-                    let from = self.out.add(row * self.stride + column);
+                    let from = out.add(row * stride);
                     for (vector, sum) in sums.iter_mut().enumerate() {
                         *sum = V::read_up_to(from.add(vector * V::LANES), lanes(vector));
                     }
@@ -155,9 +162,9 @@ impl Strip {
             }
 
             if ROWS > 2 && self.depth >= tuning::PREFETCHING_DEPTH {
-                self.prefetch_around::<ROWS>(column, VECTORS * V::LANES);
+                self.prefetch_around::<ROWS>(first_row, column, VECTORS * V::LANES);
             }
-            self.accumulate(&mut sums, column, ahead);
+            self.accumulate(&mut sums, first_row, column, ahead);
             if !self.bias.is_null() {
                 for vector in 0..VECTORS {
                     let bias = V::read_up_to(self.bias.add(column + vector * V::LANES), lanes(vector));
@@ -168,15 +175,13 @@ impl Strip {
             }
             if !self.residual.is_null() {
                 for (row, sums) in sums.iter_mut().enumerate() {
-                    let from = self.residual.add(row * self.residual_stride + column);
+                    let from = self.residual.add((first_row + row) * self.residual_stride + column);
                     for (vector, sum) in sums.iter_mut().enumerate() {
                         *sum = *sum + V::read_up_to(from.add(vector * V::LANES), lanes(vector));
                     }
                 }
             }
             limit(sums.as_flattened_mut(), self.limits);
-            let out = self.out.add(column);
-            let stride = self.stride;
             for (row, sums) in sums.iter().enumerate() {
                 for (vector, sum) in sums.iter().enumerate() {
                     sum.write_up_to(out.add(row * stride + vector * V::LANES), lanes(vector));
@@ -187,11 +192,11 @@ impl Strip {
 
     /// Asks for what a tile needs at its end, where a miss would hold up the next tile, and for part of the next rows.
     #[inline(always)]
-    fn prefetch_around<const ROWS: usize>(&self, column: usize, width: usize) {
+    fn prefetch_around<const ROWS: usize>(&self, first_row: usize, column: usize, width: usize) {
         for (start, stride) in [(self.out.cast_const(), self.stride), (self.residual, self.residual_stride)] {
             for row in 0..if start.is_null() { 0 } else { ROWS } {
                 for line in (0..width).step_by(LINE) {
-                    prefetch_near(start.wrapping_add(row * stride + column + line));
+                    prefetch_near(start.wrapping_add((first_row + row) * stride + column + line));
                 }
             }
         }
@@ -204,6 +209,7 @@ impl Strip {
     unsafe fn accumulate<V: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         sums: &mut [[V; VECTORS]; ROWS],
+        first_row: usize,
         column: usize,
         ahead: &mut *const u8,
     ) {
@@ -214,7 +220,7 @@ impl Strip {
         // SAFETY: the caller's promise; `step` stays inside a run, and `weights` moves one row for each.
         unsafe {
             let mut weights = self.weights.add(column * self.depth);
-            let mut table = self.table;
+            let mut table = self.table.add(first_row);
             let end = self.offset + self.run;
             for _ in 0..self.taps {
                 let rows = table.cast::<[*const f32; ROWS]>().read();

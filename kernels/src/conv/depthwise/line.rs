@@ -7,6 +7,7 @@ use super::Lines;
 use crate::conv::geometry::Axis;
 use crate::epilogue::{Target, limit};
 use crate::simd::{Simd, opaque, unrolled};
+use crate::tuning::GROUP_VALUES;
 
 /// The neighbouring outputs that share their loads.
 pub(super) const SPAN: usize = 7;
@@ -137,7 +138,10 @@ impl Line {
         let mut table = [MaybeUninit::<[*const f32; REACH]>::uninit(); MAX_HEIGHT];
         // Away from the edges, one table serves every span, shifted.
         let mut shiftable_from = None;
-        for stretch in columns.clone().step_by(SPAN * step) {
+        let most_spans = if step == 1 { (GROUP_VALUES / (SPAN * self.channels)).max(1) } else { 1 };
+        let mut stretch = columns.start;
+        while stretch < columns.end {
+            let mut spans = 1;
             for column in stretch..columns.end.min(stretch + step) {
                 let first = self.x.position(column, 0);
                 let inside = first < self.x.input && (REACH - 1) * step < self.x.input - first;
@@ -150,18 +154,24 @@ impl Line {
                 let shift = shiftable_from.map_or(0, |from| (first - from) * self.input.pixels.stride);
                 let outputs =
                     if column + SPAN * step <= columns.end { SPAN } else { (columns.end - column).div_ceil(step) };
+                if inside && most_spans > 1 {
+                    let later_inside = (self.x.input - first - REACH) / (SPAN * STRIDE);
+                    spans = ((columns.end - column) / SPAN).clamp(1, most_spans.min(1 + later_inside));
+                }
                 let target = self.target.at(column, 0).every(step);
                 // SAFETY: the caller's promise; that many rows have been written, with pixels of the input or zeros.
                 unsafe {
                     let rows = std::slice::from_raw_parts(table.as_ptr().cast(), count);
+                    let work = Spans { rows, shift, first_tap, outputs, count: spans };
                     if const { has_masks::<V>() } && self.channels < V::LANES {
-                        self.span::<V, TAPS, STRIDE, REACH, true>(rows, shift, first_tap, outputs, &target);
+                        self.spans::<V, TAPS, STRIDE, REACH, true>(work, &target);
                     } else {
-                        self.span::<V, TAPS, STRIDE, REACH, false>(rows, shift, first_tap, outputs, &target);
+                        self.spans::<V, TAPS, STRIDE, REACH, false>(work, &target);
                     }
-                    target.activate_rest::<V>(outputs, self.channels);
+                    target.activate_rest::<V>(spans * outputs, self.channels);
                 }
             }
+            stretch += spans * SPAN * step;
         }
     }
 
@@ -178,42 +188,56 @@ impl Line {
         pixels
     }
 
-    /// Computes up to [`SPAN`] outputs from the pixels, `shift` values on, under the filter's rows from `first_tap` on.
     #[inline(always)]
-    unsafe fn span<V: Simd, const TAPS: usize, const STRIDE: usize, const REACH: usize, const IS_PARTIAL: bool>(
+    unsafe fn spans<V: Simd, const TAPS: usize, const STRIDE: usize, const REACH: usize, const IS_PARTIAL: bool>(
         &self,
-        rows: &[[*const f32; REACH]],
-        shift: usize,
-        first_tap: usize,
-        outputs: usize,
+        Spans { rows, mut shift, first_tap, outputs, count }: Spans<'_, REACH>,
         target: &Target,
     ) {
         V::outlined(
             #[inline(always)]
             move || {
-                let (channels, target, limits, taps) = (self.channels, *target, target.limits(), self.y.taps * TAPS);
+                let channels = self.channels;
                 let lanes = if IS_PARTIAL { channels } else { V::LANES };
-                for first in (0..channels).step_by(V::LANES) {
-                    let channel = vector_start(first, channels, V::LANES);
-                    // SAFETY: the caller's promise; the vector lies inside the channels.
-                    unsafe {
-                        let weights = self.weights.add(first * taps + first_tap * TAPS * V::LANES);
-                        let mut sums = [V::zero(); SPAN];
-                        for (index, pixels) in rows.iter().enumerate() {
-                            slide_row::<V, TAPS, STRIDE>(
-                                &mut sums,
-                                pixels,
-                                opaque(shift + channel),
-                                lanes,
-                                weights.add(index * TAPS * V::LANES),
-                            );
+                let taps = self.y.taps * TAPS;
+                let limits = target.limits();
+                let mut target = *target;
+                for _ in 0..count {
+                    for first in (0..channels).step_by(V::LANES) {
+                        let channel = vector_start(first, channels, V::LANES);
+                        // SAFETY: the caller's promise; the vector's lanes lie inside the channels.
+                        unsafe {
+                            let weights = self.weights.add(first * taps + first_tap * TAPS * V::LANES);
+                            let mut sums = [V::zero(); SPAN];
+                            for (index, pixels) in rows.iter().enumerate() {
+                                let weights = weights.add(index * TAPS * V::LANES);
+                                slide_row::<V, TAPS, STRIDE>(
+                                    &mut sums,
+                                    pixels,
+                                    opaque(shift + channel),
+                                    lanes,
+                                    weights,
+                                );
+                            }
+                            finish_span(sums, outputs, channel, lanes, &target, limits);
                         }
-                        finish_span(sums, outputs, channel, lanes, &target, limits);
                     }
+                    shift += SPAN * STRIDE * self.input.pixels.stride;
+                    target = target.at(SPAN, 0);
                 }
             },
         );
     }
+}
+
+/// One span of up to [`SPAN`] outputs, or several whole ones in a row.
+struct Spans<'a, const REACH: usize> {
+    /// The first span's pixels, less `shift` values, under the filter's rows from `first_tap` on.
+    rows: &'a [[*const f32; REACH]],
+    shift: usize,
+    first_tap: usize,
+    outputs: usize,
+    count: usize,
 }
 
 /// Adds one row of the filter to the sums, loading each pixel once.

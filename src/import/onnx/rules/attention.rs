@@ -149,10 +149,6 @@ pub(super) fn rotate<'a>(node: Node<'a>, heads: Value<'a>, angles: [Value<'a>; 2
         size => size,
     };
     let pairs = angles[0].known_size(-1)?;
-    // Microsoft's tables may be as wide as for whole heads, even if less is turned.
-    let is_wide = node.operator().starts_with("com.microsoft") && 2 * pairs == heads.known_size(3)?;
-    let fits = 2 * pairs == size || (is_wide && size % 2 == 0 && size < 2 * pairs);
-    ensure!(fits, "there are angles for {pairs} pairs, but {size} elements are to be turned");
-    let angles = angles.map(|part| if 2 * pairs > size { part.slice(-1, 0, size as i64 / 2) } else { part });
+    ensure!(2 * pairs == size, "there are angles for {pairs} pairs, but {size} elements are to be turned");
     heads.rotate_pairs(angles, node.attr_or("interleaved", false)?)
 }

@@ -209,6 +209,15 @@ fn rotary_embedding(node: Node) -> Result<Value> {
         }
     };
     let positions = not_negative(positions);
-    let turned = rotate(node, heads, [cos, sin].map(|table| table.gather(positions, 0)))?;
+    let mut tables = [cos, sin];
+    let pairs = node.attr_or::<usize>("rotary_embedding_dim", 0)? / 2;
+    // The tables may be as wide as for whole heads. ONNX Runtime then reads their values as if the rows were not.
+    if 0 < pairs && pairs < cos.known_size(-1)? && 2 * cos.known_size(-1)? == heads.known_size(3)? {
+        tables = tables.map(|table| {
+            let rows = table.size(0);
+            table.flatten().slice(0, 0, rows * pairs as i64).reshape(rows.concat_with([pairs as i64]))
+        });
+    }
+    let turned = rotate(node, heads, tables.map(|table| table.gather(positions, 0)))?;
     Ok(if x.rank()? == 3 { turned.merge_heads() } else { turned })
 }
