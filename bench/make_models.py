@@ -2,7 +2,8 @@
 
 usage: make_models.py OUT_DIR [NAME...]
 Keras networks get seeded weights and calibrated batch statistics, so activations have realistic
-sizes; each is saved as a frozen graph (model.pb) and, for the peers, as peer.onnx.
+sizes; each is saved as a frozen graph (model.pb) and, for the peers, as peer.onnx;
+the image classifiers also as peer.tflite.
 """
 
 import json
@@ -68,7 +69,17 @@ def network(build: Callable[[], keras.Model], shape: tuple[int, ...], scale: flo
 
 def classifier(build: Callable[..., keras.Model], side: int = 224, batch: int = 1, scale: float = 1) -> Maker:
     shape = (side, side, 3)
-    return network(lambda: build(weights=None, input_shape=shape, classifier_activation=None), (batch, *shape), scale)
+    make_network = network(
+        lambda: build(weights=None, input_shape=shape, classifier_activation=None), (batch, *shape), scale
+    )
+
+    def make(folder: Path) -> None:
+        make_network(folder)
+        outputs = list(np.load(folder / "expected.npz"))
+        converter = tf.compat.v1.lite.TFLiteConverter.from_frozen_graph(str(folder / "model.pb"), ["x"], outputs)
+        (folder / "peer.tflite").write_bytes(converter.convert())
+
+    return make
 
 
 def published(repo: str, file: str, inputs: Tensors, share: float = 5e-4) -> Maker:

@@ -108,7 +108,7 @@ def load(
 
 
 class Model:
-    """A model that `load` has read. It has one set of variables and tables. Threads can share it, and it can be pickled."""
+    """A model that `load` has read. It has one set of variables and tables, which threads share. It can be pickled."""
 
     def __init__(self, parcel: Parcel, loading: Loading, running: Running) -> None:
         with parcel.opened(loading.checkpoint) as (source, checkpoint):
@@ -174,9 +174,9 @@ class Model:
         return self._runner.run(feeds, [outputs] if type(outputs) is str else outputs, cancellation)
 
     def stream(self, carry: Mapping[str, str]) -> Stream:
-        """A series of runs that keeps each output in `carry`, and feeds it to the input that it maps to in the next run.
+        """A series of runs, each of which feeds the outputs in `carry` to the next run's inputs that they map to.
 
-        An input that has no value yet is zeros: each named size is that of a fed input's axis with the same name, or else 0.
+        An input that has no value yet is zeros. Each named size is that of a fed axis of the same name, or else 0.
         """
         return Stream(self._runner.stream(list(carry.items())))
 

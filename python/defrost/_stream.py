@@ -19,14 +19,14 @@ class Stream:
         *,
         cancellation: _native.Cancellation | None = None,
     ) -> dict[str, Any]:
-        """Like `Model.run`, but the carried inputs need not be fed, and the carried outputs come only if they are named.
+        """Like `Model.run`, but carried inputs need not be fed, and carried outputs come only if they are named.
 
         A value that is fed replaces the carried one. A run that fails leaves the carried values as they were.
         """
         feeds = inputs if type(inputs) is dict else dict(inputs)
         return self._native.run(feeds, [outputs] if type(outputs) is str else outputs, cancellation)
 
-    def carried(self, name: str) -> Any:
+    def carried(self, name: str) -> Any:  # noqa: ANN401
         """A copy of the value that the next run would get for this input."""
         return self._native.carried(name)
 

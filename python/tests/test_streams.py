@@ -10,7 +10,8 @@ LARGE = 1 << 14
 
 @pytest.fixture
 def appending(parse):
-    return parse("""g (float[B, 2, S, 64] x, float[B, 2, P, 64] past) => (float[B, 2, 1, 64] sum, float[B, 2, T, 64] present) {
+    return parse("""g (float[B, 2, S, 64] x, float[B, 2, P, 64] past)
+        => (float[B, 2, 1, 64] sum, float[B, 2, T, 64] present) {
         present = Concat<axis = 2>(past, x)
         axes = Constant<value = int64[1] {2}>()
         sum = ReduceSum(present, axes)
