@@ -121,7 +121,7 @@ unsafe fn combine_row<V: Simd>(op: Operation, a: Cursor, b: Cursor, to: *mut f32
                         $result.write(to.add(at));
                         left = left.add(a.step * V::LANES);
                         right = right.add(b.step * V::LANES);
-                        at = at + V::LANES;
+                        at += V::LANES;
                     }
                 }
                 while at + V::LANES <= len {
@@ -130,7 +130,7 @@ unsafe fn combine_row<V: Simd>(op: Operation, a: Cursor, b: Cursor, to: *mut f32
                     $result.write(to.add(at));
                     left = left.add(a.step * V::LANES);
                     right = right.add(b.step * V::LANES);
-                    at = at + V::LANES;
+                    at += V::LANES;
                 }
                 if at < len {
                     let $a = V::read_partial(left, len - at);

@@ -92,7 +92,7 @@ impl Builder {
         let results = build();
         let results = self.check(results);
         let mut state = self.state.borrow_mut();
-        state.depth = state.depth - 1;
+        state.depth -= 1;
         state.origin = origin;
         let nodes = std::mem::replace(&mut state.nodes, outer);
         Ok(Block { nodes, results: results?.iter().map(|value| value.wire()).collect() })

@@ -114,8 +114,8 @@ fn statistics(tensor: &Tensor) -> Result<String> {
             } else if next.1 > most.1 {
                 *most = next;
             }
-            count = count + 1;
-            sum = sum + next.1;
+            count += 1;
+            sum += next.1;
         }
     }
     let Some([(least, _), (most, _)]) = extremes else { return Ok("all are NaN".to_owned()) };

@@ -83,7 +83,7 @@ impl Cause {
         let edited = |len: usize, edit: &dyn Fn(&mut [f64])| -> Result<Tensor> {
             let mut values = tensor.floats()?;
             values.chunks_mut(len.max(1)).for_each(edit);
-            Ok(Tensor::new(shape, &values)?.cast(tensor.dtype())?)
+            Tensor::new(shape, &values)?.cast(tensor.dtype())
         };
         let line = |factor: f64, offset: f64| edited(1, &|value| value[0] = value[0] * factor + offset);
         match *self {

@@ -168,7 +168,7 @@ pub(super) fn unravel(mut position: usize, shape: &[usize]) -> Vec<usize> {
     let mut index = vec![0; shape.len()];
     for (index, size) in index.iter_mut().zip(shape).rev() {
         *index = position % size;
-        position = position / size;
+        position /= size;
     }
     index
 }

@@ -80,7 +80,7 @@ impl ArgExtreme {
                     }
                 }
             }
-            first = first + indices.len();
+            first += indices.len();
             out = rest;
         }
     }

@@ -199,7 +199,7 @@ fn power(mut base: i128, mut exponent: u128) -> i128 {
             result = result.wrapping_mul(base);
         }
         base = base.wrapping_mul(base);
-        exponent = exponent >> 1;
+        exponent >>= 1;
     }
     result
 }

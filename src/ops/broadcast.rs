@@ -82,7 +82,7 @@ fn map_pieces(
         let (done, rest) = out.split_at_mut(count * width);
         kernel(&slices.collect::<SmallVec<[_; 3]>>(), done);
         out = rest;
-        first = first + count;
+        first += count;
     }
 }
 

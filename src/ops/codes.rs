@@ -70,8 +70,8 @@ impl Op for PackCodes {
                     held += bits;
                 }
                 *byte = pending as u8;
-                pending = pending >> 8;
-                held = held - 8;
+                pending >>= 8;
+                held -= 8;
             }
         }
         one(out)
@@ -102,15 +102,15 @@ impl Op for UnpackCodes {
             let mut held = 0;
             for digits in codes.chunks_mut(group) {
                 while held < bits {
-                    pending = pending | u128::from(*bytes.next().unwrap_or(&0)) << held;
-                    held = held + 8;
+                    pending |= u128::from(*bytes.next().unwrap_or(&0)) << held;
+                    held += 8;
                 }
                 let mut number = pending as u64 & ((1 << bits) - 1);
-                pending = pending >> bits;
-                held = held - bits;
+                pending >>= bits;
+                held -= bits;
                 for digit in digits {
                     *digit = (number % radix) as u8;
-                    number = number / radix;
+                    number /= radix;
                 }
             }
         }

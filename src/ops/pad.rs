@@ -133,8 +133,8 @@ fn source_row(axes: &[Axis], mut number: usize) -> Option<usize> {
     let mut stride = 1;
     for axis in axes.iter().rev() {
         row += axis.source(number % axis.padded)? * stride;
-        number = number / axis.padded;
-        stride = stride * axis.size;
+        number /= axis.padded;
+        stride *= axis.size;
     }
     Some(row)
 }

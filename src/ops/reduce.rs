@@ -193,7 +193,7 @@ impl Pass<'_> {
                     convert,
                     combine,
                 );
-                first = first + columns.len();
+                first += columns.len();
                 out = rest;
             }
         });

@@ -26,7 +26,7 @@ impl Op for NonZero {
         for (coordinates, (mut position, _)) in out.values_mut::<i64>().chunks_mut(x.rank()).zip(positions) {
             for (coordinate, size) in coordinates.iter_mut().zip(x.shape()).rev() {
                 *coordinate = (position % size) as i64;
-                position = position / size;
+                position /= size;
             }
         }
         one(out)

@@ -109,8 +109,8 @@ impl Walk {
             }
             out = rest;
             column = 0;
-            row = row + 1;
-            rows_left = rows_left - 1;
+            row += 1;
+            rows_left -= 1;
             row_start = row_start.wrapping_add_signed(row_step);
         }
     }

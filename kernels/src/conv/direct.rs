@@ -232,7 +232,7 @@ impl Table {
                     }
                 }
             }
-            pixels.start = pixels.start + count;
+            pixels.start += count;
             entries = entries.wrapping_add(count);
         }
     }

@@ -100,7 +100,7 @@ impl Schur {
         let mut factor = 1.0;
         while excess(&root).largest() * size as f64 > 0.25 && factor < 1e18 {
             root = triangular_root(&root);
-            factor = factor * 2.0;
+            factor *= 2.0;
         }
         let x = excess(&root);
         let mut series = Square::identity(size, size).scaled(0.0);

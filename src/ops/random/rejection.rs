@@ -59,8 +59,8 @@ impl Sampler {
             let mut product = self.uniform();
             let mut count = 0.0;
             while product > (-rate).exp() {
-                product = product * self.uniform();
-                count = count + 1.0;
+                product *= self.uniform();
+                count += 1.0;
             }
             return count;
         }

@@ -81,7 +81,7 @@ fn fields(reader: &mut Reader, record: &[u8]) -> Result<Vec<Bytes>> {
     loop {
         let (result, read, written) = reader.read_field(rest, &mut field[len..]);
         rest = &rest[read..];
-        len = len + written;
+        len += written;
         match result {
             ReadFieldResult::Field { record_end } => {
                 ensure!(!record_end || rest.trim_ascii().is_empty(), "the record {} has a line break", excerpt(record));

@@ -109,8 +109,8 @@ impl Depthwise {
         for pixel in 0..pixels {
             for channel in 0..inputs {
                 let to = repeated.at((pixel * inputs + channel) * self.multiplier);
-                // SAFETY: the caller vouches for the input, and the scratch space has every output channel.
                 for copy in 0..self.multiplier {
+                    // SAFETY: the caller vouches for the input, and the scratch space has every output channel.
                     unsafe { *to.add(copy) = *input.at(pixel).add(channel) };
                 }
             }

@@ -43,7 +43,7 @@ impl Tiles {
     fn advance(&self, place: &mut Place) -> bool {
         (place.first, place.phase) = (place.first + 1, place.phase + 1);
         if place.phase == self.axis.dilation {
-            place.first = place.first + (self.outputs - 1) * place.phase;
+            place.first += (self.outputs - 1) * place.phase;
             place.phase = 0;
         }
         let wrapped = place.first >= self.axis.output;
@@ -131,7 +131,7 @@ impl Tiling {
                     at_x = at_x.saturating_add(x.dilation);
                 }
                 at_y = at_y.saturating_add(y.dilation);
-                entry = entry + self.x.outputs;
+                entry += self.x.outputs;
             }
         }
     }

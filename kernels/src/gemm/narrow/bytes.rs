@@ -163,6 +163,7 @@ impl Part<'_> {
                 let inputs: [&Group; ROWS] = std::array::from_fn(|row| &*self.a.row(first_row + row).add(group));
                 for first_vector in (0..VECTORS).step_by(WIDE) {
                     let sums = sum_group::<D, ROWS, WIDE>(inputs, at.cast::<D>().add(first_vector));
+                    #[expect(clippy::needless_range_loop, reason = "it indexes each row's sums")]
                     for vector in 0..WIDE {
                         for lane in (0..D::LANES).step_by(D::Floats::LANES) {
                             let column = (first_vector + vector) * D::LANES + lane;

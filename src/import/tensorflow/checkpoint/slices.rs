@@ -76,8 +76,8 @@ pub(super) fn copy(from: &Tensor, held: &Region, to: &mut Tensor, wanted: &Regio
         let mut stride = width;
         for (common, own) in common.iter().zip(region).rev() {
             offset += (common.start + element % common.len() - own.start) * stride;
-            element = element / common.len();
-            stride = stride * own.len();
+            element /= common.len();
+            stride *= own.len();
         }
         offset..offset + row * width
     };
