@@ -1,3 +1,4 @@
+import base64
 import pickle
 import shutil
 import tempfile
@@ -67,7 +68,7 @@ def test_unpickling_leaves_no_file(tmp_path, monkeypatch):
 
 def test_pickles_of_the_first_release_open(monkeypatch):
     monkeypatch.chdir(TESTDATA)
-    models = pickle.loads(Path("models-0.1.0.pickle").read_bytes())
+    models = pickle.loads(base64.b64decode(Path("models-0.1.0.pickle.base64").read_bytes()))
     for opened in (models, through_two_pickles(models)):
         np.testing.assert_equal(opened["contents"].run({"x": [1.0]})["y"], [-1.0])
         assert opened["folder"].run(WORDS)["ids"].tolist() == [2, -1, 0]

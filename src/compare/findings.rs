@@ -26,6 +26,7 @@ pub struct Findings {
     /// Sentences about how the comparison went.
     pub(crate) notes: Vec<String>,
     #[serde(skip)]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the HTML report reads it"))]
     pub(crate) outline: Outline,
 }
 
@@ -89,6 +90,7 @@ pub struct Divergence {
     pub(crate) suspect: Option<NodeName>,
     pub(crate) input_cause: Option<InputCause>,
     #[serde(skip)]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the HTML report reads it"))]
     pub(crate) position: usize,
     /// The index of the tensor's check.
     #[serde(skip)]

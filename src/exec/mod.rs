@@ -19,6 +19,7 @@ pub(crate) type Observer<'a> = &'a mut dyn FnMut(&Origin, &dyn Op, &[Tensor], Ef
 
 /// What one evaluation took.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command profiles"))]
 pub(crate) struct Effort {
     pub(crate) start: Instant,
     pub(crate) time: Duration,

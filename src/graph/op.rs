@@ -30,6 +30,7 @@ pub(crate) trait Op: SameOp + Debug + Send + Sync {
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors>;
 
     /// The name under which a profile lists the operator. By default that of its type.
+    #[cfg_attr(not(any(feature = "cli", test)), expect(dead_code, reason = "only the command profiles"))]
     fn name(&self) -> &'static str {
         let path = std::any::type_name::<Self>();
         path.rsplit("::").next().unwrap_or(path)

@@ -7,6 +7,7 @@ mod file;
 pub(crate) mod names;
 mod node;
 pub(crate) mod onnx;
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `compare` and `inspect` read all of an outline"))]
 mod outline;
 mod rule;
 mod source;
@@ -20,7 +21,9 @@ mod wrong_file;
 pub use self::custom::{Attributes, Operator, OperatorError};
 pub(crate) use self::custom::{Custom, Registration};
 pub(crate) use self::file::decode;
-pub(crate) use self::outline::{FileNode, Outline, Role};
+#[cfg(feature = "compare")]
+pub(crate) use self::outline::FileNode;
+pub(crate) use self::outline::{Outline, Role};
 pub(crate) use self::rule::Rules;
 pub(crate) use self::source::{Decoded, Input, Metadata, Settings, Signature, Source, find_signature};
 #[cfg(test)]

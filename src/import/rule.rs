@@ -156,6 +156,7 @@ impl Rules {
     }
 
     /// The operators' names, sorted.
+    #[cfg(any(feature = "cli", fuzzing, test))]
     pub(crate) fn names(&self) -> Vec<&'static str> {
         let mut names: Vec<_> = self.own.keys().copied().collect();
         names.sort_unstable();

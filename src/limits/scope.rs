@@ -44,6 +44,7 @@ impl Scope {
     }
 
     /// Stays in force on this thread outside of any other scope.
+    #[cfg(feature = "cli")]
     pub(crate) fn settle(self) {
         SCOPE.set(self);
     }

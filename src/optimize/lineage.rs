@@ -1,8 +1,11 @@
 //! Follows the values of a graph through its rewrites, so that they can be checked without being fetched.
 
+#[cfg(feature = "compare")]
 use std::collections::{HashMap, HashSet};
 
-use crate::graph::{Graph, Node, Wire};
+#[cfg(feature = "compare")]
+use crate::graph::Graph;
+use crate::graph::{Node, Wire};
 use crate::ops::Transpose;
 
 /// What the sweeps have learnt of each wire. Wires keep their numbers and their values from sweep to sweep.
@@ -13,6 +16,7 @@ pub(crate) struct Lineage {
 }
 
 /// Where a graph computes a value.
+#[cfg(feature = "compare")]
 #[derive(Clone)]
 pub(crate) struct Tap {
     pub(crate) wire: Wire,
@@ -31,13 +35,13 @@ impl Lineage {
         }
     }
 
-    #[cfg(feature = "compare")]
     /// Finds wires of the original graph in the optimised one. A value inside a fused operator is not there.
+    #[cfg(feature = "compare")]
     pub(crate) fn find(self, optimized: &Graph, wires: &[Wire]) -> Vec<Option<Tap>> {
         let made = optimized.body.nodes.iter().flat_map(|node| &node.outputs);
         let alive: HashSet<&Wire> = made.chain(&optimized.inputs).collect();
-        let (replacements, transpositions): (HashMap<_, _>, HashMap<_, _>) =
-            (self.replacements.into_iter().collect(), self.transpositions.into_iter().collect());
+        let replacements: HashMap<_, _> = self.replacements.into_iter().collect();
+        let transpositions: HashMap<_, _> = self.transpositions.into_iter().collect();
         let step = |tap: &Tap| match replacements.get(&tap.wire) {
             Some(&wire) => Some(Tap { wire, layout: tap.layout.clone() }),
             None => {

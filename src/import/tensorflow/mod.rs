@@ -20,6 +20,7 @@ mod walk;
 #[cfg(any(fuzzing, test))]
 pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::load::{Choices, decode, model_file, recognises};
+#[cfg(any(feature = "cli", fuzzing, test))]
 pub(crate) use self::rules::RULES;
 pub(crate) use self::tensor::decode_tensor;
 
