@@ -205,13 +205,25 @@ impl Tensor {
         let len = checked_len(self.dtype, shape)?;
         ensure!(start + len <= self.len, "{shape:?} from element {start} on does not lie within {self:?}");
         ensure!(shape.is_empty() || !self.dtype.is_container(), "a {} has no axes", self.dtype);
-        Ok(Self {
+        let view = Self {
             dtype: self.dtype,
             shape: shape.into(),
             len,
             start: self.start + start,
             storage: self.storage.clone(),
-        })
+        };
+        Ok(if len < self.len { view.with_own_alignment() } else { view })
+    }
+
+    /// Reading one row of a misaligned table must not make an aligned copy of the whole table.
+    fn with_own_alignment(mut self) -> Self {
+        if let Storage::Borrowed(whole) = &self.storage
+            && !whole.is_aligned_to(self.dtype.width().unwrap_or(1))
+        {
+            self.storage = Storage::Borrowed(Arc::new(Borrowed::new(whole.bytes.slice(self.byte_range()))));
+            self.start = 0;
+        }
+        self
     }
 
     /// The same bytes as another packed type and shape.
