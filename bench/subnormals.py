@@ -16,6 +16,7 @@ import defrost
 # An operator, with the shapes of its input and its weights.
 LAYERS = [("Conv", (1, 64, 56, 56), (64, 64, 3, 3)), ("MatMul", (128, 768), (768, 768))]
 SUBNORMAL = 1e-40
+SHARES = [0.1, 0.5, 1.0]
 
 
 def values(shape: tuple[int, ...], subnormal_share: float) -> np.ndarray:
@@ -44,13 +45,14 @@ def seconds(run: Callable[[], object]) -> float:
 def main() -> None:
     for operator, x, weights in LAYERS:
         normal = runner(operator, values(x, 0), values(weights, 0))
-        variants = {
-            "weights": runner(operator, values(x, 0), values(weights, 0.5)),
-            "inputs": runner(operator, values(x, 0.5), values(weights, 0)),
-        }
-        for name, run in variants.items():
-            ratio = statistics.median(seconds(run) / seconds(normal) for _ in range(15))
-            print(f"{operator}, half of the {name} subnormal: {ratio:.2f}")
+        for share in SHARES:
+            variants = {
+                "weights": runner(operator, values(x, 0), values(weights, share)),
+                "inputs": runner(operator, values(x, share), values(weights, 0)),
+            }
+            for name, run in variants.items():
+                ratio = statistics.median(seconds(run) / seconds(normal) for _ in range(15))
+                print(f"{operator}, {share:.0%} of the {name} subnormal: {ratio:.2f}")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ const ENERGY_RATIO: f32 = 32.0;
 const LARGEST_SHARE: f32 = 0.995;
 /// Below this, squares underflow, and the energy no longer tells small inputs from zeros.
 const LEAST_ENERGY: f32 = 1e-30;
+/// Stands for an energy that says nothing about a window. Only zeros have less.
+const DOUBTFUL: f32 = f32::MIN_POSITIVE;
 /// Together, these three bounds keep the transforms from overflowing.
 const MOST_ENERGY: f32 = 1e24;
 const MOST_WEIGHT: f32 = 1e10;
@@ -104,7 +106,7 @@ fn raise(peaks: &mut [f32], values: &[f32]) {
     }
 }
 
-/// The energy of the window of each output pixel of a batch. A window that one pixel dominates counts as having none.
+/// The energy of the window of each output pixel of a batch. That of a window which one pixel dominates is doubtful.
 pub(super) struct Energies(Vec<f32>);
 
 impl Energies {
@@ -133,13 +135,14 @@ impl Energies {
                 }
             }
             for (sum, &peak) in sums.iter_mut().zip(&peaks) {
-                *sum = if peak > LARGEST_SHARE * *sum { 0.0 } else { *sum };
+                *sum = if peak > LARGEST_SHARE * *sum { DOUBTFUL } else { *sum };
             }
         }
         Self(windows)
     }
 
-    /// Whether the windows of a tile's output pixels are alike in size, and finite. Entries that are no pixels don't count.
+    /// Whether the windows of a tile's output pixels are finite and alike in size, or hold only zeros. Entries that are
+    /// no pixels don't count.
     pub fn are_even(&self, tile: &[usize]) -> bool {
         let mut total = 0.0;
         let mut least = f32::INFINITY;
@@ -147,7 +150,8 @@ impl Energies {
             total += energy;
             least = if energy < least { energy } else { least };
         }
-        total <= MOST_ENERGY && least >= LEAST_ENERGY && least * ENERGY_RATIO * tile.len() as f32 >= total
+        let are_in_range = total <= MOST_ENERGY && least >= LEAST_ENERGY;
+        total == 0.0 || (are_in_range && least * ENERGY_RATIO * tile.len() as f32 >= total)
     }
 }
 
@@ -164,7 +168,25 @@ unsafe fn pixel_energies<V: Simd>(pixels: Pixels, gains: &[f32], energies: &mut 
             sum = weighted.mul_add(weighted, sum);
         }
         *energy = sum.sum();
+        // SAFETY: the caller's promise.
+        if *energy == 0.0 && !unsafe { are_zeros::<V>(pixels.at(pixel), gains.len()) } {
+            *energy = DOUBTFUL;
+        }
     }
+}
+
+/// Tells zeros from small values whose squares underflow.
+///
+/// # Safety
+/// `count` values must be readable.
+#[inline(always)]
+unsafe fn are_zeros<V: Simd>(values: *const f32, count: usize) -> bool {
+    let mut sum = V::zero();
+    for start in (0..count).step_by(V::LANES) {
+        // SAFETY: the caller's promise.
+        sum = sum + unsafe { V::read_up_to(values.add(start), count - start) }.abs();
+    }
+    sum.sum() == 0.0
 }
 
 /// Takes the values of a line that lie under each window into that window's sum and peak.

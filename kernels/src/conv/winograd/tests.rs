@@ -125,12 +125,12 @@ fn what_an_output_ignores_does_not_reach_it() {
 }
 
 #[test]
-fn ordinary_inputs_need_no_direct_sums() {
+fn ordinary_inputs_and_zeros_need_no_direct_sums() {
     let team = Team::new(1);
-    for taps in FILTERS {
+    for (taps, scale) in FILTERS.into_iter().flat_map(|taps| [(taps, 1.0), (taps, 0.0)]) {
         let case = Case { padding: taps.map(|taps| [(taps - 1) / 2; 2]), ..large(taps) };
         let mut data = Data::new(&mut Rng::with_seed(8), case, false);
-        data.input.iter_mut().for_each(|value| *value = value.max(0.0));
+        data.input.iter_mut().for_each(|value| *value = value.max(0.0) * scale);
         let conv = PackedConv::new(&team, data.filter(), case.options);
         let Weights::Direct(filter) = &conv.weights else { unreachable!() };
         let geometry = conv.geometry(case.input_shape(), case.padding);
