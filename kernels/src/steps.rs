@@ -107,7 +107,8 @@ pub(crate) unsafe fn apply_to_patch<V: Simd>(steps: &Steps, patch: Patch) {
                     Operation::Div => each!(constants, |x, c| x / c),
                     Operation::Max => each!(constants, |x, c| c.max(x)),
                     Operation::Min => each!(constants, |x, c| c.min(x)),
-                    Operation::Leak => each!(constants, |x, c| V::select(x.lt(V::zero()), x * c, x)),
+                    // A choice between `x * c` and `x` would compile to a masked store, which is slow on AMD.
+                    Operation::Leak => each!(constants, |x, c| x * V::select(x.lt(V::zero()), c, V::splat(1.0))),
                 }
             }
         },
