@@ -81,7 +81,8 @@ pub(crate) fn read(mut reader: impl Read, file_len: u64, padding: Padding) -> Re
     // An array of empty strings has a width of 1 too.
     if padding == Padding::Needed && !is_unicode && width > 1 {
         ensure!(
-            data.chunks_exact(width).any(|cell| !cell.ends_with(&[0])),
+            data.chunks_exact(width).any(|cell| !cell.ends_with(&[0]))
+                || data.chunks_exact(width).all(is_whole_example),
             Error::input("all its strings end in a zero byte, which may be their own or NumPy's padding").with_hint(
                 "to drop the zeros, save `numpy.array(array.tolist())`; to keep them, use NAME=@FILE or JSON"
             )
@@ -89,6 +90,15 @@ pub(crate) fn read(mut reader: impl Read, file_len: u64, padding: Padding) -> Re
     }
     let decode = |cell| Ok(unpadded(if is_unicode { to_utf8(cell)? } else { data.slice_ref(cell) }));
     Ok(Tensor::from_shared_strings(&shape, data.chunks_exact(width).map(decode).collect::<Result<_>>()?)?)
+}
+
+/// Whether a string is a serialised `tf.Example` whose stated length ends just where the zeros begin.
+fn is_whole_example(cell: &[u8]) -> bool {
+    /// The key of field 1, the only one that an Example has.
+    const FEATURES: u8 = 0x0a;
+    let Some(mut rest) = cell.strip_prefix(&[FEATURES]) else { return false };
+    let stated = prost::decode_length_delimiter(&mut rest).ok();
+    stated.is_some() && stated == rest.iter().rposition(|&byte| byte != 0).map(|last| last + 1)
 }
 
 fn element_type(element: Element) -> Result<DType> {
