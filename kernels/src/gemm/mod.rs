@@ -69,7 +69,8 @@ impl std::fmt::Debug for PackedMatrix {
 /// Writes `epilogue(a × b)` to `out`, whose rows start `out_stride` values apart. The gaps are left alone.
 ///
 /// `b` must have been packed by a team of the same level. `turn` counts its uses, and does not change the result: a row
-/// or two read the weights backwards in odd turns, and so start with what the turn before left in cache.
+/// or two read `f32` weights backwards in odd turns, and so start with what the turn before left in cache. Narrow weights
+/// come from memory, and their short panels are prefetched well only in rising order.
 ///
 /// ```
 /// use defrost_kernels::{Activation, Epilogue, Matrix, PackedMatrix, Team, gemm};
@@ -95,10 +96,10 @@ pub fn gemm(
     assert!(depth == b_depth, "the operands don't match");
     let target = Target::new(out, out_stride, [rows, columns], epilogue);
     let _mode = Mode::FLUSHING.enter();
-    let backwards = turn % 2 == 1;
     match &b.0 {
         Packed::Floats(buffer, packing) => {
             assert!(team.level() == packing.level, "the weights were packed for another level");
+            let backwards = turn % 2 == 1;
             // SAFETY: the shapes and the level were checked above.
             unsafe { multiply(team, a, None, Panels { backwards, ..packing.panels(buffer.at(0)) }, target) }
         }
@@ -106,7 +107,7 @@ pub fn gemm(
             assert!(team.level() == panels.level, "the weights were packed for another level");
             assert!(a.strides()[1] == 1 || depth <= 1, "the rows are not contiguous");
             // SAFETY: the shapes, the level and the rows were checked above.
-            unsafe { narrow::multiply(team, a, panels, target, backwards) }
+            unsafe { narrow::multiply(team, a, panels, target) }
         }
     }
 }

@@ -126,7 +126,6 @@ pub(super) struct Part<'a> {
     pub rows: Range<usize>,
     pub panels: Range<usize>,
     pub target: Target,
-    pub backwards: bool,
 }
 
 impl Part<'_> {
@@ -200,8 +199,7 @@ impl WithDot for Part<'_> {
         for first in self.rows.clone().step_by(resident_rows) {
             let end = self.rows.end.min(first + resident_rows);
             let tiled_end = end - (end - first) % TILE_ROWS;
-            for step in 0..self.panels.len() {
-                let panel = if self.backwards { self.panels.end - 1 - step } else { self.panels.start + step };
+            for panel in self.panels.clone() {
                 // SAFETY: only `multiply` runs this, whose caller vouches for the part.
                 unsafe {
                     for row in (first..tiled_end).step_by(TILE_ROWS) {

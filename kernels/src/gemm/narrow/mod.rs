@@ -25,12 +25,12 @@ const FEW_ROWS: usize = 4;
 /// A task that has rows of its own widens all weights again, which this many rows hide.
 const ROWS_PER_TASK: usize = 96;
 
-/// Shares a product among the team. `backwards` has few rows take the panels from the last to the first.
+/// Shares a product among the team.
 ///
 /// # Safety
 /// The shapes of the operands and the target must agree, and the panels be packed for the team's level. The rows of `a`
 /// must be contiguous.
-pub(super) unsafe fn multiply(team: &Team, a: Matrix<'_>, b: &NarrowPanels, target: Target, backwards: bool) {
+pub(super) unsafe fn multiply(team: &Team, a: Matrix<'_>, b: &NarrowPanels, target: Target) {
     let rows = a.shape()[0];
     if rows == 0 || b.columns == 0 {
         return;
@@ -40,12 +40,10 @@ pub(super) unsafe fn multiply(team: &Team, a: Matrix<'_>, b: &NarrowPanels, targ
         if let Some(codes) = bytes::suitable_codes(team, b) {
             let a = &bytes::RoundedRows::new(team, a);
             for_each_part(team, rows, b, &|rows, panels| {
-                bytes::Part { a, b, codes, rows, panels, target, backwards }.multiply(team);
+                bytes::Part { a, b, codes, rows, panels, target }.multiply(team);
             });
         } else if rows <= FEW_ROWS {
-            for_each_part(team, rows, b, &|rows, panels| {
-                widen::in_registers(team, a, rows, b, panels, target, backwards)
-            });
+            for_each_part(team, rows, b, &|rows, panels| widen::in_registers(team, a, rows, b, panels, target));
         } else {
             for_each_part(team, rows, b, &|rows, panels| widen::by_slabs(team, a, rows, b, panels, target));
         }

@@ -63,7 +63,7 @@ impl Weights {
         let matrix = NarrowMatrix { bytes: &unaligned[1..], shape: [depth, columns], strides: self.strides, encoding };
         RandomEpilogue::new(rng, [rows, columns]).check(&teams(), &sums, 1e-4, shape, |team, epilogue, out, stride| {
             let packed = PackedMatrix::narrow(team, matrix);
-            gemm(team, team.threads() / 2, Matrix::dense(a, [rows, depth]), &packed, epilogue, out, stride);
+            gemm(team, 0, Matrix::dense(a, [rows, depth]), &packed, epilogue, out, stride);
         });
     }
 }

@@ -24,10 +24,8 @@ pub(super) unsafe fn in_registers(
     b: &NarrowPanels,
     panels: Range<usize>,
     target: Target,
-    backwards: bool,
 ) {
-    for step in 0..panels.len() {
-        let panel = if backwards { panels.end - 1 - step } else { panels.start + step };
+    for panel in panels {
         // A second pair of rows finds the panel in cache.
         for pair in blocks(rows.clone(), 2) {
             let target = target.at(pair.start, panel * b.width());
