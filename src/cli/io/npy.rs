@@ -92,13 +92,19 @@ pub(crate) fn read(mut reader: impl Read, file_len: u64, padding: Padding) -> Re
     Ok(Tensor::from_shared_strings(&shape, data.chunks_exact(width).map(decode).collect::<Result<_>>()?)?)
 }
 
-/// Whether a string is a serialised `tf.Example` whose stated length ends just where the zeros begin.
+/// Whether a string is a serialised `tf.Example` whose stated lengths end just where the zeros begin.
 fn is_whole_example(cell: &[u8]) -> bool {
-    /// The key of field 1, the only one that an Example has.
+    /// The key of an Example's only field, which may come several times.
     const FEATURES: u8 = 0x0a;
-    let Some(mut rest) = cell.strip_prefix(&[FEATURES]) else { return false };
-    let stated = prost::decode_length_delimiter(&mut rest).ok();
-    stated.is_some() && stated == rest.iter().rposition(|&byte| byte != 0).map(|last| last + 1)
+    let Some(last) = cell.iter().rposition(|&byte| byte != 0) else { return false };
+    let mut rest = &cell[..=last];
+    while let Some(mut field) = rest.strip_prefix(&[FEATURES]) {
+        match prost::decode_length_delimiter(&mut field) {
+            Ok(len) if len <= field.len() => rest = &field[len..],
+            _ => return false,
+        }
+    }
+    rest.is_empty()
 }
 
 fn element_type(element: Element) -> Result<DType> {

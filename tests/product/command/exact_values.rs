@@ -74,8 +74,8 @@ fn a_string_keeps_its_last_zero_or_is_refused() {
 #[test]
 fn the_length_of_an_example_tells_padding_from_its_own_zeros() {
     let folder = Folder::new();
-    folder.write("m.pb", identity(STRING)).write("x.npy", npy("|S8", "1,", b"\n\x03abc\0\0\0"));
-    assert_eq!(folder.defrost("run m.pb -i x.npy --json").json()["y"], json!(["\n\x03abc"]));
+    folder.write("m.pb", identity(STRING)).write("x.npy", npy("|S8", "1,", b"\n\x01a\n\x01b\0\0"));
+    assert_eq!(folder.defrost("run m.pb -i x.npy --json").json()["y"], json!(["\n\x01a\n\x01b"]));
     folder.write("x.npy", npy("|S8", "1,", b"\n\x04abc\0\0\0"));
     folder.defrost("run m.pb -i x.npy").refuses(&["end in a zero byte"]);
 }
