@@ -22,7 +22,9 @@ fn activation(term: Term) -> Option<Value> {
 }
 
 fn clamp(term: Term) -> Match {
-    let bound = |op| term.with_number(op).filter(|(_, bound)| !bound.is_nan()).map(|(x, bound)| (x, bound as f32));
+    // A bound of -0 would become 0, and a later division would give the other infinity.
+    let is_ordinary = |bound: f64| !bound.is_nan() && bound.to_bits() != (-0f64).to_bits();
+    let bound = |op| term.with_number(op).filter(|&(_, bound)| is_ordinary(bound)).map(|(x, bound)| (x, bound as f32));
     if let Some((x, min)) = bound(Binary::Max) {
         return Some(match clamped(x) {
             Some((inner, f32::NEG_INFINITY, max)) if min <= max => (inner, Activation::Clamp { min, max }),

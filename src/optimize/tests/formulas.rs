@@ -33,6 +33,11 @@ fn clamps_merge_even_across_transposes() {
 }
 
 #[test]
+fn a_bound_of_zero_keeps_its_sign() {
+    assert_eq!(remaining(&[3, 9], |x| x / x.max(-0.0)), ["Pointwise"]);
+}
+
+#[test]
 fn near_misses_are_not_activations() {
     let spellings: [fn(Value) -> Value; 3] =
         [|x| (x * 2.0).max(x), |x| x * (x * 1.7).sigmoid(), |x| x * (x.activate(Activation::Erf) + 1.0) * 0.5];
