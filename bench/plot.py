@@ -16,9 +16,12 @@ SECTIONS = ["float32", "Low precision and decoders"]
 
 def speedups(section: str) -> dict[str, list[float]]:
     text = (DOCS / "performance.md").read_text().split(f"\n## {section}\n")[1].split("\n#")[0]
-    lines = [line for line in text.splitlines() if line.startswith("|")]
-    rows = {line.split("|")[1].strip(): re.findall(r"\*\*([\d.]+)\*\*", line) for line in lines}
-    return {model: list(map(float, numbers)) for model, numbers in rows.items() if len(numbers) == 2}
+    rows = {}
+    for line in text.splitlines():
+        numbers = re.findall(r"\*\*([\d.]+)\*\*", line)
+        if len(numbers) == 2:
+            rows[line.split("|")[1].strip()] = list(map(float, numbers))
+    return rows
 
 
 def main() -> None:
@@ -36,7 +39,7 @@ def main() -> None:
         panel.invert_yaxis()
         panel.set(title=section, xlabel="the fastest peer's time over defrost's")
         panel.spines[["top", "right"]].set_visible(False)
-    panels[0].legend(frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(DOCS / "speedups.svg", metadata={"Date": None, "Creator": None})
 
 
