@@ -6,10 +6,8 @@ sizes; each is saved as a frozen graph (model.pb) and, for the peers, as peer.on
 the image classifiers also as peer.tflite.
 """
 
-import json
 import os
 import shutil
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,26 +18,10 @@ import numpy as np
 import onnxruntime
 import tensorflow as tf
 import tf2onnx
+from cases import Maker, Tensors, floats, main, save
 from huggingface_hub import hf_hub_download
 from keras import applications, layers
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
-Tensors = dict[str, np.ndarray]
-Maker = Callable[[Path], None]
-
-
-def floats(*shape: int) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(shape).astype("float32")
-
-
-def save(folder: Path, inputs: Tensors, expected: Tensors, share: float) -> None:
-    """The tolerance is a share of the largest expected value for each element, and twice that of the whole's norm."""
-    np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
-    np.savez(folder / "expected.npz", allow_pickle=False, **expected)
-    largest = max(float(np.abs(v).max()) for v in expected.values() if v.dtype.kind == "f")
-    (folder / "case.json").write_text(
-        json.dumps({"rtol": 1e-3, "atol": share * largest, "relative_l2": 2 * share}) + "\n"
-    )
 
 
 def freeze(folder: Path, function: Callable[..., tf.Tensor], x: np.ndarray) -> None:
@@ -128,15 +110,6 @@ MODELS: dict[str, Maker] = {
         "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", PHONEMES, 2e-3
     ),
 }
-
-
-def main(models: dict[str, Maker]) -> None:
-    for name in sys.argv[2:] or models:
-        folder = Path(sys.argv[1]) / name
-        if not (folder / "case.json").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            models[name](folder)
-            print("made", name, flush=True)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,9 @@ usage: make_more_models.py OUT_DIR [NAME...]
 """
 
 import keras
+from cases import Maker, main
 from keras import applications, layers
-from make_models import MINILM, Maker, classifier, main, network, published, sentence
+from make_models import MINILM, classifier, network, published, sentence
 
 
 def recurrent(*stack: type[layers.RNN], units: int, shape: tuple[int, int, int]) -> Maker:
