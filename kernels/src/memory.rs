@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 /// The `f32` values in a cache line.
 pub(crate) const LINE: usize = CACHE_LINE / size_of::<f32>();
 const HUGE_PAGE: usize = 2 << 20;

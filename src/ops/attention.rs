@@ -104,9 +104,7 @@ impl Op for Attention {
         }
         ensure!(keys.unify(&value_count).is_some(), "there are {keys} keys, but {value_count} values");
         for bound in &inputs[3 + usize::from(self.has_mask)..] {
-            let count = bound.dim(0);
-            let fits = bound.dtype == DType::I64 && (count.is(1) || count.unify(&batch).is_some());
-            ensure!(fits, "expected a length for each of {batch} sequences, but found {bound}");
+            check_lengths(bound, &batch)?;
         }
         one(Fact::new(inputs[0].dtype, [batch, queries, heads, width]))
     }
@@ -152,6 +150,14 @@ impl Op for Attention {
         let [batch, queries, heads, width] = [0, 1, 2, 3].map(|axis| outputs[0].dim(axis));
         Some(batch * heads * queries * keys * (depth + width))
     }
+}
+
+/// Lengths are `int64`, with one for all sequences or one for each.
+pub(super) fn check_lengths(lengths: &Fact, batch: &Dim) -> Result<()> {
+    let count = lengths.dim(0);
+    let fits = lengths.dtype == DType::I64 && (count.is(1) || count.unify(batch).is_some());
+    ensure!(fits, "expected a length for each of {batch} sequences, but found {lengths}");
+    Ok(())
 }
 
 /// The inputs of one evaluation.

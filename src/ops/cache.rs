@@ -1,10 +1,11 @@
 //! Adding tokens to a cache of keys or values in which each sequence has its own length.
 
 use super::Concat;
+use super::attention::check_lengths;
 use super::strided::COPY_COST;
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, common_dtype, exactly, one};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::Tensor;
 
 /// Inputs: a cache and new tokens, both `[batch, heads, positions, size]`; how many tokens of the cache each sequence
 /// keeps, or all do; and the least number of positions in the result, which has no fewer than the cache.
@@ -35,10 +36,7 @@ impl Op for ExtendCache {
                 other.unify(dim).ok_or_else(misfit)?
             };
         }
-        let batch = &dims[usize::from(self.is_time_major)];
-        let count = kept.dim(0);
-        let fits = kept.dtype == DType::I64 && (count.is(1) || count.unify(batch).is_some());
-        ensure!(fits, "expected a length for each of {batch} sequences, but found {kept}");
+        check_lengths(kept, &dims[usize::from(self.is_time_major)])?;
         let room = cache.dim(self.time_axis() as i64).known().unwrap_or(i64::MAX);
         if let Some(misfit) = kept.value().into_iter().flat_map(Tensor::values).find(|kept| !(0..=room).contains(*kept))
         {

@@ -13,8 +13,7 @@ const MOST_PARTS: usize = 64;
 const FEWEST_CHANNELS: usize = 16;
 
 fn joins_channels(term: Term) -> bool {
-    let is_last = |concat: &Concat| concat.axis == -1 || term.rank().is_some_and(|rank| concat.axis + 1 == rank as i64);
-    term.op().is_some_and(is_last)
+    term.op::<Concat>().is_some_and(|concat| term.is_last_axis(concat.axis))
 }
 
 /// The tensors whose channels make this one, through concatenations of concatenations.

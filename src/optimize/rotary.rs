@@ -3,7 +3,6 @@
 use super::editor::Rule;
 use super::term::Term;
 use crate::builder::Value;
-use crate::graph::resolve_axis;
 use crate::ops::fused::Rotary;
 use crate::ops::{Attention, Binary, Concat, Slice, Transpose, Unary};
 
@@ -45,18 +44,14 @@ fn turned_neighbours(term: Term) -> Option<(Term, Rotary)> {
     fits.then_some((x, Rotary { interleaved: true }))
 }
 
-fn is_last_axis(term: Term, axis: i64) -> bool {
-    term.rank().is_some_and(|rank| resolve_axis(axis, rank).is_ok_and(|axis| axis + 1 == rank))
-}
-
 fn joined_along_last_axis(term: Term) -> Option<[Term; 2]> {
     let concat = term.op::<Concat>()?;
-    (is_last_axis(term, concat.axis) && term.inputs().count() == 2).then(|| [term.input(0), term.input(1)])
+    (term.is_last_axis(concat.axis) && term.inputs().count() == 2).then(|| [term.input(0), term.input(1)])
 }
 
 /// Matches a slice with this step, and gives what is sliced, the start and the end.
 fn part_of_last_axis(term: Term, step: i64) -> Option<(Term, [i64; 2])> {
-    term.op::<Slice>().filter(|slice| slice.steps == [step] && is_last_axis(term, slice.axes[0]))?;
+    term.op::<Slice>().filter(|slice| slice.steps == [step] && term.is_last_axis(slice.axes[0]))?;
     let x = term.input(0);
     let size = x.fact().dim(-1).known()?;
     let bound = |input: usize| {

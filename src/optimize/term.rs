@@ -59,6 +59,10 @@ impl<'e> Term<'e> {
         self.value().read(Fact::rank)
     }
 
+    pub(super) fn is_last_axis(self, axis: i64) -> bool {
+        axis == -1 || self.rank().is_some_and(|rank| axis == rank as i64 - 1)
+    }
+
     pub(super) fn node(self) -> Option<&'e Node> {
         self.editor.producer(self.wire)
     }

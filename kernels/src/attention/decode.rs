@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::{Attention, finish_scores, hull, intersection};
 use crate::Team;
 use crate::gemm::split::{blocks, part};
-use crate::memory::{Scratch, prefetch, product};
+use crate::memory::{CACHE_LINE, Scratch, prefetch, product};
 use crate::rows::exponentials;
 use crate::simd::{MAX_LANES, Simd, dispatch};
 use crate::team::Disjoint;
@@ -20,7 +20,6 @@ const CHUNK: usize = 64;
 const MOST_HEADS: usize = 3;
 /// A chunk's result for one query is its largest score, its total weight, and then the weighted sum of its values.
 const FIGURES: usize = 2;
-const CACHE_LINE: usize = 64;
 
 /// A type in which keys and values are stored.
 pub(super) trait Stored: Copy + Default + Sync {

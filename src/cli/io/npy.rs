@@ -82,7 +82,7 @@ pub(crate) fn read(mut reader: impl Read, file_len: u64, padding: Padding) -> Re
     if padding == Padding::Needed && !is_unicode && width > 1 {
         ensure!(
             data.chunks_exact(width).any(|cell| !cell.ends_with(&[0]))
-                || data.chunks_exact(width).all(is_whole_example),
+                || data.chunks_exact(width).all(|cell| is_whole_example(&unpadded(data.slice_ref(cell)))),
             Error::input("all its strings end in a zero byte, which may be their own or NumPy's padding").with_hint(
                 "to drop the zeros, save `numpy.array(array.tolist())`; to keep them, use NAME=@FILE or JSON"
             )
@@ -92,19 +92,18 @@ pub(crate) fn read(mut reader: impl Read, file_len: u64, padding: Padding) -> Re
     Ok(Tensor::from_shared_strings(&shape, data.chunks_exact(width).map(decode).collect::<Result<_>>()?)?)
 }
 
-/// Whether a string is a serialised `tf.Example` whose stated lengths end just where the zeros begin.
-fn is_whole_example(cell: &[u8]) -> bool {
+/// Whether a string is a serialised `tf.Example` that ends just where its stated lengths say.
+fn is_whole_example(string: &[u8]) -> bool {
     /// The key of an Example's only field, which may come several times.
     const FEATURES: u8 = 0x0a;
-    let Some(last) = cell.iter().rposition(|&byte| byte != 0) else { return false };
-    let mut rest = &cell[..=last];
+    let mut rest = string;
     while let Some(mut field) = rest.strip_prefix(&[FEATURES]) {
         match prost::decode_length_delimiter(&mut field) {
             Ok(len) if len <= field.len() => rest = &field[len..],
             _ => return false,
         }
     }
-    rest.is_empty()
+    !string.is_empty() && rest.is_empty()
 }
 
 fn element_type(element: Element) -> Result<DType> {

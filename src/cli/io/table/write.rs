@@ -14,7 +14,6 @@ use crate::interchange::text::{element_text, key};
 use crate::tensor::{DType, Tensor};
 
 /// The cells of one row, and the names of their columns.
-#[derive(Default)]
 pub(crate) struct Record {
     /// `None` if they are known already.
     pub(crate) names: Option<Vec<String>>,
