@@ -17,6 +17,8 @@ pub(crate) struct Foreign {
     pub(crate) attributes: Vec<(String, Attribute)>,
     /// Whether an attribute can't change a result, so that a rule need not read it.
     pub(crate) is_harmless: fn(&str) -> bool,
+    /// Whether the format itself gives this operator no such attribute, so that no runtime reads it.
+    pub(crate) lacks_attribute: fn(operator: &str, attribute: &str) -> bool,
     /// The element type that a number stands for, in a format that has no attributes for types.
     pub(crate) type_of_code: fn(i64) -> Option<DType>,
     /// Whether an input after the last that the rule looks at is an error. ONNX operators gain inputs under one name.
@@ -48,12 +50,15 @@ impl<'a> Reading<'a> {
         if let Some(index) = spare.filter(|_| self.foreign.refuses_spare_inputs) {
             return Err(Error::unsupported(format_args!("input {index} is not supported")));
         }
-        match self.foreign.attributes.iter().zip(&self.was_read).find(|(_, was_read)| !was_read.get()) {
-            Some(((name, value), _)) => {
-                Err(Error::unsupported(format_args!("the attribute `{name}` ({value}) is not supported")))
+        let origin = &self.foreign.origin;
+        let unread = self.foreign.attributes.iter().zip(&self.was_read).filter(|(_, was_read)| !was_read.get());
+        for ((name, value), _) in unread {
+            if !(self.foreign.lacks_attribute)(&origin.operator, name) {
+                return Err(Error::unsupported(format_args!("the attribute `{name}` ({value}) is not supported")));
             }
-            None => Ok(()),
+            tracing::warn!("{origin}: the attribute `{name}` ({value}) is ignored: no version of the operator has it");
         }
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 mod arg_extreme;
 mod assert;
 mod attention;
+mod beams;
 mod binary;
 mod broadcast;
 mod cache;
@@ -52,6 +53,7 @@ mod strided;
 mod suppress;
 pub(crate) mod table;
 pub(crate) mod text;
+pub(crate) mod tokenize;
 mod unary;
 mod unique;
 mod variable;
@@ -60,6 +62,7 @@ mod window;
 pub(crate) use self::arg_extreme::ArgExtreme;
 pub(crate) use self::assert::{Assert, Require};
 pub(crate) use self::attention::{Attention, Band, Zeroing};
+pub(crate) use self::beams::TraceBeams;
 pub(crate) use self::binary::Binary;
 pub(crate) use self::cache::ExtendCache;
 pub(crate) use self::cast::{Bitcast, Cast};
@@ -81,6 +84,7 @@ pub(crate) use self::patches::{Patches, PoolArgmax};
 pub(crate) use self::pool::{Pool, Pooling};
 pub(crate) use self::quantized::{
     Dequantize, DequantizeBlocks, DequantizeBlockwise, IntegerConv, IntegerMatMul, Quantize, QuantizeDynamically,
+    Ranged,
     byte_type,
 };
 pub(crate) use self::random::{BLOCKS_PER_SAMPLE, Distribution, Sample, Stream, Streams};
@@ -92,7 +96,7 @@ pub(crate) use self::reverse_sequence::ReverseSequence;
 pub(crate) use self::scan::{Running, Scan};
 pub(crate) use self::scatter::{Indexing, Scatter, Update};
 pub(crate) use self::search::{NonZero, TopK};
-pub(crate) use self::sequence::List;
+pub(crate) use self::sequence::{AddLists, List};
 pub(crate) use self::shape::{Reshape, ShapeOf, Squeeze, Unsqueeze};
 pub(crate) use self::slice::Slice;
 pub(crate) use self::space_batch::{BatchToSpace, SpaceToBatch};

@@ -111,9 +111,8 @@ impl Tables {
 
 impl Op for TableOp {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
-        let is_handle = |fact: &Fact| fact.admits(&Fact::scalar(DType::String));
-        ensure!(inputs.first().is_some_and(is_handle), "input 0 must be the handle of a table");
-        let operands = &inputs[1..];
+        let [handle, operands @ ..] = inputs else { bail!("the handle of the table is missing") };
+        check_handle(handle)?;
         match self {
             Self::Declare { .. } => Ok(Facts::new()),
             Self::Import | Self::Insert => exactly::<_, 2>(operands).map(|_| Facts::new()),
@@ -158,6 +157,11 @@ impl Op for TableOp {
     }
 }
 
+pub(super) fn check_handle(handle: &Fact) -> Result<()> {
+    ensure!(handle.admits(&Fact::scalar(DType::String)), "expected the handle of a table, but found {handle}");
+    Ok(())
+}
+
 fn never_filled() -> Error {
     Error::invalid("it was never initialised").with_hint(
         "a frozen graph loses the step that fills its tables: load the SavedModel, or feed the result of the lookup",
@@ -177,7 +181,7 @@ fn declare(tables: &mut Tables, name: &Bytes, form: &TableForm, fresh: bool, mar
     Ok(Tensors::new())
 }
 
-fn read<T>(session: &SessionState, name: &Bytes, work: impl Fn(&Table) -> Result<T>) -> Result<T> {
+pub(super) fn read<T>(session: &SessionState, name: &Bytes, work: impl Fn(&Table) -> Result<T>) -> Result<T> {
     let outcome = session.with(|tables: &mut Tables| match tables.0.get(name) {
         Some(Slot::Initial(table)) => ControlFlow::Continue(table.clone()),
         Some(Slot::Changed(table)) => ControlFlow::Break(work(table)),
@@ -235,6 +239,18 @@ impl Table {
 
     fn ready(&self) -> Result<&Self> {
         if self.is_ready { Ok(self) } else { Err(never_filled()) }
+    }
+
+    /// The table, if it is filled and maps tokens to their ids.
+    pub(super) fn as_vocabulary(&self) -> Result<&Self> {
+        let TableForm { keys, values, .. } = self.form;
+        ensure!((keys, values) == (DType::String, DType::I64), "a vocabulary can't be a table from {keys} to {values}");
+        self.ready()
+    }
+
+    /// Whether a vocabulary has the token. The id -1 counts as none.
+    pub(super) fn has_token(&self, token: &[u8]) -> bool {
+        self.entries.get(token).and_then(|value| value.first()).is_some_and(|id| id[..] != (-1i64).to_ne_bytes())
     }
 
     fn mutable(&mut self) -> Result<&mut Self> {

@@ -95,6 +95,7 @@ impl Case {
                 version,
                 attributes: vec![],
                 is_harmless: |_| false,
+                lacks_attribute: |_, _| false,
                 type_of_code: import::onnx::type_of_code,
                 refuses_spare_inputs: false,
                 output_count: 1,

@@ -10,7 +10,8 @@ use protox::prost_reflect::{DescriptorPool, FieldDescriptor, Kind};
 fn the_generated_message_types_are_up_to_date() -> Result<(), Box<dyn std::error::Error>> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("proto");
     let fresh = tempfile::tempdir()?;
-    let descriptors = protox::compile(["example.proto", "onnx.proto", "tensorflow.proto"], [&folder])?;
+    let files = ["example.proto", "onnx.proto", "sentencepiece.proto", "tensorflow.proto", "xla.proto"];
+    let descriptors = protox::compile(files, [&folder])?;
     let fields = tensorflow_fields(&DescriptorPool::from_file_descriptor_set(descriptors.clone())?);
     fs::write(fresh.path().join("tensorflow_fields.rs"), fields)?;
     // `Bytes` fields point into the mapped file, so weights are not copied.

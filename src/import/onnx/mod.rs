@@ -10,6 +10,7 @@ mod gradient;
 mod model;
 mod outline;
 mod rules;
+mod schema;
 mod tensor;
 #[cfg(test)]
 mod tests;

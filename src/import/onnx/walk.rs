@@ -9,6 +9,7 @@ use super::body::{Body, BodyNode, Definition, Needs, Nested, domain};
 use super::external::ExternalFiles;
 use super::functions::{Function, Functions, Versions, check_depth};
 use super::gradient;
+use super::schema::lacks_attribute;
 use super::tensor::{sparse_tensor, tensor};
 use super::types::{fact, type_of_code};
 use crate::builder::{Builder, Value};
@@ -117,6 +118,7 @@ impl Place {
             version,
             attributes,
             is_harmless,
+            lacks_attribute,
             type_of_code,
             refuses_spare_inputs,
             output_count,

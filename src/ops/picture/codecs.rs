@@ -8,6 +8,7 @@ use image::codecs::webp::WebPDecoder;
 use image::metadata::Orientation;
 use image::{AnimationDecoder, ImageDecoder, ImageFormat, ImageReader, Limits};
 
+pub(super) use super::encoders::encode;
 use super::grey::LinearLight;
 pub(super) use super::jpeg::jpeg_shape;
 use super::{DecodeImage, Frames, Manner, jpeg};

@@ -1,7 +1,10 @@
-//! Decoding image files.
+//! Decoding and encoding image files.
 
 #[cfg(feature = "images")]
 mod codecs;
+mod encode;
+#[cfg(feature = "images")]
+mod encoders;
 #[cfg(feature = "images")]
 mod grey;
 #[cfg(feature = "images")]
@@ -10,13 +13,18 @@ mod jpeg;
 use self::codecs::{decode, jpeg_shape};
 #[cfg(feature = "cli")]
 pub(crate) use self::codecs::{orientation, stored_pixels};
+pub(crate) use self::encode::{EncodeImage, JpegSettings};
 use crate::error::{ErrorKind, Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly, one};
 use crate::tensor::{DType, Tensor};
 
 #[cfg(not(feature = "images"))]
 mod codecs {
-    use super::{DecodeImage, Result, Tensor};
+    use super::{DecodeImage, EncodeImage, Result, Tensor};
+
+    pub(super) fn encode(_: &EncodeImage, _: &Tensor, _: u8) -> Result<Vec<u8>> {
+        jpeg_shape(&[]).map(|_| Vec::new())
+    }
 
     pub(super) fn decode(_: &DecodeImage, bytes: &[u8]) -> Result<(Tensor, bool)> {
         jpeg_shape(bytes).map(|shape| (shape, false))

@@ -5,12 +5,14 @@ mod blockwise;
 mod bytes;
 mod conv;
 mod matmul;
+mod ranges;
 
 pub(crate) use self::blocks::DequantizeBlocks;
 pub(crate) use self::blockwise::DequantizeBlockwise;
 pub(crate) use self::bytes::{Dequantize, Quantize, QuantizeDynamically, byte_type};
 pub(crate) use self::conv::IntegerConv;
 pub(crate) use self::matmul::IntegerMatMul;
+pub(crate) use self::ranges::Ranged;
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
 use crate::tensor::DType;

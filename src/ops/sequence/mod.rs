@@ -7,10 +7,12 @@
 
 mod facts;
 mod items;
+mod sum;
 mod tensors;
 
 pub(super) use self::items::check_len;
 use self::items::{get, hint_of, lengths, position, zeroed};
+pub(crate) use self::sum::AddLists;
 use self::tensors::{cut, join, unstack};
 use crate::error::Result;
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, exactly, one};

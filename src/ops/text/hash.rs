@@ -1,9 +1,10 @@
-//! The hash functions whose values TensorFlow's models depend on.
+//! The hash functions whose values models depend on.
 
 use siphasher::sip::SipHasher24;
 
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, exactly, one};
+use crate::ops::lookup::borrowed_cells;
 use crate::tensor::{DType, Tensor};
 
 const MIXER: u64 = 0xc6a4_a793_5bd1_e995;
@@ -76,6 +77,31 @@ impl Op for Fingerprint {
                     out.copy_from_slice(&print(&bytes[row * len..][..len]));
                 }
             }
+        }
+        one(out)
+    }
+
+    fn handling(&self) -> Handling {
+        Handling::Exact
+    }
+}
+
+/// The `uint32` MurmurHash3 of each element's bytes, as scikit-learn hashes features.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MurmurHash3 {
+    pub(crate) seed: u32,
+}
+
+impl Op for MurmurHash3 {
+    fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
+        let [x] = exactly(inputs)?;
+        one(x.retyped(DType::U32))
+    }
+
+    fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
+        let mut out = cx.output(0)?;
+        for (hash, bytes) in out.values_mut().iter_mut().zip(borrowed_cells(&inputs[0])?) {
+            *hash = murmur3::murmur3_32_of_slice(bytes, self.seed);
         }
         one(out)
     }

@@ -24,9 +24,14 @@ impl Pattern {
     /// A pattern that matches only whole strings.
     pub(crate) fn whole(source: &str) -> Result<Self> {
         // Brackets round a broken pattern such as `a)(b` would mend it.
-        Self::new(source, MatchKind::LeftmostFirst)?;
+        Self::anywhere(source)?;
         let translated = translate(source).map_err(|error| not_valid(source, error))?;
         Self::compile(source, &format!(r"\A(?:{translated})\z"), MatchKind::LeftmostFirst)
+    }
+
+    /// A pattern that matches parts of strings: of those that start first, the one that it prefers.
+    pub(crate) fn anywhere(source: &str) -> Result<Self> {
+        Self::new(source, MatchKind::LeftmostFirst)
     }
 
     fn new(source: &str, kind: MatchKind) -> Result<Self> {
@@ -47,8 +52,16 @@ impl Pattern {
         Ok(Self { source: source.to_owned(), regex })
     }
 
-    pub(super) fn matches(&self, text: &[u8]) -> bool {
+    pub(in crate::ops) fn matches(&self, text: &[u8]) -> bool {
         self.regex.is_match(text)
+    }
+
+    /// The first match and its first group, if that group takes part in it.
+    pub(in crate::ops) fn match_and_first_group(&self, text: &[u8]) -> Option<[Range<usize>; 2]> {
+        let mut slots = [None; 4];
+        self.regex.search_slots(&Input::new(text), &mut slots)?;
+        let [start, end, group_start, group_end] = slots;
+        Some([start?.get()..end?.get(), group_start?.get()..group_end?.get()])
     }
 }
 
@@ -78,7 +91,7 @@ enum Piece {
 
 impl Replacement {
     pub(crate) fn new(pattern: &str, mut rest: Bytes, everywhere: bool) -> Result<Self> {
-        let pattern = Pattern::new(pattern, MatchKind::LeftmostFirst)?;
+        let pattern = Pattern::anywhere(pattern)?;
         let mut template = Vec::new();
         while let Some(escape) = rest.iter().position(|&byte| byte == b'\\') {
             template.push(Piece::Text(rest.split_to(escape)));
@@ -128,7 +141,7 @@ pub(crate) struct Tokens {
 impl Tokens {
     pub(crate) fn new(source: &str) -> Result<Self> {
         Ok(Self {
-            first: Pattern::new(source, MatchKind::LeftmostFirst)?,
+            first: Pattern::anywhere(source)?,
             longest: Pattern::new(source, MatchKind::All)?,
         })
     }

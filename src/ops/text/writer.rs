@@ -7,20 +7,20 @@ use crate::limits::{self, Charged, Size};
 use crate::tensor::Tensor;
 
 #[derive(Default)]
-pub(super) struct Writer {
+pub(crate) struct Writer {
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
 
 impl Writer {
     /// Adds to the current string.
-    pub(super) fn write(&mut self, part: &[u8]) -> Result<()> {
+    pub(in crate::ops) fn write(&mut self, part: &[u8]) -> Result<()> {
         self.expect(1, part.len())?;
         self.bytes.extend_from_slice(part);
         Ok(())
     }
 
-    pub(super) fn write_joined<'a>(
+    pub(in crate::ops) fn write_joined<'a>(
         &mut self,
         parts: impl IntoIterator<Item = &'a [u8]>,
         separator: &[u8],
@@ -33,7 +33,7 @@ impl Writer {
     }
 
     /// Fails if that many more strings, with that many bytes in all, would pass the limit.
-    pub(super) fn expect(&self, strings: usize, bytes: usize) -> Result<()> {
+    pub(in crate::ops) fn expect(&self, strings: usize, bytes: usize) -> Result<()> {
         let headers = self.ends.len().saturating_add(strings).saturating_mul(size_of::<Bytes>());
         let total = headers.saturating_add(self.bytes.len()).saturating_add(bytes);
         let most = limits::current().tensor_bytes;
@@ -47,15 +47,15 @@ impl Writer {
     }
 
     /// Ends the current string.
-    pub(super) fn end(&mut self) {
+    pub(in crate::ops) fn end(&mut self) {
         self.ends.push(self.bytes.len());
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub(in crate::ops) fn count(&self) -> usize {
         self.ends.len()
     }
 
-    pub(super) fn finish(self, shape: &[usize]) -> Result<Tensor> {
+    pub(in crate::ops) fn finish(self, shape: &[usize]) -> Result<Tensor> {
         let mut rest = Bytes::from(Charged::new(self.bytes));
         let total = rest.len();
         let strings = self.ends.into_iter().map(|end| rest.split_to(end - (total - rest.len())));
@@ -63,7 +63,7 @@ impl Writer {
     }
 
     /// A tensor with one string for each item.
-    pub(super) fn map<T>(
+    pub(in crate::ops) fn map<T>(
         shape: &[usize],
         items: impl IntoIterator<Item = T>,
         mut write: impl FnMut(T, &mut Self) -> Result<()>,

@@ -8,6 +8,7 @@ mod constant;
 mod control;
 mod convolution;
 mod detection;
+mod early;
 mod index;
 mod integer;
 mod math;
@@ -46,11 +47,13 @@ pub(crate) static RULES: Lazy<Rules> = Lazy::new(|| {
         control::RULES,
         convolution::RULES,
         detection::RULES,
+        early::RULES,
         index::RULES,
         integer::RULES,
         math::RULES,
         matrix::RULES,
         microsoft::attention::RULES,
+        microsoft::features::RULES,
         microsoft::fused::RULES,
         microsoft::group_query::RULES,
         microsoft::low_bit::RULES,

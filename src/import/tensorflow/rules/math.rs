@@ -7,7 +7,7 @@ use crate::error::{Result, ensure};
 use crate::import::common::fold;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
-use crate::ops::{Binary, Bitcast, Unary};
+use crate::ops::{AddLists, Binary, Bitcast, Unary};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -58,6 +58,9 @@ fn add(node: Node) -> Result<Value> {
 fn add_n(node: Node) -> Result<Value> {
     node.ignore("shape");
     let first = node.input(0)?;
+    if first.dtype().is_container() {
+        return Ok(node.all_inputs()?[1..].iter().fold(first, |sum, &term| node.builder().apply(AddLists, &[sum, term])));
+    }
     node.all_inputs()?.into_iter().try_for_each(|term| first.require_same_shape(term, "the terms"))?;
     fold(node, Binary::Add)
 }

@@ -8,6 +8,7 @@ mod control;
 mod convolution;
 mod detection;
 mod diagonal;
+mod eight_bit;
 mod encoding;
 mod example;
 mod gather;
@@ -41,7 +42,9 @@ mod special;
 mod string;
 mod table;
 mod tensor_array;
+mod tokenize;
 mod variant;
+mod xla;
 
 pub(super) use self::control::{ON_VARIABLES, container, declared_fact, truth};
 pub(super) use self::random::skip_samples;
@@ -59,6 +62,7 @@ pub(crate) static RULES: Lazy<Rules> = Lazy::new(|| {
         convolution::RULES,
         detection::RULES,
         diagonal::RULES,
+        eight_bit::RULES,
         encoding::RULES,
         example::RULES,
         gather::RULES,
@@ -91,7 +95,9 @@ pub(crate) static RULES: Lazy<Rules> = Lazy::new(|| {
         string::RULES,
         table::RULES,
         tensor_array::RULES,
+        tokenize::RULES,
         variant::RULES,
+        xla::RULES,
     ])
 });
 

@@ -1,10 +1,10 @@
-//! Decoding image files. As in TensorFlow, each decoder takes every format, whatever its name says.
+//! Decoding and encoding image files. As in TensorFlow, each decoder takes every format, whatever its name says.
 
 use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, rule};
-use crate::ops::picture::{DecodeImage, Frames, JpegOptions, JpegShape, Manner};
+use crate::ops::picture::{DecodeImage, EncodeImage, Frames, JpegOptions, JpegSettings, JpegShape, Manner};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
@@ -13,6 +13,8 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["DecodeImage"], decode_image),
     rule(&["DecodeAndCropJpeg"], decode_and_crop),
     rule(&["ExtractJpegShape"], |node| Ok(node.emit(JpegShape)?.cast(node.attr_or("output_type", DType::I32)?))),
+    rule(&["EncodePng"], encode_png),
+    rule(&["EncodeJpeg", "EncodeJpegVariableQuality"], encode_jpeg),
 ];
 
 fn decode(node: Node, frames: Frames) -> Result<Value> {
@@ -44,4 +46,28 @@ fn decode_and_crop(node: Node) -> Result<Value> {
     let is_inside = start.greater_equal(0) & size.greater(0) & end.less_equal(image.shape().slice(0, 0, 2));
     node.builder().require(is_inside, "the window must lie inside the image");
     Ok((0..2).fold(image, |image, axis| image.slice(axis, start.gather(axis, 0), end.gather(axis, 0))))
+}
+
+fn encode_png(node: Node) -> Result<Value> {
+    let level = node.attr_or("compression", -1i64)?;
+    ensure!((-1..=9).contains(&level), "the compression must be from -1 to 9, but it is {level}");
+    node.emit(EncodeImage::Png(level.try_into().ok()))
+}
+
+fn encode_jpeg(node: Node) -> Result<Value> {
+    let builder = node.builder();
+    let image = node.input(0)?.of_rank(3);
+    if let Some(channels) = node.choice("format", &[("", None), ("grayscale", Some(1)), ("rgb", Some(3))])? {
+        builder.require(image.size(2).equal(channels), "the image doesn't have the channels of its `format`");
+    }
+    let quality = node.optional(1).unwrap_or(builder.int(node.attr_or("quality", 95)?));
+    let density = |name| node.attr_or(name, 300).map(|count: usize| count as u16);
+    let settings = JpegSettings {
+        is_progressive: node.attr_or("progressive", false)?,
+        optimizes_size: node.attr_or("optimize_size", false)?,
+        halves_chroma: node.attr_or("chroma_downsampling", true)?,
+        density: (node.choice("density_unit", &[("in", 1), ("cm", 2)])?, density("x_density")?, density("y_density")?),
+        xmp: node.attr_or("xmp_metadata", Default::default())?,
+    };
+    Ok(builder.apply(EncodeImage::Jpeg(settings), &[image, quality]))
 }

@@ -42,7 +42,7 @@ fn spatial_pool(node: Node, layout: Layout, kind: Pooling, [size, strides]: [Vec
     Ok(Pool { kind, size, window, ceil_mode: false })
 }
 
-fn pool(node: Node, axes: usize, kind: Pooling) -> Result<Value> {
+pub(super) fn pool(node: Node, axes: usize, kind: Pooling) -> Result<Value> {
     let layout = Layout::of(node, axes)?;
     let x = layout.enter(node.input(0)?);
     node.declare(Fact::of_rank(x.dtype(), axes + 2));

@@ -19,6 +19,7 @@ pub(super) const RULES: &[Rule] = &[
     rule(&["LowerBound"], |node| search_sorted(node, false)),
     rule(&["UpperBound"], |node| search_sorted(node, true)),
     rule(&["Bucketize"], bucketize),
+    rule_many(&["BoostedTreesBucketize"], bucketize_features),
 ];
 
 /// The count that is an attribute in an operator's first version, and an input in its second.
@@ -98,4 +99,21 @@ fn bucketize(node: Node) -> Result<Value> {
     ensure!(boundaries.is_sorted(), "the boundaries must ascend");
     let x = x.single_or_double();
     Ok(x.alike(Tensor::vector(&boundaries)).search_sorted(x, true).cast(DType::I32))
+}
+
+/// Each boundary is the top of its bucket, and the last bucket also takes all that lies above it.
+fn bucketize_features(node: Node) -> Result<Values> {
+    let count: usize = node.attr("num_features")?;
+    let inputs = node.all_inputs()?;
+    ensure!(inputs.len() == 2 * count, "it needs the values and the boundaries of {count} features");
+    let (features, boundaries) = inputs.split_at(count);
+    let mut buckets = Vec::new();
+    for (values, boundaries) in features.iter().zip(boundaries) {
+        let values = values.reshape(values.size(0).flatten());
+        let above = boundaries.of_rank(1).search_sorted(values, false);
+        // No boundary is below NaN.
+        let bucket = values.equal(values).select(above, 0).min(boundaries.size(0) - 1).max(0);
+        buckets.push(bucket.cast(DType::I32));
+    }
+    Ok(buckets)
 }

@@ -6,10 +6,11 @@ use crate::graph::Fact;
 use crate::import::common::{self, scan};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::{ArgExtreme, ReverseSequence, Running};
+use crate::ops::{TraceBeams, ArgExtreme, ReverseSequence, Running};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[
+    rule(&["GatherTree", "Addons>GatherTree"], |node| node.emit(TraceBeams)),
     rule(&["Cumsum"], |node| scan(node, Running::Sum)),
     rule(&["Cumprod"], |node| scan(node, Running::Product)),
     rule(&["CumulativeLogsumexp"], |node| scan(node, Running::LogSumExp)),

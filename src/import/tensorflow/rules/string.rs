@@ -4,8 +4,9 @@ use std::num::NonZeroU64;
 
 use bytes::Bytes;
 
+use super::ragged::checked_splits;
 use crate::builder::Value;
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Fact, mark_axes};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
@@ -37,6 +38,7 @@ pub(super) const RULES: &[Rule] = &[
     rule_many(&["SparseCross"], sparse_cross),
     rule_many(&["SparseCrossV2"], sparse_cross_v2),
     rule_many(&["SparseCrossHashed"], sparse_cross_hashed),
+    rule_many(&["RaggedCross"], ragged_cross),
 ];
 
 fn separator(node: Node) -> Result<Bytes> {
@@ -160,10 +162,13 @@ fn hashed(hash: Hash, seed: Option<u64>, buckets: i64) -> Result<Crossing> {
     Ok(Crossing::Hashed { hash, seed, buckets: positive(if buckets == 0 { i64::MAX } else { buckets })? })
 }
 
-fn sparse_cross(node: Node) -> Result<Values> {
+fn crossing_by_attributes(node: Node) -> Result<Crossing> {
     let hashed = hashed(Hash::Farm, Some(node.attr::<i64>("hash_key")? as u64), node.attr("num_buckets")?)?;
-    let crossing = if node.attr("hashed_output")? { hashed } else { Crossing::Joined("_X_".into()) };
-    cross(node, crossing, first_setting(node, 0)?)
+    Ok(if node.attr("hashed_output")? { hashed } else { Crossing::Joined("_X_".into()) })
+}
+
+fn sparse_cross(node: Node) -> Result<Values> {
+    cross(node, crossing_by_attributes(node)?, first_setting(node, 0)?)
 }
 
 fn sparse_cross_v2(node: Node) -> Result<Values> {
@@ -177,4 +182,38 @@ fn sparse_cross_hashed(node: Node) -> Result<Values> {
     let first = first_setting(node, 3)?;
     let hash = if node.known(first + 1)? { keyed(node.known(first + 2)?) } else { Hash::Farm };
     cross(node, hashed(hash, None, node.known(first)?)?, first)
+}
+
+/// The indices, the values and the shape of a ragged matrix as a sparse one. [`Cross`] reads only the rows from them.
+fn as_sparse<'a>(values: Value<'a>, splits: Value<'a>) -> [Value<'a>; 3] {
+    let builder = values.builder();
+    let splits = checked_splits(splits, values.count());
+    [builder.stack(&splits.rows_and_columns(), 1), values, builder.vector(&[splits.size(0) - 1, values.count()])]
+}
+
+/// `input_order` has a letter for each column, which is ragged, sparse or dense. The inputs are grouped by those kinds.
+fn ragged_cross(node: Node) -> Result<Values> {
+    node.ignore("Nsparse|ragged_values_types|ragged_splits_types|sparse_values_types|dense_types|out_values_type");
+    let builder = node.builder();
+    let order: String = node.attr("input_order")?;
+    let [ragged, sparse] = ['R', 'S'].map(|kind| order.matches(kind).count());
+    let mut columns = Vec::new();
+    for (place, kind) in order.char_indices() {
+        let number = order[..place].matches(kind).count();
+        let sparse_part = |part: usize| node.input(2 * ragged + part * sparse + number);
+        columns.push(match kind {
+            'R' => as_sparse(node.input(number)?, node.input(ragged + number)?),
+            'S' => [sparse_part(0)?, sparse_part(1)?, sparse_part(2)?],
+            'D' => {
+                let dense = sparse_part(3)?.of_rank(2);
+                as_sparse(dense.flatten(), builder.iota(dense.size(0) + 1) * dense.size(1))
+            }
+            _ => bail!("`input_order` may hold only R, S and D, but it is {order:?}"),
+        });
+    }
+    let inputs: Values = (0..3).flat_map(|part| columns.iter().map(move |column| column[part])).collect();
+    let cross = Cross { sparse_columns: columns.len(), crossing: crossing_by_attributes(node)? };
+    let crossed = builder.emit(cross, &inputs)?;
+    let lengths = crossed[0].gather(0, 1).tally(crossed[2].gather(0, 0));
+    Ok(vec![crossed[1], lengths.row_splits().cast(node.attr("out_row_splits_type")?)])
 }

@@ -111,6 +111,7 @@ impl<'p> Flat<'p> {
             version,
             attributes: resolved.collect(),
             is_harmless,
+            lacks_attribute: |_, _| false,
             type_of_code: |_| None,
             refuses_spare_inputs: false,
             output_count: node.output_count,

@@ -1,6 +1,7 @@
 //! The operators of the `com.microsoft` domain that optimised and quantised models hold.
 
 pub(super) mod attention;
+pub(super) mod features;
 pub(super) mod fused;
 pub(super) mod group_query;
 pub(super) mod low_bit;
