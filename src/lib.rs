@@ -51,6 +51,7 @@ pub use {half, ndarray, num_complex};
 pub use self::compose::{Axes, Expr, Graph, Operand, Padding, Scan, SequenceAxes, eager};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::graph::{Shape, Size, TensorType};
+pub use self::import::onnx::{OnnxHeader, OnnxValue};
 pub use self::import::{Attributes, Operator, OperatorError};
 pub use self::limits::{Cancellation, Limits};
 pub use self::model::{Batching, LoadOptions, Model, Options, Outputs, Port, Session};

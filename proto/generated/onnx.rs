@@ -5,12 +5,28 @@ pub struct ModelProto {
     pub ir_version: i64,
     #[prost(string, tag = "2")]
     pub producer_name: ::prost::alloc::string::String,
+    /// texts for people are read as bytes, so that a wrong encoding does no harm
+    #[prost(bytes = "bytes", tag = "4")]
+    pub domain: ::prost::bytes::Bytes,
+    #[prost(int64, tag = "5")]
+    pub model_version: i64,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub doc_string: ::prost::bytes::Bytes,
     #[prost(message, optional, tag = "7")]
     pub graph: ::core::option::Option<GraphProto>,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: ::prost::alloc::vec::Vec<OperatorSetIdProto>,
+    #[prost(message, repeated, tag = "14")]
+    pub metadata_props: ::prost::alloc::vec::Vec<Property>,
     #[prost(message, repeated, tag = "25")]
     pub functions: ::prost::alloc::vec::Vec<FunctionProto>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Property {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: ::prost::bytes::Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: ::prost::bytes::Bytes,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct FunctionProto {
@@ -20,6 +36,8 @@ pub struct FunctionProto {
     pub input: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
     #[prost(string, repeated, tag = "5")]
     pub output: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    #[prost(string, repeated, tag = "6")]
+    pub attribute: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
     #[prost(message, repeated, tag = "7")]
     pub node: ::prost::alloc::vec::Vec<NodeProto>,
     #[prost(message, repeated, tag = "9")]
@@ -43,8 +61,12 @@ pub struct OperatorSetIdProto {
 pub struct GraphProto {
     #[prost(message, repeated, tag = "1")]
     pub node: ::prost::alloc::vec::Vec<NodeProto>,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub name: ::prost::bytes::Bytes,
     #[prost(message, repeated, tag = "5")]
     pub initializer: ::prost::alloc::vec::Vec<TensorProto>,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub doc_string: ::prost::bytes::Bytes,
     #[prost(message, repeated, tag = "11")]
     pub input: ::prost::alloc::vec::Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
@@ -115,8 +137,8 @@ pub struct TypeProto {
     pub tensor_type: ::core::option::Option<type_proto::Tensor>,
     #[prost(message, optional, boxed, tag = "4")]
     pub sequence_type: ::core::option::Option<::prost::alloc::boxed::Box<type_proto::Container>>,
-    #[prost(message, optional, tag = "5")]
-    pub map_type: ::core::option::Option<type_proto::Map>,
+    #[prost(message, optional, boxed, tag = "5")]
+    pub map_type: ::core::option::Option<::prost::alloc::boxed::Box<type_proto::Map>>,
     #[prost(message, optional, tag = "8")]
     pub sparse_tensor_type: ::core::option::Option<type_proto::Tensor>,
     #[prost(message, optional, boxed, tag = "9")]
@@ -137,8 +159,12 @@ pub mod type_proto {
         #[prost(message, optional, boxed, tag = "1")]
         pub elem_type: ::core::option::Option<::prost::alloc::boxed::Box<super::TypeProto>>,
     }
-    #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+    #[derive(Clone, PartialEq, ::prost::Message)]
     pub struct Map {
+        #[prost(int32, tag = "1")]
+        pub key_type: i32,
+        #[prost(message, optional, boxed, tag = "2")]
+        pub value_type: ::core::option::Option<::prost::alloc::boxed::Box<super::TypeProto>>,
     }
 }
 #[derive(Clone, PartialEq, ::prost::Message)]

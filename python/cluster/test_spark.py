@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import onnx.parser
 import pyarrow
 import pyspark
 import pytest
+from pyspark.ml.linalg import Vectors
 from pyspark.sql import SparkSession
 
 import defrost
@@ -187,3 +189,28 @@ def test_each_row_draws_its_own_numbers(spark):
     seeded = drawn(parsed(noise, seed=1))
     assert len(set(seeded)) == 12
     assert drawn(parsed(noise, seed=1), batch_size=2) == seeded
+
+
+def onnx_model(graph):
+    header = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>'
+    return defrost.load(onnx.parser.parse_model(header + graph).SerializeToString())
+
+
+def test_ml_vectors_are_inputs_and_maps_are_outputs(spark):
+    model = onnx_model("""g (float[n, 3] features) => (seq(map(string, float)) scores) {
+        scores = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b", "c"]>(features)
+    }""")
+    vectors = [Vectors.dense(1, 2, 3), Vectors.sparse(3, {2: 5}), Vectors.sparse(3, {}), Vectors.dense(4, 0, 6), None]
+    rows = score(spark.createDataFrame(enumerate(vectors), ["id", "features"]).coalesce(1), model).collect()
+    assert [row.features for row in rows] == vectors
+    expected = [(1, 2, 3), (0, 0, 5), (0, 0, 0), (4, 0, 6)]
+    assert [row.scores for row in rows] == [dict(zip("abc", own, strict=True)) for own in expected] + [None]
+
+
+def test_decimals_become_the_nearest_floats_or_exact_integers(spark):
+    model = onnx_model("g (double[n] price, int64[n] key) => (double[n] a, int64[n] b) {a = Abs(price) b = Abs(key)}")
+    schema = "price decimal(12, 4), key decimal(22, 2)"
+    frame = spark.createDataFrame([(Decimal("19.99"), Decimal(2**62 + 1))], schema)
+    assert score(frame, model).select("a", "b").collect() == [(19.99, 2**62 + 1)]
+    with pytest.raises(Exception, match="a decimal of `key` does not fit int64"):
+        score(spark.createDataFrame([(Decimal(1), Decimal("1.5"))], schema), model).collect()

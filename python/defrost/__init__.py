@@ -1,5 +1,6 @@
 """Runs TensorFlow graphs and ONNX models on the CPU, and checks them against reference tensors."""
 
+from defrost._binding import IOBinding, OrtValue
 from defrost._compare import Comparison, compare
 from defrost._errors import (
     CancelledError,
@@ -8,15 +9,19 @@ from defrost._errors import (
     InputError,
     InvalidModelError,
     LimitError,
+    ModelWarning,
     TimedOutError,
     UnsupportedError,
 )
 from defrost._model import Limits, Model, Port, load
 from defrost._native import VERSION, Cancellation
+from defrost._replace import replace_onnxruntime
 from defrost._session import (
     ExecutionMode,
+    ExecutionOrder,
     GraphOptimizationLevel,
     InferenceSession,
+    ModelMetadata,
     NodeArg,
     RunOptions,
     SessionOptions,
@@ -32,15 +37,20 @@ __all__ = [
     "Comparison",
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "FileError",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InputError",
     "InvalidModelError",
     "LimitError",
     "Limits",
     "Model",
+    "ModelMetadata",
+    "ModelWarning",
     "NodeArg",
+    "OrtValue",
     "Port",
     "RunOptions",
     "SessionOptions",
@@ -51,4 +61,5 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "load",
+    "replace_onnxruntime",
 ]

@@ -1,4 +1,6 @@
-"""The exceptions."""
+"""The exceptions and the warning."""
+
+import warnings
 
 
 class Error(Exception):
@@ -38,6 +40,10 @@ class CancelledError(Error):
     """The run was stopped through its `Cancellation`."""
 
 
+class ModelWarning(UserWarning):
+    """The model runs, but perhaps not as its user expects."""
+
+
 _BY_KIND: dict[str, type[Error]] = {
     "Io": FileError,
     "Invalid": InvalidModelError,
@@ -69,3 +75,8 @@ def of_kind(kind: str, message: str, hint: str | None) -> Error:
             hint = hint.replace(theirs, ours)
     error.hint = hint
     return error
+
+
+def warn(message: str) -> None:
+    """Issues a warning of the engine, at the line that called this package."""
+    warnings.warn(message, ModelWarning, stacklevel=3)

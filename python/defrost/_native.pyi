@@ -6,6 +6,7 @@ from defrost._compare import Request
 from defrost._model import Loading, Running
 
 _Description: TypeAlias = tuple[str, list[str], list[int | str | None] | None, bool]
+_Declaration: TypeAlias = tuple[str, str | None, list[int | str | None] | None]
 
 VERSION: str
 
@@ -27,6 +28,19 @@ class Batching:
     is_random: bool
 
 @final
+class OnnxHeader:
+    producer: str
+    domain: str
+    version: int
+    description: str
+    graph_name: str
+    graph_description: str
+    properties: list[tuple[str, str]]
+    inputs: list[_Declaration]
+    inputs_with_defaults: list[_Declaration]
+    outputs: list[_Declaration]
+
+@final
 class Model:
     def __new__(cls, source: bytes | Path, loading: Loading) -> Model: ...
     def files(self) -> list[tuple[Path, bytes]]: ...
@@ -35,7 +49,7 @@ class Model:
     def signature(self, name: str) -> Model: ...
     def inputs(self) -> list[_Description]: ...
     def outputs(self) -> list[_Description]: ...
-    def inner_tensors(self) -> list[str]: ...
+    def onnx_header(self) -> OnnxHeader | None: ...
     def batching(self, inputs: Sequence[tuple[str, int]], outputs: Sequence[str]) -> Batching: ...
     def gradient(self, of: str, wrt: Sequence[str]) -> Model: ...
 

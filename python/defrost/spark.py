@@ -12,14 +12,12 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import monotonically_increasing_id
 from pyspark.sql.pandas.types import from_arrow_type
-from pyspark.sql.types import ArrayType, StructField, StructType
+from pyspark.sql.types import ArrayType, StructField, StructType, UserDefinedType
 
 from defrost import InputError, Model, Port, UnsupportedError
-from defrost._values import Array, converted
+from defrost._columns import column_type, to_column, to_feed
+from defrost._values import Array
 
-# Spark has no unsigned or short types.
-_WIDENED = {"uint8": "int16", "uint16": "int32", "uint32": "int64", "float16": "float32", "bfloat16": "float32"}
-_STORED = ("bool", "int8", "int16", "int32", "int64", "float32", "float64", "string")
 _KEPT_MODELS = 4
 _ROW_NUMBER = "defrost_row_number"
 
@@ -41,7 +39,8 @@ def score(
     in one of its inputs gets nulls.
 
     Args:
-        inputs: For each input, its column of values or arrays, or its columns of values. By default that of its name.
+        inputs: For each input, its column of values, arrays or ML vectors, or its columns of values. By default
+            that of its name.
         outputs: The outputs to add, each with the name of its column. By default all, under their own names.
         batch_size: The most rows in one run of the model.
     """
@@ -74,7 +73,7 @@ def score(
         digest=hashlib.sha256(parcel).hexdigest(),
         inputs=[(ports[name], own) for name, own in columns.items()],
         outputs={
-            name: pa.field(column, _arrow_type(ports[name], has_batch_axis[name])) for name, column in outputs.items()
+            name: pa.field(column, column_type(model, ports[name], has_batch_axis[name])) for name, column in outputs.items()
         },
         has_batch_axis=has_batch_axis,
         batch_size=batch_size,
@@ -98,7 +97,7 @@ def _seed_of_rows(model: Model) -> int:
 
 
 def _rank(port: Port, frame: DataFrame, columns: list[str]) -> int:
-    """The number of axes that `_feed` gives the input."""
+    """The number of axes that `to_feed` gives the input."""
     if port.shape is not None:
         return len(port.shape)
     if len(columns) != 1:
@@ -108,18 +107,8 @@ def _rank(port: Port, frame: DataFrame, columns: list[str]) -> int:
     while isinstance(kind, ArrayType):
         rank += 1
         kind = kind.elementType
-    return rank
-
-
-def _arrow_type(port: Port, has_batch_axis: bool) -> pa.DataType:
-    """An array for each axis but the batch's; a flat one if their number is open."""
-    dtype = _WIDENED.get(port.dtype, port.dtype)
-    if dtype not in _STORED:
-        raise UnsupportedError(f"no column can hold the output `{port.name}`, of {port.dtype} {port.shape}")
-    kind = pa.type_for_alias(dtype)
-    for _ in range(1 if port.shape is None else len(port.shape) - has_batch_axis):
-        kind = pa.list_(kind)
-    return kind
+    # Spark's only such types are ML's vectors and matrices, and the latter are refused.
+    return rank + isinstance(kind, UserDefinedType)
 
 
 @dataclass(frozen=True)
@@ -163,7 +152,7 @@ class _Task:
         """Gives the added columns, part by part. Halves the rows until they have one shape and no nulls."""
         feeds = {}
         for port, names in self.inputs:
-            feed = _feed(port, [rows.column(name) for name in names])
+            feed = to_feed(port, [rows.column(name) for name in names])
             # The proof that rows are independent doesn't cover empty arrays.
             if feed is not None and (feed.size > 0 or rows.num_rows == 1):
                 feeds[port.name] = feed
@@ -192,53 +181,13 @@ class _Task:
         results = model.run(feeds, list(self.outputs))
         added = []
         for name, field in self.outputs.items():
-            array = results[name] if self.has_batch_axis[name] else results[name][np.newaxis]
+            array = np.asarray(results[name] if self.has_batch_axis[name] else [results[name]])
             if array.shape[:1] != (count,):
                 raise InputError(f"the output `{name}` has the shape {array.shape} for {count} rows")
-            added.append(_column(array[:rows], field.type))
+            added.append(to_column(array[:rows], field.type))
         return added
 
 
 def _slices(rows: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
     for start in range(0, rows.num_rows, size):
         yield rows.slice(start, size)
-
-
-def _feed(port: Port, columns: list[pa.Array]) -> Array | None:
-    parts = [part for column in columns if (part := _dense(port.name, column)) is not None]
-    if len(parts) < len(columns):
-        return None
-    parts = [converted(port.name, part, port.dtype) for part in parts]
-    array = parts[0] if len(parts) == 1 else np.hstack([part.reshape(len(part), -1) for part in parts])
-    if port.shape is None or array.ndim == len(port.shape) or array.ndim > 2:
-        return array
-    sizes = [size if isinstance(size, int) else -1 for size in port.shape[1:]]
-    try:
-        return array.reshape(len(array), *sizes)
-    except ValueError:
-        raise InputError(f"`{port.name}` has the shape {port.shape}, but a row has {array[0].size} values") from None
-
-
-def _dense(name: str, column: pa.Array) -> Array | None:
-    """`None` if there are nulls, or if the rows differ in shape."""
-    shape = [len(column)]
-    while not column.null_count and (pa.types.is_list(column.type) or pa.types.is_large_list(column.type)):
-        lengths = np.unique(column.value_lengths().to_numpy())
-        if len(lengths) > 1:
-            if shape[0] == 1:
-                raise InputError(f"the arrays within one row of `{name}` differ in length")
-            return None
-        shape.append(int(lengths[0]) if len(lengths) else 0)
-        column = column.flatten()
-    return None if column.null_count else column.to_numpy(zero_copy_only=False).reshape(shape)
-
-
-def _column(array: Array, kind: pa.DataType) -> pa.Array:
-    if not pa.types.is_list(kind):
-        return pa.array(array.astype(kind.to_pandas_dtype(), copy=False), kind)
-    rows = len(array)
-    is_innermost = not pa.types.is_list(kind.value_type)
-    width = array.size // max(rows, 1) if is_innermost else array.shape[1]
-    items = array.reshape(rows * width, *(() if is_innermost else array.shape[2:]))
-    offsets = pa.array(np.arange(rows + 1) * width, pa.int32())
-    return pa.ListArray.from_arrays(offsets, _column(items, kind.value_type))

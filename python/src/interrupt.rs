@@ -55,7 +55,9 @@ pub(crate) fn interruptibly<T: Send>(
     NEXT_LOOK.set(Some(Instant::now() + SIGNAL_INTERVAL));
     let result = py.detach(work);
     NEXT_LOOK.set(None);
-    RAISED.take().map_or_else(|| result.map_err(|error| crate::exception(py, &error)), Err)
+    let raised = RAISED.take();
+    crate::warnings::issue(py)?;
+    raised.map_or_else(|| result.map_err(|error| crate::exception(py, &error)), Err)
 }
 
 pub(crate) fn should_stop() -> bool {

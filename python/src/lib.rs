@@ -6,6 +6,7 @@ mod runner;
 mod sharing;
 mod stream;
 mod values;
+mod warnings;
 
 use std::ffi::OsString;
 
@@ -16,6 +17,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<interrupt::Cancellation>()?;
     module.add_class::<model::Model>()?;
+    module.add_class::<model::OnnxHeader>()?;
     module.add_class::<runner::Runner>()?;
     module.add_class::<stream::Stream>()?;
     module.add_function(wrap_pyfunction!(command, module)?)
@@ -29,7 +31,9 @@ fn command(py: Python, arguments: Vec<OsString>) -> u8 {
 
 /// Does the engine's work without the GIL, and raises the exception of its error's kind.
 fn detached<T: Send>(py: Python, work: impl FnOnce() -> defrost::Result<T> + Send) -> PyResult<T> {
-    py.detach(work).map_err(|error| exception(py, &error))
+    let result = py.detach(work);
+    warnings::issue(py)?;
+    result.map_err(|error| exception(py, &error))
 }
 
 fn exception(py: Python, error: &defrost::Error) -> PyErr {

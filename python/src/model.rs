@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use defrost::{Limits, LoadOptions, Port, Shape, Size};
+use defrost::{Limits, LoadOptions, OnnxValue, Port, Shape, Size};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -77,7 +77,7 @@ impl From<Bounds> for Limits {
     }
 }
 
-#[derive(IntoPyObject)]
+#[derive(Clone, IntoPyObject)]
 enum Axis {
     Known(usize),
     Named(Option<String>),
@@ -91,12 +91,53 @@ pub(crate) fn types(port: &Port) -> Vec<String> {
     [port.dtype()].into_iter().chain(port.item_dtypes()).map(|dtype| dtype.to_string()).collect()
 }
 
-fn describe(port: &Port) -> Description {
+fn axes(shape: &Shape) -> Option<Vec<Axis>> {
     let axis = |size: &Size| {
         size.known().map_or_else(|| Axis::Named(Some(size.to_string()).filter(|name| name != "?")), Axis::Known)
     };
-    let shape = port.tensor_type().shape.sizes().map(|sizes| sizes.iter().map(axis).collect());
-    (port.name().to_owned(), types(port), shape, port.has_default())
+    shape.sizes().map(|sizes| sizes.iter().map(axis).collect())
+}
+
+fn describe(port: &Port) -> Description {
+    (port.name().to_owned(), types(port), axes(&port.tensor_type().shape), port.has_default())
+}
+
+/// The name, the type in ONNX's notation, and the shape.
+type Declaration = (String, Option<String>, Option<Vec<Axis>>);
+
+/// The fields of [`defrost::OnnxHeader`].
+#[pyclass(frozen, get_all, module = "defrost._native")]
+pub(crate) struct OnnxHeader {
+    producer: String,
+    domain: String,
+    version: i64,
+    description: String,
+    graph_name: String,
+    graph_description: String,
+    properties: Vec<(String, String)>,
+    inputs: Vec<Declaration>,
+    inputs_with_defaults: Vec<Declaration>,
+    outputs: Vec<Declaration>,
+}
+
+impl From<defrost::OnnxHeader> for OnnxHeader {
+    fn from(header: defrost::OnnxHeader) -> Self {
+        let declarations = |values: Vec<OnnxValue>| {
+            values.into_iter().map(|value| (value.name, value.type_name, axes(&value.shape))).collect()
+        };
+        Self {
+            producer: header.producer,
+            domain: header.domain,
+            version: header.version,
+            description: header.description,
+            graph_name: header.graph_name,
+            graph_description: header.graph_description,
+            properties: header.properties,
+            inputs: declarations(header.inputs),
+            inputs_with_defaults: declarations(header.inputs_with_defaults),
+            outputs: declarations(header.outputs),
+        }
+    }
 }
 
 /// The fields of [`defrost::Batching`].
@@ -113,6 +154,7 @@ pub(crate) struct Batching {
 impl Model {
     #[new]
     fn new(py: Python, source: Source, loading: Loading) -> PyResult<Self> {
+        crate::warnings::collect();
         let load = || match &source {
             Source::Contents(bytes) => defrost::Model::from_bytes_with(&bytes[..], loading.into()),
             Source::Path(path) => defrost::Model::load_with(path, loading.into()),
@@ -144,8 +186,8 @@ impl Model {
         py.detach(|| self.0.outputs().iter().map(describe).collect())
     }
 
-    fn inner_tensors(&self, py: Python) -> PyResult<Vec<String>> {
-        detached(py, || self.0.inner_tensors())
+    fn onnx_header(&self) -> Option<OnnxHeader> {
+        self.0.onnx_header().cloned().map(OnnxHeader::from)
     }
 
     /// Each input comes with its number of axes.

@@ -1,3 +1,6 @@
+import queue
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -54,3 +57,103 @@ def test_the_backend_runs_models_and_nodes(digits, images):
     clip = onnx.helper.make_node("Clip", ["x", "", "most"], ["y"])
     assert defrost.backend.run_node(clip, [np.float32([1, 5]), np.float32(2)])[0].tolist() == [1, 2]
     assert defrost.backend.supports_device("CPU") and not defrost.backend.supports_device("CUDA:0")
+
+
+@pytest.fixture
+def described(parse):
+    model = onnx.load_from_string(
+        parse("""main (float[n, 2] x, int64[3] unused, float[2] w = {1, 2}) => (float[rows, width] y, float[?, ?] z) {
+            y = Mul(x, w)
+            z = Concat<axis = 1>(y, y)
+        }""")
+    )
+    model.producer_name, model.domain, model.model_version, model.doc_string = "maker", "org.example", 7, "about"
+    onnx.helper.set_model_props(model, {"labels": "a\nb"})
+    return model.SerializeToString()
+
+
+def test_a_session_describes_itself_as_onnx_runtime_does(described):
+    def description(ort):
+        session = ort.InferenceSession(described, disabled_optimizers=["Nothing"], enable_fallback=0)
+        session.set_providers(["CPUExecutionProvider"])
+        lists = session.get_inputs(), session.get_overridable_initializers(), session.get_outputs()
+        options = session.get_session_options()
+        return (
+            [[(port.name, port.type, port.shape) for port in ports] for ports in lists],
+            [getattr(session.get_modelmeta(), name) for name in vars(defrost.ModelMetadata())],
+            {name: int(value) if hasattr(value, "name") else value for name, value in readable(options)},
+            session.get_provider_options(),
+        )
+
+    def readable(options):
+        return [(name, getattr(options, name)) for name in defrost.SessionOptions.__annotations__]
+
+    assert description(defrost) == description(onnxruntime)
+
+
+@pytest.mark.parametrize("ort", [defrost, onnxruntime])
+def test_bound_memory_is_read_and_written_by_each_run(ort, described):
+    session = ort.InferenceSession(described)
+    x, y = np.float32([[1, 1]]), np.zeros((1, 2), "float32")
+    binding = session.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    binding.bind_cpu_input("unused", np.zeros(3, "int64"))
+    binding.bind_output("z")
+    binding.bind_output("y", "cpu", 0, onnx.TensorProto.FLOAT, y.shape, y.ctypes.data)
+    x += 2
+    session.run_with_iobinding(binding)
+    assert y.tolist() == [[3, 6]]
+    assert [array.tolist() for array in binding.copy_outputs_to_cpu()] == [[[3, 6, 3, 6]], [[3, 6]]]
+    z = binding.get_outputs()[0]
+    assert (z.shape(), z.data_type(), z.element_type(), z.device_name()) == ([1, 4], "tensor(float)", 1, "cpu")
+
+    value = ort.OrtValue.ortvalue_from_numpy(x)
+    value.update_inplace(np.float32([[5, 5]]))
+    feed = {"x": value, "unused": ort.OrtValue.ortvalue_from_shape_and_type([3], np.int64)}
+    assert session.run_with_ort_values(["y"], feed)[0].numpy().tolist() == [[5, 10]]
+    assert session.run(["y"], feed)[0].tolist() == [[5, 10]] and value.data_ptr() == x.ctypes.data
+
+
+def test_what_would_not_be_honoured_is_refused(described):
+    options = defrost.SessionOptions()
+    pytest.raises(defrost.UnsupportedError, options.add_initializer, "w", None)
+    options.optimized_model_filepath = "optimized.onnx"
+    pytest.raises(defrost.UnsupportedError, defrost.InferenceSession, described, options)
+
+    session = defrost.InferenceSession(described)
+    binding = session.io_binding()
+    pytest.raises(defrost.UnsupportedError, binding.bind_output, "y", "cuda")
+    binding.bind_cpu_input("x", np.ones((2, 2), "float32"))
+    binding.bind_ortvalue_output("y", defrost.OrtValue.ortvalue_from_shape_and_type([1, 2], np.float32))
+    with pytest.raises(defrost.InputError, match="does not fit a buffer"):
+        session.run_with_iobinding(binding)
+
+
+def test_a_run_in_the_background_calls_back(described):
+    answers = queue.Queue()
+    session = defrost.InferenceSession(described)
+    for feed in [{"x": np.float32([[1, 1]])}, {}]:
+        session.run_async(["y"], feed, lambda *answer: answers.put(answer), "mine")
+        results, user_data, error = answers.get(timeout=60)
+        assert ([y.tolist() for y in results], user_data, bool(error)) == ([[[1, 2]]] * len(feed), "mine", not feed)
+
+
+def test_later_imports_of_onnx_runtime_give_defrost():
+    program = """
+import importlib.util, defrost
+defrost.replace_onnxruntime()
+import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import NoSuchFile
+assert onnxruntime.InferenceSession is defrost.InferenceSession and importlib.util.find_spec("onnxruntime")
+try:
+    onnxruntime.InferenceSession("missing.onnx")
+except NoSuchFile:
+    print("caught")
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "caught\n"
+
+
+def test_the_engine_s_warnings_are_python_s(parse):
+    model = defrost.load(parse("g (float[1] x) => (y) { y = Relu<colour = 1>(x) }"))
+    with pytest.warns(defrost.ModelWarning, match="colour"):
+        assert model.run({"x": [-1.0]})["y"].tolist() == [0]

@@ -47,6 +47,50 @@ def test_a_saved_model_is_recorded_through_its_functions_and_loops(tmp_path):
     assert found and {"Tanh", "Mul"} <= {tensor["operator"] for tensor in found.tensors}
 
 
+def test_a_saved_model_with_a_table_is_recorded_under_its_own_names(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    (tmp_path / "words.txt").write_text("a\nb\n")
+    index = tf.lookup.TextFileIndex
+    words = tf.lookup.TextFileInitializer(
+        str(tmp_path / "words.txt"), tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER
+    )
+    module = tf.Module()
+    module.table = tf.lookup.StaticHashTable(words, -1)
+    module.calls = tf.Variable(0, dtype=tf.int64)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
+    def serve(words):
+        return {"ids": module.table.lookup(words) + module.calls.assign_add(10)}
+
+    tf.saved_model.save(module, str(tmp_path / "saved"), {"look_up": serve})
+    (tmp_path / "saved" / "assets" / "private.txt").write_text("not the model's")
+    recorded = python("defrost.record", tmp_path / "saved", tmp_path / "case", "-i", 'words=["b", "z"]')
+    assert recorded.returncode == 0, recorded.stderr
+    assert np.load(tmp_path / "case" / "expected.npz")["ids"].tolist() == [11, 9]
+    assert not list((tmp_path / "case").rglob("private.txt"))
+    command = shlex.split(recorded.stdout)
+    command[2] = tmp_path / "saved"
+    findings = json.loads(python(*command, "--json").stdout)
+    assert findings["failed"] == 0 and "LookupTableFindV2" in {tensor["operator"] for tensor in findings["tensors"]}
+
+
+def test_only_what_lies_between_the_feeds_and_the_fetches_is_recorded(parse, tmp_path):
+    graph = "g (float[2] x) => (float[2] y) { a = Unknown(x) b = Neg(a) c = Exp(b) y = Unknown(c) }"
+    (tmp_path / "model.onnx").write_bytes(parse(graph))
+    np.save(tmp_path / "a.npy", np.float32([0, 1]))
+    recorded = python("defrost.record", tmp_path / "model.onnx", tmp_path / "case", "-i", f"a={tmp_path}/a.npy", "-oc")
+    assert recorded.returncode == 0, recorded.stderr
+    assert sorted(np.load(tmp_path / "case" / "expected.npz")) == ["b", "c"]
+    assert python(*shlex.split(recorded.stdout)).returncode == 0
+
+
+def test_a_failure_of_the_other_engine_is_a_message(parse, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(parse("g (float[2] x) => (y) { y = Unknown(x) }"))
+    ended = python("defrost.record", tmp_path / "model.onnx", tmp_path / "case")
+    assert ended.returncode == 2
+    assert "ONNX Runtime can't run the model" in ended.stderr and "Traceback" not in ended.stderr
+
+
 def test_strings_and_sequences_are_recorded(parse, tmp_path):
     graph = "g (string[2] file) => (y) { t = StringConcat(file, file) s = SequenceConstruct(t) y = SequenceLength(s) }"
     (tmp_path / "model.onnx").write_bytes(parse(graph))

@@ -99,6 +99,11 @@ impl Builder {
         Self { session: Some(session), ..Self::new() }
     }
 
+    /// Whether the graph will run, and is not only looked at.
+    pub(crate) fn is_for_a_run(&self) -> bool {
+        self.session.is_some()
+    }
+
     /// How the session's other graphs have changed a variable.
     pub(crate) fn mutability_in_session(&self, variable: &VariableId) -> Mutability {
         match &self.session {

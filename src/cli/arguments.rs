@@ -51,6 +51,11 @@ impl Loading {
         let options = signature.or(self.signature.as_deref()).into_iter().fold(options, LoadOptions::signature);
         let options = self.tags.iter().fold(options, LoadOptions::tags);
         let model = Model::load_with(path, self.checkpoint.iter().fold(options, LoadOptions::checkpoint))?;
+        if let Some(file) =
+            model.paths().first().filter(|file| path.is_dir() && file.with_extension("") != path.join("saved_model"))
+        {
+            note(format_args!("taking {}", file.display()));
+        }
         // The files that this thread goes on to read for the model fall under its limits too.
         model.scope().settle();
         Ok(model)

@@ -9,10 +9,11 @@ use super::Verdict;
 use super::arguments::non_negative;
 use super::findings::print_findings;
 use super::job::Job;
+use super::reduce;
 use super::report::write_report;
-use super::terminal::say_json;
+use super::terminal::{note, say_json};
 use crate::cli::io::given;
-use crate::compare::{Expected, Findings, Opponent, Other, Request, Runner, Tolerance};
+use crate::compare::{Expected, Findings, Opponent, Other, Reduced, Request, Runner, Tolerance};
 use crate::model::Model;
 
 /// How much of a reference, which may be a literal, the report repeats.
@@ -46,6 +47,9 @@ pub(super) struct Compare {
     /// Write a page with the verdict, a plot of the error, the graph and a table
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
+    /// Write the diverging node and its inputs as a small case folder that fails in the same way
+    #[arg(long, value_name = "DIR")]
+    reduce: Option<PathBuf>,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -62,10 +66,19 @@ impl Compare {
     pub(super) fn execute(&self) -> Result<Verdict> {
         let model = self.job.load()?;
         self.job.check_target("--report", self.report.as_deref(), &model, &given::paths(&self.expected))?;
-        let findings = self.compare(&model)?;
+        self.reduce.as_deref().map_or(Ok(()), reduce::check_is_new)?;
+        let (findings, reduced) = self.compare(&model)?;
         if self.json { say_json(&findings) } else { print_findings(&findings) }?;
         if let Some(path) = &self.report {
             write_report(path, &model, &findings, [&self.job.model.display().to_string(), &self.other_side()])?;
+        }
+        match (&self.reduce, reduced) {
+            (Some(folder), Some(reduced)) => {
+                let reduced = reduced.context("the failure can't be reduced")?;
+                reduce::save(folder, &model, reduced, &self.job.inputs.formats_for(&model))?;
+            }
+            (Some(folder), None) => note(format_args!("nothing fails, so {} is not made", folder.display())),
+            (None, _) => {}
         }
         Ok(Verdict::of(findings.failed == 0))
     }
@@ -76,7 +89,7 @@ impl Compare {
         format!("{}{}", sides.join(", "), if self.isolate { ", with each node isolated" } else { "" })
     }
 
-    fn compare(&self, model: &Model) -> Result<Findings> {
+    fn compare(&self, model: &Model) -> Result<(Findings, Option<crate::Result<Reduced>>)> {
         let other;
         let against = match self.against.as_deref() {
             None => None,
@@ -107,6 +120,8 @@ impl Compare {
             isolate: self.isolate,
             tolerance: Tolerance { rtol: self.rtol, atol: self.atol, is_onnx_test: false },
         };
-        self.job.attempt(model, &feeds, &fetches, || Ok(request.compare()?))
+        self.job.attempt(model, &feeds, &fetches, || {
+            Ok(if self.reduce.is_some() { request.reduce()? } else { (request.compare()?, None) })
+        })
     }
 }

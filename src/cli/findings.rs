@@ -11,20 +11,26 @@ use crate::model::Model;
 
 /// Up to this many tensors are all printed, with their details.
 const FEW: usize = 12;
-/// Of the tensors that were not asked for, only the first few that differ are printed.
+/// Of the other tensors, only the first few that differ are printed.
 const MOST_DIFFERING: usize = 4;
 const MOST_INPUTS: usize = 12;
 
+/// A failure among many tensors is printed with its verdict first, and so that all of it fits a screen.
 pub(super) fn print_findings(findings: &Findings) -> Result<()> {
     let first = findings.first_divergence.as_ref();
     let has_few = findings.tensors.iter().filter(|check| check.requested).count() <= FEW;
+    let leads_with_verdict = !has_few && findings.failed > 0;
+    if leads_with_verdict {
+        print_divergence(findings)?;
+    }
     let mut differing = 0;
     let mut left_out = 0;
     for (index, check) in findings.tensors.iter().enumerate() {
         let is_first = first.is_some_and(|first| first.check == index);
+        let is_last = index + 1 == findings.tensors.len();
         let is_shown = check.has_failed() && differing < MOST_DIFFERING;
         differing += usize::from(is_shown);
-        if check.requested || is_first || is_shown {
+        if is_first || is_shown || (check.requested && (!leads_with_verdict || is_last)) {
             print_check(check, is_first || check.top_k.is_some() || (check.requested && has_few))?;
         } else {
             left_out += 1;
@@ -33,16 +39,20 @@ pub(super) fn print_findings(findings: &Findings) -> Result<()> {
     if left_out > 0 {
         say(format_args!("     and {left_out} more, which --json and --report list"))?;
     }
-    if let Some(first) = first {
-        let title =
-            if findings.failed > 0 { "first diverging node" } else { "the outputs agree, but this node differs" };
+    if first.is_some() && !leads_with_verdict {
         say("")?;
-        print_node(title, &first.node)?;
-        first.remarks().iter().try_for_each(|remark| say(format_args!("  {remark}")))?;
-        say("")?;
+        print_divergence(findings)?;
     }
     findings.notes.iter().try_for_each(say)?;
     say(findings.tally())
+}
+
+fn print_divergence(findings: &Findings) -> Result<()> {
+    let Some(first) = &findings.first_divergence else { return Ok(()) };
+    let title = if findings.failed > 0 { "first diverging node" } else { "the outputs agree, but this node differs" };
+    print_node(title, &first.node)?;
+    first.remarks().iter().try_for_each(|remark| say(format_args!("  {remark}")))?;
+    say("")
 }
 
 fn print_check(check: &Check, in_detail: bool) -> Result<()> {

@@ -11,6 +11,7 @@ use crate::cli::io::{Formats, given, random};
 use crate::error::Error;
 use crate::graph::{Dim, Fact};
 use crate::import::Input;
+use crate::import::tensorflow::is_training_flag;
 use crate::model::Model;
 use crate::tensor::{Tensor, checked_len};
 
@@ -22,7 +23,7 @@ pub(super) struct Inputs {
     /// A file of named tensors to feed: .npz, .safetensors, a JSON object, or a table whose header names them
     #[arg(long = "inputs", value_name = "FILE")]
     archives: Vec<String>,
-    /// One tensor to feed: NAME=FILE (.npy, picture, WAV, CSV, JSON), NAME=LITERAL (JSON) or NAME=@FILE (raw bytes)
+    /// One tensor to feed: NAME=FILE (.npy, picture, WAV, CSV, JSON, TFRecord), NAME=LITERAL (JSON) or NAME=@FILE (raw bytes)
     #[arg(short = 'i', long = "input", value_name = "NAME=VALUE")]
     values: Vec<String>,
     /// Give seeded random values to the inputs that have none
@@ -51,9 +52,28 @@ pub(super) fn missing_beside(model: &Model, fed: &[&str], fetches: &[String]) ->
     Ok(inputs.into_iter().filter(|input| !input.has_default).collect())
 }
 
+/// The value of an input that is not fed, if it is small and constant.
+pub(super) fn default_of(model: &Model, input: &Input) -> Option<Tensor> {
+    const MOST_VALUES: usize = 8;
+    if !input.has_default || input.fact.known_len().is_some_and(|len| len > MOST_VALUES) {
+        return None;
+    }
+    let graph = model.import_for(&[], std::slice::from_ref(&input.name)).ok()?;
+    graph.fact(graph.body.results[0]).value().filter(|value| value.len() <= MOST_VALUES).cloned()
+}
+
+pub(super) fn leaves_training_on(model: &Model, input: &Input) -> bool {
+    is_training_flag(&input.name) && default_of(model, input) == Some(Tensor::scalar(true))
+}
+
 impl Inputs {
     pub(super) fn formats(&self) -> Formats {
         self.formats.telling(|line| note(line))
+    }
+
+    /// With the features of the model's inputs that are `tf.Example` records.
+    pub(super) fn formats_for(&self, model: &Model) -> Formats {
+        self.formats().for_inputs_of(model)
     }
 
     /// The files that the inputs come from.
@@ -63,7 +83,7 @@ impl Inputs {
 
     pub(super) fn read(&self, model: &Model, path: &Path, fetches: &[String], seed: u64) -> Result<Feeds> {
         let ports = || Ok(missing(model, &Vec::new(), fetches)?.into_iter().map(|input| input.name).collect());
-        let formats = self.formats();
+        let formats = self.formats_for(model);
         let mut values = given::read_all(&self.archives, model, &formats, ports)?;
         let single = given::read_all(&self.values, model, &formats, ports)?;
         values.retain(|archived| single.iter().all(|value| value.name != archived.name));
@@ -93,9 +113,13 @@ impl Inputs {
     }
 
     pub(super) fn add_random(&self, model: &Model, feeds: &mut Feeds, fetches: &[String], seed: u64) -> Result<()> {
+        let formats = self.formats_for(model);
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut draw = |name: &str, fact: &Fact, shape: &[usize]| -> Result<(String, Tensor)> {
-            let tensor = random::tensor(name, fact.dtype, shape, &mut rng);
+            let tensor = match formats.schema(name) {
+                Some(schema) => schema.random(shape, &mut rng),
+                None => random::tensor(name, fact.dtype, shape, &mut rng),
+            };
             Ok((name.to_owned(), tensor.with_context(|| format!("input `{name}`"))?))
         };
         for (name, shape) in self.shapes.iter().rev() {

@@ -20,6 +20,8 @@ mod ops;
 mod overwrite;
 mod page;
 mod profile;
+mod record;
+mod reduce;
 mod report;
 mod run;
 mod terminal;
@@ -52,6 +54,8 @@ enum Command {
     Grad(grad::Grad),
     Ops(ops::Ops),
     Completions(completions::Completions),
+    #[command(hide = true)]
+    PlanRecording(record::PlanRecording),
 }
 
 /// How a command ended that met no error.
@@ -85,6 +89,7 @@ pub fn run(arguments: Vec<OsString>) -> u8 {
         Command::Grad(grad) => grad.execute(),
         Command::Ops(ops) => ops.execute(),
         Command::Completions(completions) => completions.execute(),
+        Command::PlanRecording(plan) => plan.execute(),
     };
     match verdict {
         Ok(Verdict::Success) => 0,

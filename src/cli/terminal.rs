@@ -1,5 +1,6 @@
 //! Everything that is printed goes through here, so that a name from a file can't steer the terminal.
 
+use std::collections::BTreeSet;
 use std::fmt::{Display, Write as _};
 use std::io::{self, ErrorKind, Write};
 
@@ -10,6 +11,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::fmt::format::FmtSpan;
 
 use crate::error::Error;
+use crate::sync::Lock;
 
 /// Prints one line of results. A reader that has left is no error, so the exit status still tells the outcome.
 pub(super) fn say(line: impl Display) -> Result<()> {
@@ -77,16 +79,38 @@ pub(super) fn escaped(text: &str) -> String {
     escaped
 }
 
-/// Sends the library's tracing to standard error.
+/// Sends the library's tracing to standard error. Without `-v`, that is each of its warnings, once.
 pub(super) fn start_tracing(verbosity: u8) {
+    let subscriber = tracing_subscriber::fmt().with_target(false);
     let level = match verbosity {
-        0 => LevelFilter::WARN,
+        0 => {
+            let bare = subscriber.with_max_level(LevelFilter::WARN).with_level(false).without_time();
+            // Python may have set a subscriber of its own.
+            return drop(bare.with_writer(|| Warnings).try_init());
+        }
         1 => LevelFilter::INFO,
         2 => LevelFilter::DEBUG,
         _ => LevelFilter::TRACE,
     };
-    let subscriber = tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(|| Log);
-    subscriber.with_span_events(FmtSpan::CLOSE).with_timer(tracing_subscriber::fmt::time::uptime()).init();
+    let timed = subscriber.with_span_events(FmtSpan::CLOSE).with_timer(tracing_subscriber::fmt::time::uptime());
+    drop(timed.with_max_level(level).with_writer(|| Log).try_init());
+}
+
+/// Is given one whole warning at a time. A graph may be imported many times, and warn each time.
+struct Warnings;
+
+impl Write for Warnings {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        static GIVEN: Lock<BTreeSet<Vec<u8>>> = Lock::new(BTreeSet::new());
+        if GIVEN.with(|given| given.insert(event.to_vec())) {
+            tell_as(AnsiColor::Yellow, "warning:", String::from_utf8_lossy(event).trim());
+        }
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Is given one whole event at a time.

@@ -26,7 +26,7 @@ pub struct Findings {
     /// Sentences about how the comparison went.
     pub(crate) notes: Vec<String>,
     #[serde(skip)]
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the HTML report reads it"))]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command reads it"))]
     pub(crate) outline: Outline,
 }
 

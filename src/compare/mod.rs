@@ -13,6 +13,8 @@ mod numerics;
 mod other;
 mod pairs;
 mod ranking;
+#[cfg(feature = "cli")]
+mod reduce;
 mod reference;
 mod request;
 mod runner;
@@ -27,6 +29,7 @@ pub(crate) use self::{
     numerics::NonFinite,
     other::Other,
     ranking::best,
+    reduce::Reduced,
     reference::{Expected, Reference},
     request::{Opponent, Request},
     runner::Runner,

@@ -45,12 +45,16 @@ pub(crate) enum Opponent<'a> {
 
 impl Request<'_> {
     pub(crate) fn compare(&self) -> Result<Findings> {
-        let mut pairs = self.pairs()?;
-        let (mut checks, mut owners) = self.checks(&pairs)?;
+        self.findings(&mut self.pairs()?)
+    }
+
+    /// Takes the notes and the outline out of the pairs.
+    pub(super) fn findings(&self, pairs: &mut Pairs) -> Result<Findings> {
+        let (mut checks, mut owners) = self.checks(pairs)?;
         if self.isolate {
             let before = checks.iter().filter(|check| !check.comparison.passed).count();
             pairs.isolate(self.runner, self.runs_own_graph() && self.runner.options.optimize)?;
-            (checks, owners) = self.checks(&pairs)?;
+            (checks, owners) = self.checks(pairs)?;
             pairs.notes.extend(built_up(before, &checks));
         } else if pairs.stopped.is_none() {
             let matters = Evidence::new(&pairs.outline, &checks).matters();
@@ -58,14 +62,14 @@ impl Request<'_> {
                 check.harmless = !matters[check.position];
             }
         }
-        let first_divergence = self.divergence(&pairs, &checks, &owners)?;
+        let first_divergence = self.divergence(pairs, &checks, &owners)?;
         if let Some(error) = pairs.stopped.take() {
             if first_divergence.is_none() {
                 return Err(error);
             }
             pairs.notes.push(format!("the run stops before its end: {error}"));
         }
-        self.explain(&pairs, &mut checks, &owners, first_divergence.as_ref().map(|found| found.check))?;
+        self.explain(pairs, &mut checks, &owners, first_divergence.as_ref().map(|found| found.check))?;
         let count = |test: fn(&Check) -> bool| checks.iter().filter(|check| test(check)).count();
         Ok(Findings {
             passed: count(|check| check.comparison.passed),
@@ -73,8 +77,8 @@ impl Request<'_> {
             harmless: count(|check| check.harmless),
             tensors: checks,
             first_divergence,
-            notes: pairs.notes,
-            outline: pairs.outline,
+            notes: std::mem::take(&mut pairs.notes),
+            outline: std::mem::take(&mut pairs.outline),
         })
     }
 
@@ -82,7 +86,7 @@ impl Request<'_> {
         self.expected.is_empty() && matches!(self.against, Some(Opponent::Unoptimized | Opponent::Float64))
     }
 
-    fn pairs(&self) -> Result<Pairs> {
+    pub(super) fn pairs(&self) -> Result<Pairs> {
         let runner = self.runner;
         let outputs = if self.outputs.is_empty() { runner.model.source().outputs() } else { self.outputs.to_vec() };
         match (self.against, self.expected) {
@@ -115,7 +119,7 @@ impl Request<'_> {
         Ok(checks.into_iter().unzip())
     }
 
-    fn comparisons(&self, pair: &Pair, got: &Tensor) -> Result<Vec<Verdict>> {
+    pub(super) fn comparisons(&self, pair: &Pair, got: &Tensor) -> Result<Vec<Verdict>> {
         let mut tolerance = self.tolerance;
         if pair.precision != got.dtype() {
             let bounds = tolerance.bounds(pair.precision);

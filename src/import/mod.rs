@@ -26,5 +26,7 @@ pub(crate) use self::outline::FileNode;
 pub(crate) use self::outline::{Outline, Role};
 pub(crate) use self::rule::Rules;
 pub(crate) use self::source::{Decoded, Input, Metadata, Settings, Signature, Source, find_signature};
+#[cfg(feature = "cli")]
+pub(crate) use self::source::{Excerpt, ValueOf};
 #[cfg(test)]
 pub(crate) use self::{attributes::Attribute, node::Foreign};

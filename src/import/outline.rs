@@ -13,6 +13,7 @@ const MOST_ITEMS: usize = 12;
 const MOST_CHARACTERS: usize = 100;
 
 /// The nodes between given feeds and fetches. A loop or a branch is one node, so every tensor here can be fetched.
+#[derive(Default)]
 pub(crate) struct Outline {
     /// Each comes after those that it reads, and otherwise in the file's order.
     pub(crate) nodes: Vec<FileNode>,

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::onnx::OnnxHeader;
 use super::tensorflow::Choices;
 use super::{Outline, Registration, Rules};
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::graph::Fact;
 use crate::tensor::ModelFile;
+#[cfg(feature = "cli")]
+use crate::tensor::Tensor;
 
 /// A graph whose tensors have names: that of a file, one built in Rust, or a gradient.
 pub(crate) trait Source: Send + Sync {
@@ -34,8 +37,30 @@ pub(crate) trait Source: Send + Sync {
         fetches: &[String],
         watched: &[String],
     ) -> Result<Vec<Value<'b>>>;
+
+    /// What lies between the feeds and one fetch, as a model of its own in the file's format. The fetch comes with a
+    /// tensor of its type and shape.
+    #[cfg(feature = "cli")]
+    fn excerpt(&self, _feeds: &[(&str, &Tensor)], _fetch: (&str, &Tensor), _value_of: ValueOf) -> Result<Excerpt> {
+        Err(Error::unsupported("the model has no file"))
+    }
 }
 
+/// Computes one of the model's tensors, by its name.
+#[cfg(feature = "cli")]
+pub(crate) type ValueOf<'a> = &'a dyn Fn(&str) -> Result<Tensor>;
+
+/// A part of a model as a file.
+#[cfg(feature = "cli")]
+pub(crate) struct Excerpt {
+    pub(crate) file_name: &'static str,
+    pub(crate) contents: Vec<u8>,
+    /// The names that the feeds and the fetch have in it.
+    pub(crate) inputs: Vec<String>,
+    pub(crate) output: String,
+}
+
+#[derive(Clone)]
 pub(crate) struct Input {
     pub(crate) name: String,
     /// Sizes with a name are `Symbol::Input`s, whose numbers mean nothing yet.
@@ -80,8 +105,7 @@ pub(crate) struct Metadata {
     pub(crate) signatures: Vec<Signature>,
     /// Whether the file names no outputs, so that [`Source::outputs`] are only the likely ones.
     pub(crate) has_guessed_outputs: bool,
-    /// The inputs without a default in the file's order, those that no output depends on too. ONNX's tests feed by it.
-    pub(crate) positional_inputs: Vec<String>,
+    pub(crate) onnx_header: Option<OnnxHeader>,
     /// How many nodes there are of each operator, in nested graphs and functions too.
     pub(crate) operator_counts: BTreeMap<String, usize>,
     /// The rules that import them.

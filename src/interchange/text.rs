@@ -2,10 +2,15 @@
 
 use std::io::Cursor;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::tensor::{DType, Tensor};
+
+/// The only key of an object that stands for a string whose bytes are no text.
+pub(crate) const BASE64_KEY: &str = "b64";
 
 /// A map's key as an object has it.
 pub(crate) fn key(keys: &Tensor, index: usize) -> Result<String> {
@@ -25,10 +30,7 @@ pub(crate) fn element(tensor: &Tensor, index: usize) -> Result<Value> {
     Ok(match dtype {
         DType::String => match str::from_utf8(&scalar.strings()?[0]) {
             Ok(text) => text.into(),
-            Err(_) => bail!(
-                "JSON can't hold the string {:.40}, which is not UTF-8; an .npz file can",
-                element_text(tensor, index)?
-            ),
+            Err(_) => json!({ BASE64_KEY: STANDARD.encode(&scalar.strings()?[0]) }),
         },
         DType::Bool => scalar.truth()?.into(),
         DType::U64 => scalar.values::<u64>()[0].into(),

@@ -36,6 +36,7 @@ use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::exec::{Plan, check_sizes};
 use crate::graph::{Effect, Fact, Graph, SessionState};
+use crate::import::onnx::OnnxHeader;
 use crate::import::{self, Decoded, Input, Metadata, Role, Source, find_signature};
 use crate::limits::{self, Budget, Scope};
 use crate::optimize::{Target, make_time_major, optimize, share_constants, starts_a_cache};
@@ -61,7 +62,8 @@ struct Loaded {
 }
 
 impl Model {
-    /// Loads a model from a file or a SavedModel's folder. The format is told by its content.
+    /// Loads a model from a file or a SavedModel's folder. The format is told by its content. A folder of numbered
+    /// versions stands for the highest, and a folder of checkpoints for the newest.
     ///
     /// The model keeps its own copy of its files, so they may be rewritten, replaced or deleted once this has returned.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
@@ -93,6 +95,11 @@ impl Model {
     /// The format of the model's file, such as `TensorFlow SavedModel` or `ONNX, opset 17`.
     pub fn format(&self) -> &str {
         &self.0.metadata.format
+    }
+
+    /// What an ONNX file says of itself: its producer, its properties, and the inputs and outputs that it declares.
+    pub fn onnx_header(&self) -> Option<&OnnxHeader> {
+        self.0.metadata.onnx_header.as_ref()
     }
 
     /// The names of a SavedModel's signatures. Other models have none.

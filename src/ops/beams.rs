@@ -13,7 +13,10 @@ impl Op for TraceBeams {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [tokens, parents, lengths, end] = exactly(inputs)?;
         let tokens_form = Fact::new(DType::I32, tokens.dims_of_rank(3, "the tokens")?);
-        ensure!(tokens.admits(&tokens_form) && parents.admits(&tokens_form), "tokens and parents must be {tokens_form}");
+        ensure!(
+            tokens.admits(&tokens_form) && parents.admits(&tokens_form),
+            "tokens and parents must be {tokens_form}"
+        );
         ensure!(lengths.admits(&Fact::new(DType::I32, [tokens.dim(1)])), "expected a length for each item: {lengths}");
         ensure!(end.admits(&Fact::scalar(DType::I32)), "the end token must be one int32, but it is {end}");
         one(tokens_form)

@@ -4,14 +4,15 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
 
 use super::item::{Content, Item, Sheet};
 use crate::cli::inputs::Feeds;
 use crate::cli::io::Formats;
-use crate::cli::io::given::{Given, Reader};
+use crate::cli::io::given::{Given, Reader, records_tensor};
 use crate::cli::io::table::released::{self, Numbering};
-use crate::cli::io::table::{self, Row, Rows};
+use crate::cli::io::table::{self, Reading, Row, Rows};
 use crate::error::Error;
 use crate::graph::Fact;
 use crate::model::Model;
@@ -34,19 +35,19 @@ impl<'a> Decoder<'a> {
         let formats = if with_notes { &self.telling } else { &self.silent };
         let rows = Rows::open(File::open(path)?, &path.display().to_string(), &self.ports, keep, formats)?;
         let head = rows.head().clone();
-        let mut columns = Vec::new();
+        let mut readings = Vec::new();
         let kept = head.find(keep)?;
         for (name, wanted) in &self.ports {
             ensure!(
-                self.ports.len() == 1 || head.assigns(name, &formats.tables),
+                self.ports.len() == 1 || head.is_for(name, formats),
                 Error::input(format_args!("it has no column `{name}`"))
                     .with_hint(format_args!("add --columns {name}=COLUMNS, or give all rows one value with -i"))
             );
-            let own = head.columns_for(name, wanted, formats, &kept)?;
-            table::shape_for([1, own.len()], wanted).with_context(|| format!("for `{name}` ({wanted})"))?;
-            columns.push(own);
+            let reading = head.reading(name, wanted, formats, &kept)?;
+            table::shape_for([1, reading.width()], wanted).with_context(|| format!("for `{name}` ({wanted})"))?;
+            readings.push(reading);
         }
-        Ok((Arc::new(Sheet { head, columns, kept }), rows))
+        Ok((Arc::new(Sheet { head, readings, kept }), rows))
     }
 
     pub(super) fn released_numbering(&self, table: &Path, keep: &[String]) -> Result<Numbering> {
@@ -73,6 +74,7 @@ impl<'a> Decoder<'a> {
             Content::Json(Row { fault: Some(fault), .. }) => Err(fault.clone()).context(name.clone()),
             Content::Json(row) => self.fit(name, &reader.read_json(name, &row.cells[0])?),
             Content::Row(sheet, row) => self.cells(sheet, row).with_context(|| format!("{name}, in {}", row.place())),
+            Content::Record(record) => self.record(record).with_context(|| name.clone()),
             Content::Unreadable(cause) => {
                 let hint = cause.downcast_ref::<Error>().and_then(Error::hint);
                 Err(anyhow!(hint.into_iter().fold(Error::input(format_args!("{name}: {cause:#}")), Error::with_hint)))
@@ -90,11 +92,19 @@ impl<'a> Decoder<'a> {
         self.ports.iter().map(feed).collect()
     }
 
-    fn cells(&self, sheet: &Sheet, row: &Row) -> Result<Feeds> {
-        let feed = |((name, wanted), columns): (&(String, Fact), &Vec<usize>)| {
-            let values = sheet.head.values(row, columns, wanted.dtype)?;
-            Ok((name.clone(), values.reshaped(&table::shape_for([1, columns.len()], wanted)?)?))
+    fn record(&self, record: &Bytes) -> Result<Feeds> {
+        let [(name, wanted)] = &self.ports[..] else {
+            let error = Error::input(format_args!("a record is one value, and {} inputs have none", self.ports.len()));
+            bail!(error.with_hint("give the other inputs one value for all items with -i"));
         };
-        self.ports.iter().zip(&sheet.columns).map(feed).collect()
+        Ok(vec![(name.clone(), records_tensor(vec![record.clone()], wanted)?)])
+    }
+
+    fn cells(&self, sheet: &Sheet, row: &Row) -> Result<Feeds> {
+        let feed = |((name, wanted), reading): (&(String, Fact), &Reading)| {
+            let values = sheet.head.read(row, reading, name, wanted, &self.silent)?;
+            Ok((name.clone(), values.reshaped(&table::shape_for([1, reading.width()], wanted)?)?))
+        };
+        self.ports.iter().zip(&sheet.readings).map(feed).collect()
     }
 }

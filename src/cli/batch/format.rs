@@ -4,9 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use crate::cli::io::ending;
+use crate::cli::io::{ending, json};
 
-pub(super) const JSON_LINES: [&str; 2] = ["jsonl", "ndjson"];
 /// The first column or key, which holds the item's name.
 pub(super) const ITEM: &str = "item";
 
@@ -23,7 +22,7 @@ impl Format {
             None if is_json => Self::JsonLines,
             None | Some("csv") => Self::Table(b','),
             Some("tsv") => Self::Table(b'\t'),
-            Some(ending) if JSON_LINES.contains(&ending) => Self::JsonLines,
+            Some(ending) if json::LINES_ENDINGS.contains(&ending) => Self::JsonLines,
             Some(_) => bail!("the name after --save must end in .csv, .tsv or .jsonl"),
         })
     }

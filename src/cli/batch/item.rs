@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::cli::io::table::{Head, Row};
+use bytes::Bytes;
+
+use crate::cli::io::table::{Head, Reading, Row};
 
 pub(super) struct Item {
-    /// A file's path, or `PATH#N` for its Nth row of data, with the empty ones counted.
+    /// A file's path, or `PATH#N` for its Nth record or row of data, with the empty ones counted.
     pub(super) name: String,
     pub(super) content: Content,
 }
@@ -16,6 +18,8 @@ pub(super) enum Content {
     Row(Arc<Sheet>, Row),
     /// A line of JSON, as a row of one cell.
     Json(Row),
+    /// A record of a TFRecord file.
+    Record(Bytes),
     /// With the reason.
     Unreadable(anyhow::Error),
 }
@@ -33,8 +37,8 @@ impl Item {
 /// Where a table's rows have what.
 pub(super) struct Sheet {
     pub(super) head: Arc<Head>,
-    /// The columns of each port.
-    pub(super) columns: Vec<Vec<usize>>,
+    /// One for each port.
+    pub(super) readings: Vec<Reading>,
     pub(super) kept: Vec<usize>,
 }
 

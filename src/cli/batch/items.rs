@@ -9,13 +9,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::decoding::Decoder;
-use super::format::JSON_LINES;
 use super::item::{Content, Item, Sheet};
 use super::saved::Saved;
 use super::spelling;
 use crate::cli::io::table::released::Numbering;
 use crate::cli::io::table::{self, Row};
-use crate::cli::io::{self, picture};
+use crate::cli::io::{self, json, picture, tfrecord};
 use crate::cli::terminal::note;
 
 /// The endings of the other files that are taken from a folder.
@@ -35,7 +34,11 @@ impl<'a> Items<'a> {
         let mut files = Vec::new();
         for argument in arguments {
             let is_folder = argument.metadata().is_ok_and(|metadata| metadata.is_dir());
-            files.extend(if is_folder { files_under(argument)? } else { vec![argument.as_path().into()] });
+            files.extend(if is_folder {
+                files_under(argument, decoder.formats().has_records())?
+            } else {
+                vec![argument.as_path().into()]
+            });
         }
         Ok(Self { files, earlier_names: HashMap::new(), decoder, keep })
     }
@@ -67,6 +70,9 @@ impl<'a> Items<'a> {
 
     pub(super) fn of_file(&self, path: &Path, with_notes: bool) -> Box<dyn Iterator<Item = Item>> {
         let name = self.name(path);
+        if holds_records(path) {
+            return records(path, name);
+        }
         if !has_rows(path) {
             return Box::new(iter::once(Item { name, content: Content::File(path.to_owned()) }));
         }
@@ -119,16 +125,37 @@ impl<'a> Items<'a> {
 
 type RowStream = Box<dyn Iterator<Item = Result<Row>>>;
 
+/// Files that are known by their endings are not opened for this.
+fn holds_records(path: &Path) -> bool {
+    !has_rows(path) && !is_one_item(path) && tfrecord::is_at(path)
+}
+
+fn records(path: &Path, name: String) -> Box<dyn Iterator<Item = Item>> {
+    match File::open(path).map_err(Into::into).and_then(tfrecord::Records::new) {
+        Ok(records) => Box::new(records.zip(1u64..).map(move |(record, number)| Item {
+            name: format!("{name}#{number}"),
+            content: record.map_or_else(Content::Unreadable, Content::Record),
+        })),
+        Err(error) => Box::new(iter::once(Item { name, content: Content::Unreadable(error) })),
+    }
+}
+
+fn is_one_item(path: &Path) -> bool {
+    let ending = io::ending(path);
+    picture::ENDINGS.contains(&ending.as_str()) || ENDINGS.contains(&ending.as_str())
+}
+
 fn is_table(path: &Path) -> bool {
     table::ENDINGS.contains(&io::ending(path).as_str())
 }
 
 fn has_rows(path: &Path) -> bool {
-    is_table(path) || JSON_LINES.contains(&io::ending(path).as_str())
+    is_table(path) || json::LINES_ENDINGS.contains(&io::ending(path).as_str())
 }
 
-/// The pictures, sounds and arrays at any depth, in the order of their paths. Hidden ones are left out.
-fn files_under(root: &Path) -> Result<Vec<Box<Path>>> {
+/// The pictures, sounds, arrays and perhaps TFRecord files at any depth, in the order of their paths. Hidden ones are
+/// left out.
+fn files_under(root: &Path, takes_records: bool) -> Result<Vec<Box<Path>>> {
     let mut files = Vec::new();
     let mut others = 0;
     let mut visited = HashSet::new();
@@ -140,18 +167,20 @@ fn files_under(root: &Path) -> Result<Vec<Box<Path>>> {
         }
         for entry in folder.read_dir().with_context(|| folder.display().to_string())? {
             let entry = entry?;
-            let is_item = |ending: &str| picture::ENDINGS.contains(&ending) || ENDINGS.contains(&ending);
             match entry.path() {
                 _ if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
                 path if path.is_dir() => folders.push(path),
-                path if is_item(&io::ending(&path)) => files.push(path.as_path().into()),
+                path if is_one_item(&path) || (takes_records && holds_records(&path)) => {
+                    files.push(path.as_path().into())
+                }
                 _ => others += 1,
             }
         }
     }
-    ensure!(!files.is_empty(), "{} holds no pictures, sounds or arrays", root.display());
+    let kinds = if takes_records { "TFRecord files or arrays" } else { "pictures, sounds or arrays" };
+    ensure!(!files.is_empty(), "{} holds no {kinds}", root.display());
     if others > 0 {
-        note(format_args!("{others} files in {} are no pictures, sounds or arrays, and are left out", root.display()));
+        note(format_args!("{others} files in {} are no {kinds}, and are left out", root.display()));
     }
     files.sort_unstable();
     Ok(files)

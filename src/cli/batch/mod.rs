@@ -74,7 +74,7 @@ pub(super) struct Batch {
     classes: Classes,
     #[command(flatten)]
     job: Job,
-    /// Files of one item each, folders of them, and tables or .jsonl files with an item in each row
+    /// Files of one item each, folders of them, and tables, .jsonl or TFRecord files with an item in each row
     #[arg(required = true, help_heading = None)]
     files: Vec<PathBuf>,
 }
@@ -96,7 +96,7 @@ impl Batch {
         let job = Resolved { model: &model, fetches: &fetches, shared: &shared, ports: &wanted, top: top.as_ref() };
         let settings = self.save.as_ref().map(|_| settings(self, &job)).transpose()?;
         let scorer = Scorer::new(&model, options, shared, &mut wanted, self.batch_size);
-        let decoder = Decoder::new(&model, &self.job.model, wanted, self.job.inputs.formats());
+        let decoder = Decoder::new(&model, &self.job.model, wanted, self.job.inputs.formats_for(&model));
         let mut items = Items::find(&self.files, &decoder, &self.keep)?;
         let mut saved = None;
         let mut to_confirm = Vec::new();

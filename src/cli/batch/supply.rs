@@ -47,7 +47,7 @@ impl<I: Iterator<Item = Item>> Supply<'_, I> {
             (feeds, digest)
         };
         let (decoded, digests) = match items.first()?.content {
-            Content::Row(..) => items.iter().map(decode).unzip(),
+            Content::Row(..) | Content::Record(_) => items.iter().map(decode).unzip(),
             _ => pool.install(|| items.par_iter().map(decode).unzip()),
         };
         Some(Chunk { items, decoded, digests })

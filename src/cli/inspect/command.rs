@@ -1,4 +1,4 @@
-//! A command line that runs the model, for pasting into a POSIX shell.
+//! Command lines that run and verify the model, for pasting into a POSIX shell.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -6,12 +6,23 @@ use std::path::Path;
 use crate::graph::Dim;
 use crate::import::Input;
 
-/// `options` are each a flag, and its value if it takes one.
-pub(super) fn run(model: &Path, options: Vec<(&str, Option<String>)>, shapes: Vec<String>, has_inputs: bool) -> String {
+/// Each is a flag, and its value if it takes one.
+pub(super) type Flags = Vec<(&'static str, Option<String>)>;
+
+pub(super) fn run(model: &Path, flags: &Flags, has_inputs: bool) -> String {
+    line("defrost run", model, has_inputs.then_some("--random-inputs"), flags)
+}
+
+/// Records references in the model's own engine, and prints the command that compares with them.
+pub(super) fn record(model: &Path, flags: &Flags) -> String {
+    line("python -m defrost.record", model, Some("case"), flags)
+}
+
+fn line(program: &str, model: &Path, next_word: Option<&str>, flags: &Flags) -> String {
     let path = if model.to_string_lossy().starts_with('-') { &Path::new(".").join(model) } else { model };
-    let mut words = vec!["defrost run".to_owned(), quoted(&path.to_string_lossy())];
-    words.extend(has_inputs.then(|| "--random-inputs".to_owned()));
-    for (flag, value) in shapes.into_iter().map(|shape| ("--shape", Some(shape))).chain(options) {
+    let mut words = vec![program.to_owned(), quoted(&path.to_string_lossy())];
+    words.extend(next_word.map(str::to_owned));
+    for (flag, value) in flags.iter().cloned() {
         let joint = |value: &str| if value.starts_with('-') { '=' } else { ' ' };
         words.push(value.map_or_else(|| flag.to_owned(), |value| format!("{flag}{}{}", joint(&value), quoted(&value))));
     }

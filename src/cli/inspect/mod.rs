@@ -12,21 +12,27 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
+use self::command::Flags;
 use self::cost::{MultiplyAdds, Parameters};
 use self::shapes::{Node, Port};
 use super::Verdict;
 use super::arguments::{Fetching, Loading};
 use super::draw::draw;
+use super::hints::with_flags;
+use super::inputs::leaves_training_on;
+use super::io::example::Schemas;
 use super::overwrite;
 use super::terminal::{say, say_json, say_list};
 use crate::error::{Error, ErrorKind};
 use crate::graph::{Dim, Graph};
+use crate::import::tensorflow::is_housekeeping;
 use crate::import::{Input, Signature};
 use crate::model::Model;
 
 /// With these, the report fits a screen.
 const MOST_SIGNATURES: usize = 4;
 const MOST_PORTS: usize = 8;
+const MOST_FEATURES: usize = 40;
 const MOST_OPERATORS: usize = 40;
 
 /// Show a model's inputs, outputs, size and operators, and what is not supported
@@ -63,12 +69,16 @@ struct Report {
     nodes: usize,
     operators: BTreeMap<String, usize>,
     unsupported: BTreeMap<String, usize>,
+    /// Those of them that lie between the inputs and the outputs.
+    unsupported_and_needed: BTreeMap<String, usize>,
     /// Why the outputs can't be computed.
     problem: Option<String>,
+    hint: Option<String>,
     parameters: Option<Parameters>,
     /// For the shapes in `command`.
     multiply_adds: Option<MultiplyAdds>,
     command: Option<String>,
+    record_command: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     graph: Option<Vec<Node>>,
 }
@@ -113,22 +123,32 @@ impl Inspect {
         let imported = model.import_for(&inputs, &fetches);
         let graph = imported.as_ref().ok();
         let problem = imported.as_ref().err().cloned();
-        let (multiply_adds, command) = graph.map(|graph| self.example(&model, &inputs, &fetches, graph)).unzip();
+        let (multiply_adds, flags) = graph.map(|graph| self.example(&model, &inputs, &fetches, graph)).unzip();
+        let has_inputs = inputs.iter().any(|input| !input.has_default);
+        let schemas = Schemas::of(&model);
         let nodes = self.nodes.then(|| Node::all(&model, &inputs, &fetches)).transpose()?;
         let operators = metadata.operator_counts.clone();
+        let mut unsupported = operators.clone();
+        unsupported.retain(|name, _| !metadata.rules.has(name));
         let report = Report {
             format: metadata.format.clone(),
             signatures: metadata.signatures.iter().map(|signature| SignatureKeys::new(signature, &model)).collect(),
-            inputs: inputs.iter().map(|input| Port::new(&input.name, &input.fact, input.has_default)).collect(),
+            inputs: inputs.iter().map(|input| Port::of_input(&model, input, &schemas)).collect(),
             outputs: Port::of_results(&fetches, graph),
             outputs_are_guessed: self.fetching.is_guessed(&model),
             nodes: operators.values().sum(),
-            unsupported: operators.clone().into_iter().filter(|(name, _)| !metadata.rules.has(name)).collect(),
+            unsupported_and_needed: match &problem {
+                Some(problem) => needed(&model, &inputs, &fetches, &unsupported, &problem.to_string()),
+                None => BTreeMap::new(),
+            },
+            unsupported,
             operators,
             problem: problem.as_ref().map(Error::to_string),
+            hint: problem.as_ref().and_then(Error::hint).map(with_flags),
             parameters: graph.map(Parameters::of),
             multiply_adds: multiply_adds.flatten(),
-            command,
+            command: flags.as_ref().map(|flags| command::run(&self.model, flags, has_inputs)),
+            record_command: flags.as_ref().map(|flags| command::record(&self.model, flags)),
             graph: nodes,
         };
         if self.json { say_json(&report) } else { report.print() }?;
@@ -138,14 +158,14 @@ impl Inspect {
         }
     }
 
-    /// A command that runs the model, and the work of that run if its shapes are known.
+    /// The work of a run if its shapes are known, and the flags for that run.
     fn example(
         &self,
         model: &Model,
         inputs: &[Input],
         fetches: &[String],
         graph: &Graph,
-    ) -> (Option<MultiplyAdds>, String) {
+    ) -> (Option<MultiplyAdds>, Flags) {
         let is_open = |input: &Input| input.fact.shape().is_none() && !input.has_default;
         // Too many shapes would fill the screen, and without one `run` takes 1 for each open size.
         let is_crowded = inputs.iter().filter(|input| is_open(input)).count() > MOST_PORTS;
@@ -160,10 +180,27 @@ impl Inspect {
         let needs_shape = |input: &&Input| is_open(input) && (!is_crowded || input.fact.rank().is_none());
         let open = inputs.iter().filter(needs_shape).map(|input| &input.name);
         let shapes = command::shapes(shaped, &given.chain(open).collect());
-        let options = [self.fetching.options(), self.loading.options()].concat();
-        let command = command::run(&self.model, options, shapes, inputs.iter().any(|input| !input.has_default));
-        (graph.map(|graph| MultiplyAdds::of(graph, &graph.body)), command)
+        let mut flags: Flags = shapes.into_iter().map(|shape| ("--shape", Some(shape))).collect();
+        let training = inputs.iter().filter(|input| leaves_training_on(model, input));
+        flags.extend(training.map(|flag| ("-i", Some(format!("{}=false", flag.name)))));
+        flags.extend([self.fetching.options(), self.loading.options()].concat());
+        (graph.map(|graph| MultiplyAdds::of(graph, &graph.body)), flags)
     }
+}
+
+/// The counts of those operators that lie between the inputs and the fetches. The problem names those inside loops.
+fn needed(
+    model: &Model,
+    inputs: &[Input],
+    fetches: &[String],
+    counts: &BTreeMap<String, usize>,
+    problem: &str,
+) -> BTreeMap<String, usize> {
+    let fed: Vec<&str> = inputs.iter().filter(|input| !input.has_default).map(|input| &*input.name).collect();
+    let nodes = model.source().outline(&fed, fetches).map(|outline| outline.nodes).unwrap_or_default();
+    let mut needed = counts.clone();
+    needed.retain(|name, _| nodes.iter().any(|node| node.operator == *name) || problem.contains(name));
+    needed
 }
 
 impl Report {
@@ -177,8 +214,7 @@ impl Report {
             say("signatures:")?;
             let mut signatures: Vec<_> = self.signatures.iter().collect();
             signatures.sort_by_key(|signature| !signature.chosen);
-            let lines = abridged(signatures.into_iter().map(SignatureKeys::describe).collect(), MOST_SIGNATURES);
-            lines.iter().try_for_each(|line| say(format_args!("  {line}")))?;
+            print_lines(signatures.into_iter().map(SignatureKeys::describe).collect(), MOST_SIGNATURES)?;
         }
         print_ports("inputs", &self.inputs)?;
         let title = if self.outputs_are_guessed { "likely outputs (the file declares none)" } else { "outputs" };
@@ -189,31 +225,49 @@ impl Report {
             say(format_args!("multiply-adds{}: {}", if is_open { " of the run below" } else { "" }, work.describe()))?;
         }
         say(format_args!("operators ({} nodes):", self.nodes))?;
-        say_list(abridged(by_count(&self.operators), MOST_OPERATORS))?;
-        if self.unsupported.is_empty() {
+        let mut shown = self.operators.clone();
+        shown.retain(|name, _| !is_housekeeping(name));
+        say_list(abridged(by_count(&shown), MOST_OPERATORS))?;
+        self.print_unsupported()?;
+        for (title, command) in [("to run it:", &self.command), ("to verify it:", &self.record_command)] {
+            command.iter().try_for_each(|command| say(title).and_then(|()| say(format_args!("  {command}"))))?;
+        }
+        Ok(())
+    }
+
+    fn print_unsupported(&self) -> Result<()> {
+        if !self.unsupported_and_needed.is_empty() {
+            say("unsupported operators:")?;
+            say_list(by_count(&self.unsupported_and_needed))?;
+        } else if self.unsupported.keys().all(|name| is_housekeeping(name)) {
             say("unsupported operators: none")?;
         } else {
-            let remark = if self.problem.is_none() { " (the outputs don't need them)" } else { "" };
-            say(format_args!("unsupported operators{remark}:"))?;
-            say_list(by_count(&self.unsupported))?;
+            say("unsupported operators: none that the outputs need (--json lists the others)")?;
         }
-        // With unsupported operators, the problem would be their list again.
-        let mut problem = self.problem.iter().filter(|_| self.unsupported.is_empty());
-        problem.try_for_each(|problem| say(format_args!("can't run: {problem}")))?;
-        self.command.iter().try_for_each(|command| say("to run it:").and_then(|()| say(format_args!("  {command}"))))
+        // A problem that only lists those operators would say nothing new.
+        if let Some(problem) = self.problem.as_ref().filter(|problem| !problem.starts_with("unsupported operators")) {
+            say(format_args!("can't run: {problem}"))?;
+            self.hint.iter().try_for_each(|hint| say(format_args!("  hint: {hint}")))?;
+        }
+        Ok(())
     }
 }
 
 fn print_ports(title: &str, ports: &[Port]) -> Result<()> {
     say(format_args!("{title}:{}", if ports.is_empty() { " none" } else { "" }))?;
     // Old ONNX files list every weight as an input.
-    let mut ports: Vec<&Port> = ports.iter().collect();
-    ports.sort_by_key(|port| port.has_default);
-    let describe =
-        |port: &Port| format!("{}: {}{}", port.name, port.fact, if port.has_default { " (optional)" } else { "" });
-    abridged(ports.into_iter().map(describe).collect(), MOST_PORTS)
-        .iter()
-        .try_for_each(|line| say(format_args!("  {line}")))
+    let mut sorted: Vec<&Port> = ports.iter().collect();
+    sorted.sort_by_key(|port| port.has_default);
+    print_lines(sorted.into_iter().map(Port::describe).collect(), MOST_PORTS)?;
+    for port in ports.iter().filter(|port| !port.features.is_empty()) {
+        say(format_args!("tf.Example features of {} (give a TFRecord file, a table or JSON objects):", port.name))?;
+        print_lines(port.features.iter().map(Port::describe).collect(), MOST_FEATURES)?;
+    }
+    Ok(())
+}
+
+fn print_lines(lines: Vec<String>, most: usize) -> Result<()> {
+    abridged(lines, most).iter().try_for_each(|line| say(format_args!("  {line}")))
 }
 
 fn by_count(counts: &BTreeMap<String, usize>) -> Vec<String> {

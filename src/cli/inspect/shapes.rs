@@ -6,6 +6,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::cli::inputs::default_of;
+use crate::cli::io::example::Schemas;
+use crate::cli::io::json::Nested;
 use crate::graph::{Dim, Fact, Graph};
 use crate::import::{FileNode, Input};
 use crate::limits;
@@ -90,6 +93,12 @@ pub(super) struct Port {
     shape: Option<Vec<Value>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) has_default: bool,
+    /// That default, if it is small and constant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) default: Option<Value>,
+    /// What the model parses from an input of `tf.Example` records. Those that `has_default` may be left out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) features: Vec<Port>,
     #[serde(skip)]
     pub(super) fact: Fact,
 }
@@ -101,7 +110,36 @@ impl Port {
             open => Some(open.to_string()).filter(|text| text != "?").into(),
         };
         let shape = fact.dims.as_ref().map(|dims| dims.iter().map(size).collect());
-        Self { name: name.to_owned(), dtype: fact.dtype.to_string(), shape, has_default, fact: fact.form() }
+        let dtype = fact.dtype.to_string();
+        Self {
+            name: name.to_owned(),
+            dtype,
+            shape,
+            has_default,
+            default: None,
+            features: Vec::new(),
+            fact: fact.form(),
+        }
+    }
+
+    pub(super) fn of_input(model: &Model, input: &Input, schemas: &Schemas) -> Self {
+        let features = schemas.all().get(&input.name).into_iter().flat_map(|schema| &schema.0);
+        let default = default_of(model, input);
+        let known = default.as_ref().filter(|_| input.fact.rank().is_none()).map(Fact::form_of);
+        Self {
+            default: default.and_then(|value| serde_json::to_value(Nested(value)).ok()),
+            features: features.map(|feature| Self::new(&feature.name, &feature.fact(), !feature.is_required)).collect(),
+            ..Self::new(&input.name, known.as_ref().unwrap_or(&input.fact), input.has_default)
+        }
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let remark = match &self.default {
+            Some(value) => format!(" (by default {value})"),
+            None if self.has_default => " (optional)".to_owned(),
+            None => String::new(),
+        };
+        format!("{}: {}{remark}", self.name, self.fact)
     }
 
     /// The ports of a graph's results, or of tensors of which nothing is known.

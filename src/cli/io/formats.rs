@@ -1,12 +1,16 @@
 //! The user's choices for the formats that don't state a tensor's type and shape themselves.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use clap::Args;
 
+use super::example::{Schema, Schemas, storable};
 use super::npy::Padding;
 use super::picture::Pictures;
 use super::table::Tables;
+use crate::model::Model;
+use crate::tensor::Tensor;
 
 #[derive(Args, Clone, Default)]
 pub(crate) struct Formats {
@@ -19,6 +23,8 @@ pub(crate) struct Formats {
     pub(crate) tables: Tables,
     #[arg(skip)]
     pub(super) padding: Padding,
+    #[arg(skip)]
+    schemas: Option<Arc<Schemas>>,
     /// Is told of each choice that was made for the user.
     #[arg(skip)]
     listener: Option<fn(&dyn Display)>,
@@ -27,6 +33,29 @@ pub(crate) struct Formats {
 impl Formats {
     pub(crate) fn telling(&self, listener: fn(&dyn Display)) -> Self {
         Self { listener: Some(listener), ..self.clone() }
+    }
+
+    pub(crate) fn for_inputs_of(self, model: &Model) -> Self {
+        Self { schemas: Some(Arc::new(Schemas::of(model))), ..self }
+    }
+
+    /// The features of an input that the model parses as `tf.Example` records.
+    pub(crate) fn schema(&self, input: &str) -> Option<&Schema> {
+        self.schemas.as_ref()?.all().get(input)
+    }
+
+    /// Whether any input is such records.
+    pub(crate) fn has_records(&self) -> bool {
+        self.schemas.as_ref().is_some_and(|schemas| !schemas.all().is_empty())
+    }
+
+    /// The inputs with their records in a form that an `.npz` file can keep.
+    pub(crate) fn storable(&self, inputs: &[(String, Tensor)]) -> anyhow::Result<Vec<(String, Tensor)>> {
+        let mut inputs = inputs.to_vec();
+        for (_, records) in inputs.iter_mut().filter(|(name, _)| self.schema(name).is_some()) {
+            *records = storable(records)?;
+        }
+        Ok(inputs)
     }
 
     pub(crate) fn silent(&self) -> Self {
@@ -39,6 +68,7 @@ impl Formats {
             pictures: self.pictures.of_outputs(),
             tables: self.tables.of_outputs(),
             padding: Padding::Any,
+            schemas: None,
             ..self.clone()
         }
     }

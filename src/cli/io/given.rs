@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
-use super::{Formats, json, literal, npy, npz, picture, proto, raw, safetensors, sound, table, text};
+use super::{Formats, json, literal, npy, npz, picture, proto, raw, safetensors, sound, table, text, tfrecord};
 use crate::compare::{Expected, Reference};
 use crate::error::Error;
 use crate::graph::Fact;
@@ -31,6 +31,8 @@ enum Content {
     Proto(Bytes),
     Raw(Bytes),
     Literal(Box<RawValue>),
+    /// The records of a TFRecord file.
+    Records(Vec<Bytes>),
     Picture(Bytes),
     Sound(Bytes),
     /// With all the tensors that it may be meant for, if it was not given for one.
@@ -44,7 +46,11 @@ impl Given {
         let tensor = match &self.content {
             Content::NumPy(tensor) | Content::Exact(tensor) => Ok(tensor.clone()),
             Content::Proto(bytes) => proto::decode(bytes.clone(), wanted).map(|(_, tensor)| tensor),
-            Content::Literal(value) => literal::decode(value, wanted),
+            Content::Literal(value) => match formats.schema(name) {
+                Some(schema) => literal::decode_records(value, schema, formats),
+                None => literal::decode(value, wanted),
+            },
+            Content::Records(records) => records_tensor(records.clone(), wanted),
             Content::Picture(bytes) if !takes_files => picture::decode(bytes, origin, wanted, formats),
             Content::Sound(bytes) if !takes_files => sound::decode(bytes, origin, wanted, formats),
             Content::Raw(bytes) | Content::Picture(bytes) | Content::Sound(bytes) => raw::decode(bytes.clone(), wanted),
@@ -91,6 +97,13 @@ impl Expected for Given {
         })?;
         Ok(Reference { name: self.name.clone(), tensor, is_from_numpy: matches!(self.content, Content::NumPy(_)) })
     }
+}
+
+/// A vector of records, or the only one as a scalar if that is wanted.
+pub(crate) fn records_tensor(records: Vec<Bytes>, wanted: &Fact) -> Result<Tensor> {
+    ensure!(wanted.dtype == DType::String, "it holds records, which are strings");
+    let shape = if wanted.rank().is_some() { table::shape_for([records.len(), 1], wanted).ok() } else { None };
+    Ok(Tensor::from_shared_strings(&shape.unwrap_or(vec![records.len()]), records)?)
 }
 
 fn innermost(tensor: &Tensor) -> &Tensor {
@@ -142,7 +155,7 @@ impl Reader<'_> {
     }
 
     pub(crate) fn read_json(&self, origin: &str, text: &str) -> Result<Vec<Given>> {
-        let contents = self.json(text::parse_json(text).with_context(|| origin.to_owned())?).into_iter();
+        let contents = self.json(text::parse_json(text).with_context(|| origin.to_owned())?)?.into_iter();
         self.name_the_rest(contents.map(|(name, content)| self.given(name, origin, content)).collect())
     }
 
@@ -208,7 +221,8 @@ impl Reader<'_> {
                 "heic" | "heif" => bail!(Error::unsupported("it is a HEIF picture").with_hint("save it as JPEG")),
                 "mp3" | "flac" | "ogg" | "m4a" => bail!(Error::unsupported("of sounds, only WAV files are read")),
                 "safetensors" => each(safetensors::read(&bytes, self.model)?, Content::Exact),
-                "json" => self.json(text::parse_json(&json::file_text(&bytes)?)?),
+                "json" => self.json(text::parse_json(&json::file_text(&bytes)?)?)?,
+                ending if json::LINES_ENDINGS.contains(&ending) => unnamed(Content::Literal(json::lines(&bytes)?)),
                 ending if table::ENDINGS.contains(&ending) && may_be_for_several => self.table(bytes, &origin)?,
                 ending if table::ENDINGS.contains(&ending) => unnamed(Content::Table(bytes, Vec::new())),
                 _ if bytes.starts_with(npz::MAGIC) => {
@@ -217,6 +231,7 @@ impl Reader<'_> {
                 _ if bytes.starts_with(npy::MAGIC) => {
                     unnamed(Content::NumPy(npy::read(&bytes[..], bytes.len() as u64, padding)?))
                 }
+                _ if tfrecord::recognises(path, &bytes) => unnamed(Content::Records(tfrecord::read_all(bytes)?)),
                 _ if sound::is_wav(&bytes) => unnamed(Content::Sound(bytes)),
                 // Depending on which field comes first, a TensorProto can start as a BMP or PNM file does.
                 ending
@@ -234,14 +249,26 @@ impl Reader<'_> {
         Ok(contents.into_iter().map(|(name, content)| self.given(name, &origin, content)).collect())
     }
 
-    /// An object holds named values if one of its keys is a tensor's name. Otherwise it is a map.
-    fn json(&self, json: Box<RawValue>) -> Vec<(String, Content)> {
-        match literal::entries(&json) {
-            Some(entries) if entries.keys().any(|key| self.is_tensor(key)) => {
-                entries.into_iter().map(|(name, value)| (name, Content::Literal(value.to_owned()))).collect()
+    /// An object holds named values if one of its keys is a tensor's name, or a feature of a port's records. Otherwise
+    /// it is a map.
+    fn json(&self, json: Box<RawValue>) -> Result<Vec<(String, Content)>> {
+        let Some(mut entries) = literal::entries(&json) else {
+            return Ok(vec![(String::new(), Content::Literal(json))]);
+        };
+        let ports = if self.formats.has_records() { (self.ports)()? } else { Vec::new() };
+        let mut values = Vec::new();
+        for port in ports.iter().filter(|&port| !entries.contains_key(port)) {
+            if self.formats.schema(port).is_some_and(|schema| entries.keys().any(|key| schema.has(key))) {
+                values.push((port.clone(), Content::Literal(json.clone())));
             }
-            _ => vec![(String::new(), Content::Literal(json))],
         }
+        if !values.is_empty() {
+            entries.retain(|key, _| ports.contains(key));
+        } else if !entries.keys().any(|key| self.is_tensor(key)) {
+            return Ok(vec![(String::new(), Content::Literal(json))]);
+        }
+        values.extend(entries.into_iter().map(|(name, value)| (name, Content::Literal(value.to_owned()))));
+        Ok(values)
     }
 
     /// A table is for each port that its header names.

@@ -5,10 +5,12 @@ use std::borrow::{Borrow, Cow};
 use anyhow::{Context, Result};
 use encoding_rs::{Encoding, UTF_8};
 use serde::ser::{Error as _, Serialize, SerializeSeq, Serializer};
+use serde_json::value::RawValue;
 
 use crate::interchange::text::{element, key};
 use crate::tensor::{DType, Tensor};
 
+pub(crate) const LINES_ENDINGS: [&str; 2] = ["jsonl", "ndjson"];
 /// An empty tensor takes no memory, however many empty arrays it is written as.
 const MOST_EMPTY_ROWS: usize = 10_000_000;
 
@@ -17,6 +19,15 @@ pub(super) fn file_text(bytes: &[u8]) -> Result<Cow<'_, str>> {
     let (encoding, mark_len) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
     let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_len..]);
     text.with_context(|| format!("it is not valid {}; save it as UTF-8", encoding.name()))
+}
+
+/// The lines of a JSON Lines file as one array.
+pub(super) fn lines(bytes: &[u8]) -> Result<Box<RawValue>> {
+    let text = file_text(bytes)?;
+    let filled = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    let values = filled
+        .map(|(line, number)| super::text::parse_json::<Box<RawValue>>(line).with_context(|| format!("line {number}")));
+    Ok(serde_json::value::to_raw_value(&values.collect::<Result<Vec<_>>>()?)?)
 }
 
 /// An object of tensors.

@@ -4,11 +4,16 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::Formats;
+use super::example::Schema;
 use crate::graph::Fact;
 use crate::interchange::convert::checked_cast;
+use crate::interchange::text::BASE64_KEY;
 use crate::tensor::{DType, Tensor, checked_len};
 
 pub(crate) fn decode(json: &RawValue, wanted: &Fact) -> Result<Tensor> {
@@ -30,8 +35,23 @@ pub(crate) fn decode(json: &RawValue, wanted: &Fact) -> Result<Tensor> {
     }
 }
 
+/// Reads strings that are records. An object among them stands for the record with those features.
+pub(super) fn decode_records(json: &RawValue, schema: &Schema, formats: &Formats) -> Result<Tensor> {
+    let (shape, elements) = flatten(json, DType::String)?;
+    let first_keys = elements.first().and_then(|first| entries(first)).into_iter().flat_map(BTreeMap::into_keys);
+    let unknown: Vec<String> = first_keys.filter(|key| key != BASE64_KEY && !schema.has(key)).collect();
+    if !unknown.is_empty() {
+        formats.note(format_args!("the model parses no features of these names: {}", unknown.join(", ")));
+    }
+    let record = |element: &&RawValue| match string(element.get()) {
+        Some(serialized) if !schema.has(BASE64_KEY) || element.get().starts_with('"') => Ok(serialized.into()),
+        _ => schema.encode_object(element),
+    };
+    Ok(Tensor::from_shared_strings(&shape, elements.iter().map(record).collect::<Result<_>>()?)?)
+}
+
 /// What an array holds.
-fn items(json: &RawValue) -> Option<Vec<&RawValue>> {
+pub(super) fn items(json: &RawValue) -> Option<Vec<&RawValue>> {
     serde_json::from_str(json.get()).ok()
 }
 
@@ -59,6 +79,13 @@ fn map(json: &RawValue) -> Result<Tensor> {
 }
 
 fn array(json: &RawValue, dtype: DType) -> Result<Tensor> {
+    let (shape, elements) = flatten(json, dtype)?;
+    let texts: Vec<&str> = elements.into_iter().map(RawValue::get).collect();
+    Ok(vector(&texts, dtype)?.reshaped(&shape)?)
+}
+
+/// The shape of nested arrays, and their elements.
+fn flatten(json: &RawValue, dtype: DType) -> Result<(Vec<usize>, Vec<&RawValue>)> {
     let mut shape = Vec::new();
     let mut level = vec![json];
     while level.first().is_some_and(|first| first.get().starts_with('[')) {
@@ -73,8 +100,7 @@ fn array(json: &RawValue, dtype: DType) -> Result<Tensor> {
         checked_len(dtype, &shape)?;
         level = below;
     }
-    let texts: Vec<&str> = level.into_iter().map(RawValue::get).collect();
-    Ok(vector(&texts, dtype)?.reshaped(&shape)?)
+    Ok((shape, level))
 }
 
 /// For numbers that have been parsed already.
@@ -91,7 +117,7 @@ pub(super) fn elements(values: &[&Value], dtype: DType) -> Result<Tensor> {
 fn vector(texts: &[&str], dtype: DType) -> Result<Tensor> {
     match dtype {
         DType::String => {
-            let strings = each(texts, "a string", |text| serde_json::from_str::<String>(text).ok())?;
+            let strings = each(texts, r#"a string or {"b64": BASE64}"#, string)?;
             Ok(Tensor::from_strings(&[texts.len()], strings)?)
         }
         DType::Bool => Ok(Tensor::vector(&each(texts, "true or false", |text| text.parse::<bool>().ok())?)),
@@ -103,6 +129,16 @@ fn vector(texts: &[&str], dtype: DType) -> Result<Tensor> {
         _ if dtype.is_float() => Ok(checked_cast(&Tensor::vector(&floats::<f64>(texts, dtype)?), dtype)?),
         _ => bail!("{dtype} has no literals"),
     }
+}
+
+/// Text, or any bytes as TensorFlow Serving writes them. It takes both alphabets of base64, with or without padding.
+fn string(text: &str) -> Option<Vec<u8>> {
+    if text.starts_with('"') {
+        return serde_json::from_str::<String>(text).ok().map(String::into_bytes);
+    }
+    let object: BTreeMap<String, String> = serde_json::from_str(text).ok()?;
+    let encoded = object.get(BASE64_KEY).filter(|_| object.len() == 1)?;
+    [STANDARD_PAD_INDIFFERENT, URL_SAFE_PAD_INDIFFERENT].iter().find_map(|engine| engine.decode(encoded).ok())
 }
 
 fn each<T>(texts: &[&str], kind: &str, read: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {

@@ -3,6 +3,7 @@
 mod archive;
 pub(crate) mod axes;
 pub(crate) mod case;
+pub(crate) mod example;
 mod formats;
 pub(crate) mod given;
 pub(crate) mod identity;
@@ -21,6 +22,7 @@ pub(crate) mod save;
 mod sound;
 pub(crate) mod table;
 mod text;
+pub(crate) mod tfrecord;
 pub(crate) mod top;
 
 use std::path::Path;

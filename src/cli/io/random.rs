@@ -6,17 +6,18 @@ use fastrand::Rng;
 use crate::tensor::{DType, Tensor, checked_len};
 
 /// Floats lie in [0, 1) and bytes take any value. Other integers may be indices, so they are 0 or 1. A mask is all
-/// ones, since a row of zeros may mean a division by zero; a lone flag, such as `training`, is false.
+/// ones, since a row of zeros may mean a division by zero. So is dropout's `keep_prob`, and a lone flag, such as
+/// `training`, is false.
 pub(crate) fn tensor(name: &str, dtype: DType, shape: &[usize], rng: &mut Rng) -> Result<Tensor> {
     let len = checked_len(dtype, shape)?;
-    let is_mask = name.to_lowercase().contains("mask");
+    let is_ones = ["mask", "keep_prob"].iter().any(|word| name.to_lowercase().contains(word));
     let mut bytes = |least: u8, most: u8| -> Result<Tensor> {
         let mut tensor = Tensor::zeros(DType::U8, shape)?;
         tensor.bytes_mut().fill_with(|| rng.u8(least..=most));
         Ok(tensor.cast(dtype)?)
     };
     match dtype {
-        _ if is_mask && (dtype.is_real() || dtype == DType::Bool) => bytes(1, 1),
+        _ if is_ones && (dtype.is_real() || dtype == DType::Bool) => bytes(1, 1),
         DType::Bool => bytes(0, u8::from(len > 1)),
         DType::U8 | DType::I8 => bytes(0, u8::MAX),
         _ if dtype.unpacked().is_integer() => bytes(0, 1),

@@ -79,7 +79,7 @@ impl Runner<'_> {
     fn check_data_set(&self, folder: &Path) -> Result<()> {
         let input_files = case::numbered_files(folder, "input");
         let output_files = case::numbered_files(folder, "output");
-        let ports = self.model.metadata().positional_inputs.clone();
+        let ports = self.model.onnx_header().map_or(&[][..], |header| &header.inputs);
         let mut fetches = self.model.source().outputs();
         ensure!(input_files.len() <= ports.len(), "it has more input files than the model has inputs");
         ensure!(output_files.len() <= fetches.len(), "it has more output files than the model has outputs");
@@ -87,9 +87,9 @@ impl Runner<'_> {
         let read = |path: &Path, fact: &Fact| io::read(path, |bytes| proto::decode_onnx(bytes, fact));
 
         let mut inputs = Vec::new();
-        for (file, name) in input_files.iter().zip(ports) {
-            let (_, tensor) = read(file, &self.model.expected(&name)?)?;
-            inputs.push((name, tensor));
+        for (file, port) in input_files.iter().zip(ports) {
+            let (_, tensor) = read(file, &self.model.expected(&port.name)?)?;
+            inputs.push((port.name.clone(), tensor));
         }
         let outputs = self.run(&self.model, inputs, fetches)?;
         let mut references = Vec::new();

@@ -4,9 +4,12 @@ mod attribute;
 mod body;
 #[cfg(feature = "cli")]
 mod data;
+#[cfg(feature = "cli")]
+mod excerpt;
 mod external;
 mod functions;
 mod gradient;
+mod header;
 mod model;
 mod outline;
 mod rules;
@@ -19,6 +22,7 @@ mod walk;
 
 #[cfg(feature = "cli")]
 pub(crate) use self::data::decode_value;
+pub use self::header::{OnnxHeader, OnnxValue};
 pub(crate) use self::model::{decode, recognises};
 #[cfg(any(feature = "cli", fuzzing, test))]
 pub(crate) use self::rules::RULES;

@@ -11,6 +11,7 @@ use prost::encoding::WireType;
 use super::body::{Body, BodyNode, Definition, Needs, domain};
 use super::external::ExternalFiles;
 use super::functions::{Functions, Versions, versions};
+use super::header::OnnxHeader;
 use super::outline::file_nodes;
 use super::proto::ModelProto;
 use super::rules::RULES;
@@ -25,12 +26,16 @@ use crate::import::tensorflow::Choices;
 use crate::import::wire::has_field;
 use crate::import::{Decoded, Input, Metadata, Outline, Settings, Source};
 use crate::tensor::DType;
+#[cfg(feature = "cli")]
+use crate::{import::Excerpt, import::ValueOf, tensor::Tensor};
 
 /// The last operator set of each standard domain whose changes the rules follow.
 const NEWEST_OPSETS: [(&str, i64); 4] =
     [("", 29), ("ai.onnx.ml", 5), ("ai.onnx.preview", 1), ("ai.onnx.preview.training", 1)];
 
 struct OnnxModel {
+    #[cfg(feature = "cli")]
+    file: Bytes,
     graph: Body,
     /// The position of each of the graph's inputs.
     inputs: HashMap<String, usize>,
@@ -45,41 +50,48 @@ pub(crate) fn recognises(bytes: &[u8]) -> bool {
 
 /// External data is looked for beside `path`.
 pub(crate) fn decode(bytes: Bytes, path: Option<&Path>, settings: &Settings) -> Result<Decoded> {
-    let model = OnnxModel::new(bytes, path, settings)?;
+    let (model, header) = OnnxModel::new(bytes, path, settings)?;
     if settings.tensorflow != Choices::default() {
         return Err(Error::input("it is an ONNX model, which has no signatures, tags or checkpoint"));
     }
-    Ok(Decoded { metadata: model.metadata(), signature: None, source: Arc::new(model) })
+    Ok(Decoded { metadata: model.metadata(header), signature: None, source: Arc::new(model) })
 }
 
 impl OnnxModel {
-    fn new(bytes: Bytes, path: Option<&Path>, settings: &Settings) -> Result<Self> {
-        let model = ModelProto::decode(bytes.clone()).map_err(|error| damaged("an ONNX model", &bytes, error))?;
+    fn new(bytes: Bytes, path: Option<&Path>, settings: &Settings) -> Result<(Self, OnnxHeader)> {
+        let mut model = ModelProto::decode(bytes.clone()).map_err(|error| damaged("an ONNX model", &bytes, error))?;
         let files = ExternalFiles::of(&model, path)?;
-        let graph = model.graph.ok_or_else(|| Error::invalid("it starts like an ONNX model, but has no graph"))?;
+        let graph =
+            model.graph.take().ok_or_else(|| Error::invalid("it starts like an ONNX model, but has no graph"))?;
         ensure!(model.ir_version < 3 || !model.opset_import.is_empty(), "it names no operator set: is it truncated?");
+        let header = OnnxHeader::new(&model, &graph);
         let versions = versions(&model.opset_import);
         let library =
             Library { functions: Functions::new(model.functions, &versions)?, files, rules: settings.rules(&RULES)? };
         let inputs = graph.input.iter().enumerate().rev().map(|(at, input)| (input.name.clone(), at)).collect();
-        let model = Self { graph: Body::new(graph)?, inputs, versions: versions.into(), library: library.into() };
+        let model = Self {
+            #[cfg(feature = "cli")]
+            file: bytes,
+            graph: Body::new(graph)?,
+            inputs,
+            versions: versions.into(),
+            library: library.into(),
+        };
         if !settings.allow_newer_opset {
             model.bodies().try_for_each(|(body, versions)| check_opsets(body, versions))?;
         }
-        Ok(model)
+        Ok((model, header))
     }
 
-    fn metadata(&self) -> Metadata {
+    fn metadata(&self, header: OnnxHeader) -> Metadata {
         let mut operator_counts = BTreeMap::new();
         let steps = self.bodies().flat_map(|(body, _)| body.all_steps());
         for step in steps.filter(|step| self.library.functions.called_by(step).is_none()) {
             *operator_counts.entry(step.operator()).or_default() += 1;
         }
-        let inputs = self.graph.inputs.iter().map(|input| &input.name);
-        let required = inputs.filter(|name| matches!(self.graph.definitions[*name], Definition::Input));
         Metadata {
             format: format!("ONNX, opset {}", self.versions.get("").unwrap_or(&1)),
-            positional_inputs: required.cloned().collect(),
+            onnx_header: Some(header),
             operator_counts,
             rules: self.library.rules.clone(),
             files: self.library.files.all().into_iter().map(|(path, file)| (path, file.clone())).collect(),
@@ -195,5 +207,13 @@ impl Source for OnnxModel {
         }
         Place::top(self.library.clone(), self.versions.clone()).import(builder, &self.graph, &needs, &mut scope)?;
         fetches.iter().map(|name| scope.get(name).ok_or_else(|| no_such_tensor(name, []))).collect()
+    }
+
+    #[cfg(feature = "cli")]
+    fn excerpt(&self, feeds: &[(&str, &Tensor)], fetch: (&str, &Tensor), _: ValueOf) -> Result<Excerpt> {
+        let needs = self.needs(feeds.iter().map(|(name, _)| name), &[fetch.0.to_owned()])?;
+        // Our graph has given up the nodes' nested graphs, so they come from the file again.
+        let file = ModelProto::decode(self.file.clone()).map_err(Error::invalid)?;
+        super::excerpt::excerpt(file, (&self.graph, &needs), &self.library, feeds, fetch)
     }
 }

@@ -13,7 +13,7 @@ pub(super) fn tensor(proto: &TensorProto, files: &ExternalFiles) -> Result<Tenso
     let dtype = dtype(proto.data_type)?;
     let shape = fixed_shape(Some(proto.dims.clone()))?;
     if proto.data_location != 0 {
-        return from_raw(dtype, &shape, files.read(&proto.external_data, raw_size(dtype, &shape)?)?);
+        return from_raw(dtype, &shape, external_bytes(proto, files)?);
     }
     let low_bytes = || proto.int32_data.iter().map(|&word| word as u8);
     let listed = match (dtype, &proto.raw_data) {
@@ -31,6 +31,11 @@ pub(super) fn tensor(proto: &TensorProto, files: &ExternalFiles) -> Result<Tenso
         _ => Tensor::vector(&proto.int32_data).cast(dtype)?,
     };
     listed.reinterpreted(dtype, &shape)
+}
+
+pub(super) fn external_bytes(proto: &TensorProto, files: &ExternalFiles) -> Result<Bytes> {
+    let shape = fixed_shape(Some(proto.dims.clone()))?;
+    files.read(&proto.external_data, raw_size(dtype(proto.data_type)?, &shape)?)
 }
 
 fn raw_size(dtype: DType, shape: &[usize]) -> Result<usize> {

@@ -68,3 +68,37 @@ pub(super) fn fact(proto: Option<&TypeProto>) -> Fact {
 pub(crate) fn type_of_code(code: i64) -> Option<DType> {
     dtype(code.try_into().ok()?).ok()
 }
+
+/// A declared type in ONNX's notation, such as `seq(tensor(float))`.
+pub(super) fn type_name(proto: &TypeProto) -> Option<String> {
+    let element = |code| {
+        Some(match dtype(code).ok()? {
+            DType::F32 => "float".to_owned(),
+            DType::F64 => "double".to_owned(),
+            DType::F8E8M0 => "float8e8m0".to_owned(),
+            DType::F4E2M1 => "float4e2m1".to_owned(),
+            other => other.to_string().replace('_', ""),
+        })
+    };
+    let inner = |proto: &Option<Box<TypeProto>>| type_name(proto.as_ref()?);
+    Some(match proto {
+        TypeProto { tensor_type: Some(tensor), .. } => format!("tensor({})", element(tensor.elem_type)?),
+        TypeProto { sparse_tensor_type: Some(tensor), .. } => format!("sparse_tensor({})", element(tensor.elem_type)?),
+        TypeProto { sequence_type: Some(list), .. } => format!("seq({})", inner(&list.elem_type)?),
+        TypeProto { optional_type: Some(list), .. } => format!("optional({})", inner(&list.elem_type)?),
+        TypeProto { map_type: Some(map), .. } => format!("map({},{})", element(map.key_type)?, inner(&map.value_type)?),
+        _ => return None,
+    })
+}
+
+/// Declares a tensor like this one.
+#[cfg(feature = "cli")]
+pub(super) fn type_proto(like: &crate::Tensor) -> Result<TypeProto> {
+    use super::proto::{TensorShapeProto, type_proto};
+
+    let code = (1..i32::from(u8::MAX)).find(|&code| dtype(code).is_ok_and(|dtype| dtype == like.dtype()));
+    let elem_type = code.ok_or_else(|| Error::unsupported(format_args!("{like:?} is no tensor")))?;
+    let dim = |&size: &usize| tensor_shape_proto::Dimension { dim_value: Some(size as i64), dim_param: String::new() };
+    let shape = Some(TensorShapeProto { dim: like.shape().iter().map(dim).collect() });
+    Ok(TypeProto { tensor_type: Some(type_proto::Tensor { elem_type, shape }), ..TypeProto::default() })
+}

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::assets::Assets;
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, newest_meta_graph};
 use super::encoding::{Container, Encoding};
 use super::model::{Parts, TensorFlowModel};
 use super::program::Program;
@@ -28,14 +28,28 @@ pub(crate) struct Choices {
     pub(crate) checkpoint: Option<PathBuf>,
 }
 
-/// The file that holds the graph of a SavedModel's folder; any other path as it is.
+/// The file that holds a folder's graph: a SavedModel's, that of its highest version, or that of its newest checkpoint.
+/// Any other path stays as it is.
 pub(crate) fn model_file(path: &Path) -> Result<PathBuf> {
+    const SAVED_MODEL: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
     if !path.is_dir() {
         return wrong_file::of_prefix(path).map_or_else(|| Ok(path.to_owned()), Err);
     }
-    let file =
-        ["saved_model.pb", "saved_model.pbtxt"].into_iter().map(|name| path.join(name)).find(|file| file.exists());
-    file.ok_or_else(|| wrong_file::of_folder(path))
+    let find = |folder: &Path, names: &[&str]| names.iter().map(|name| folder.join(name)).find(|file| file.exists());
+    if let Some(file) = find(path, &SAVED_MODEL).or_else(|| newest_meta_graph(path)) {
+        return Ok(file);
+    }
+    let Some(version) = highest_version(path) else { return Err(wrong_file::of_folder(path)) };
+    // An older version is no stand-in for one that is only half there.
+    let file = find(&version, &SAVED_MODEL).or_else(|| find(&version, &["model.onnx", "model.pb"]));
+    file.ok_or_else(|| wrong_file::of_folder(&version).at(format_args!("its highest version, {}", version.display())))
+}
+
+/// Among the folders whose names are numbers, as TensorFlow Serving has them.
+fn highest_version(folder: &Path) -> Option<PathBuf> {
+    let inner = folder.read_dir().ok()?.flatten().map(|entry| entry.path()).filter(|path| path.is_dir());
+    let numbered = inner.filter_map(|path| Some((path.file_name()?.to_str()?.parse::<u64>().ok()?, path)));
+    numbered.max().map(|(_, path)| path)
 }
 
 pub(crate) fn recognises(bytes: &[u8]) -> bool {
@@ -83,7 +97,7 @@ pub(crate) fn decode(bytes: Bytes, path: Option<&Path>, settings: &Settings) -> 
         format: format.to_owned(),
         has_guessed_outputs: signatures.is_empty(),
         signatures,
-        positional_inputs: Vec::new(),
+        onnx_header: None,
         operator_counts: operator_counts(&parts.program),
         rules: parts.program.rules.clone(),
         files: files.map(|(path, file)| (path, file.clone())).collect(),

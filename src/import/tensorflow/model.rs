@@ -13,16 +13,19 @@ use super::signature::{Endpoint, Keys};
 use super::startup::{Startup, Store, initialises_table, resources};
 use super::walk::{
     Address, Emitter, Flat, FlatNode, Kind, Part, Scheduled, Structure, Variables, inline, is_variable, outline,
+    pipeline_fact,
 };
 use crate::builder::{Builder, Value};
 use crate::error::{Error, Result};
 use crate::exec::{InitialValues, Initialise};
 use crate::graph::{Fact, Origin};
 use crate::import::names::{check_fed, given_twice, no_such_tensor};
+#[cfg(feature = "cli")]
+use crate::import::{Excerpt, ValueOf};
 use crate::import::{Input, Outline, Source};
 use crate::limits;
 use crate::sync::Once;
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 use crate::weights::Id;
 
 /// The graph under the keys of one signature, or of none.
@@ -147,6 +150,24 @@ impl TensorFlowModel {
         }
     }
 
+    /// The inputs that the fetches need. Where an input pipeline would give values, the caller has to.
+    fn inputs_of(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
+        let (flat, inputs) = self.prune(fed, fetches)?;
+        let ends: Vec<String> = flat.pipeline_ends().into_iter().map(|outlet| flat.tensor_name(outlet)).collect();
+        if ends.is_empty() {
+            return Ok(inputs);
+        }
+        let fed: Vec<&str> = fed.iter().copied().chain(ends.iter().map(String::as_str)).collect();
+        // A pipeline inside a loop can't be replaced. The import will say so.
+        let Ok((_, others)) = self.prune(&fed, fetches) else { return Ok(inputs) };
+        let mut inputs = Vec::new();
+        for name in ends {
+            let fact = self.declared(&name)?.unwrap_or(Fact::any(DType::Unknown));
+            inputs.push(Input { name, fact, has_default: false });
+        }
+        Ok([inputs, others].concat())
+    }
+
     /// What the fetches need, and the inputs in it. Its feeds are those given, and then the assets.
     fn prune(&self, fed: &[&str], fetches: &[String]) -> Result<(Flat<'_>, Vec<Input>)> {
         let mut cuts = fed.iter().map(|name| self.address(name, true)).collect::<Result<Vec<_>>>()?;
@@ -206,7 +227,7 @@ impl Source for TensorFlowModel {
     }
 
     fn inputs(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
-        Ok(self.prune(fed, fetches)?.1)
+        self.inputs_of(fed, fetches)
     }
 
     fn declared(&self, name: &str) -> Result<Option<Fact>> {
@@ -219,6 +240,11 @@ impl Source for TensorFlowModel {
         let is_declared = |node: &&NodeDef| node.op.starts_with("Placeholder") || is_variable(&node.op);
         if let Some(node) = address.node(&self.parts.program).filter(is_declared) {
             return Ok(matches!(address.part, Part::Output(_, 0)).then(|| self.parts.program.declared_by(node)));
+        }
+        if let (Some(node), Part::Output(_, output)) = (address.node(&self.parts.program), address.part)
+            && let Some(fact) = pipeline_fact(node, output)
+        {
+            return Ok(Some(fact));
         }
         // Feeding a tensor is the way round whatever is wrong before it, so only its being inside something counts.
         if let Ok(flat) = inline(&self.parts.program, &[], &[address])
@@ -281,5 +307,12 @@ impl Source for TensorFlowModel {
             emitter.run()?;
             emitter.fetched()
         })
+    }
+
+    #[cfg(feature = "cli")]
+    fn excerpt(&self, feeds: &[(&str, &Tensor)], fetch: (&str, &Tensor), value_of: ValueOf) -> Result<Excerpt> {
+        let feeds = feeds.iter().map(|&(name, tensor)| Ok((name, self.address(name, true)?, tensor)));
+        let fetch = self.address(fetch.0, false)?;
+        super::walk::excerpt(&self.parts.program, &feeds.collect::<Result<Vec<_>>>()?, &fetch, value_of)
     }
 }

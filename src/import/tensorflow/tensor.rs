@@ -142,3 +142,29 @@ fn items(list: &ListValue) -> Vec<Attribute> {
     items.extend(list.tensor.iter().map(|proto| Attribute::from(tensor(proto).map(Attribute::Tensor))));
     items
 }
+
+#[cfg(feature = "cli")]
+pub(super) fn type_code(wanted: DType) -> Result<i32> {
+    // The plain types are preferred to the quantised ones that are stored like them.
+    let code = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 14, 17, 18, 19, 22, 23]
+        .into_iter()
+        .find(|&code| dtype(code).ok() == Some(wanted));
+    code.ok_or_else(|| Error::unsupported(format_args!("TensorFlow has no tensors of {wanted}")))
+}
+
+#[cfg(feature = "cli")]
+pub(super) fn shape_proto(tensor: &Tensor) -> TensorShapeProto {
+    let dim = |&size: &usize| super::proto::tensor_shape_proto::Dim { size: size as i64 };
+    TensorShapeProto { dim: tensor.shape().iter().map(dim).collect(), unknown_rank: false }
+}
+
+#[cfg(feature = "cli")]
+pub(super) fn tensor_proto(tensor: &Tensor) -> Result<TensorProto> {
+    Ok(TensorProto {
+        dtype: type_code(tensor.dtype())?,
+        tensor_shape: Some(shape_proto(tensor)),
+        tensor_content: tensor.as_bytes().map(Bytes::copy_from_slice).unwrap_or_default(),
+        string_val: tensor.strings().unwrap_or_default().to_vec(),
+        ..TensorProto::default()
+    })
+}

@@ -137,7 +137,7 @@ impl Form {
         matches!(self, Self::FixedSteps { .. } | Self::SparseSteps | Self::RaggedSteps)
     }
 
-    fn has_default(&self) -> bool {
+    pub(crate) fn has_default(&self) -> bool {
         matches!(self, Self::Fixed(_) | Self::Padded(_))
     }
 

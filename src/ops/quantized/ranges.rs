@@ -126,7 +126,9 @@ fn requantize(x: &Tensor, from: Range, to: Range, mut out: Tensor) -> Result<Ten
         (DType::I32, DType::U8) => fill(&mut out, x, from.in_fixed_point(to)),
         (DType::U8, DType::U8) => fill(&mut out, x, look_up(table().map(|level| level as u8))),
         (DType::U8, DType::I32) => fill(&mut out, x, look_up(table().map(|level| level as i32))),
-        (_, dtype) => out = Tensor::from_vec(x.shape(), x.floats()?.into_iter().map(in_floats).collect())?.cast(dtype)?,
+        (_, dtype) => {
+            out = Tensor::from_vec(x.shape(), x.floats()?.into_iter().map(in_floats).collect())?.cast(dtype)?
+        }
     }
     Ok(out)
 }

@@ -140,10 +140,7 @@ pub(crate) struct Tokens {
 
 impl Tokens {
     pub(crate) fn new(source: &str) -> Result<Self> {
-        Ok(Self {
-            first: Pattern::anywhere(source)?,
-            longest: Pattern::new(source, MatchKind::All)?,
-        })
+        Ok(Self { first: Pattern::anywhere(source)?, longest: Pattern::new(source, MatchKind::All)? })
     }
 
     fn find(&self, text: &[u8], from: usize) -> Option<Range<usize>> {

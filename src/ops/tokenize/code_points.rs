@@ -47,7 +47,9 @@ impl Op for ScriptCodes {
 pub(crate) enum SplitCodePoints {
     AtSpaces,
     /// Where the script changes. White space is dropped, or else makes tokens of its own.
-    ByScript { keeps_spaces: bool },
+    ByScript {
+        keeps_spaces: bool,
+    },
 }
 
 impl SplitCodePoints {
@@ -56,7 +58,9 @@ impl SplitCodePoints {
         let is_space = char::from_u32(point as u32).is_some_and(char::is_whitespace);
         match self {
             Self::AtSpaces => ((0, is_space), !is_space),
-            Self::ByScript { keeps_spaces } => ((script_code(point), is_space && keeps_spaces), keeps_spaces || !is_space),
+            Self::ByScript { keeps_spaces } => {
+                ((script_code(point), is_space && keeps_spaces), keeps_spaces || !is_space)
+            }
         }
     }
 }

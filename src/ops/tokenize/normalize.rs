@@ -42,28 +42,24 @@ impl Form {
         if matches!(self, Self::Nfd | Self::Nfkd) && !bytes.is_empty() { "\u{fffd}".as_bytes() } else { bytes }
     }
 
-    /// Where the text can be cut so that its parts are normalized one by one: before each character that neither
-    /// changes places with the one before it nor merges with it. The end of the text is the last such place.
-    fn boundaries(self, text: &str) -> impl Iterator<Item = usize> {
-        let mut start = 0;
-        let inner = text.char_indices().skip(1).filter(move |&(place, character)| {
-            let end = place + character.len_utf8();
-            let is_boundary = character.is_ascii() || self.separates(&text[start..end], place - start);
-            if is_boundary {
-                start = place;
-            }
-            is_boundary
-        });
-        inner.map(|(place, _)| place).chain([text.len()])
+    /// The shortest start of the text that is normalized by itself: a character, and what reorders or merges with it.
+    fn first_part(self, text: &str) -> &str {
+        let classes = CodePointMapData::<CanonicalCombiningClass>::new();
+        let is_starter = |character| classes.get(character) == CanonicalCombiningClass::NotReordered;
+        let ends_before = |&(place, character): &(usize, char)| {
+            let through = &text[..place + character.len_utf8()];
+            character.is_ascii()
+                || (self.apply(&through[place..]).starts_with(is_starter) && self.separates(through, place))
+        };
+        let end = text.char_indices().skip(1).find(ends_before).map_or(text.len(), |(place, _)| place);
+        // A letter stays with its marks even if they don't merge. Any other character goes alone.
+        let first = text.chars().next().map_or(0, char::len_utf8);
+        let is_alone = !self.apply(&text[..first]).ends_with(|last: char| last.is_alphabetic() || !is_starter(last));
+        &text[..if is_alone && self.separates(&text[..end], first) { first } else { end }]
     }
 
     fn separates(self, text: &str, place: usize) -> bool {
-        let (before, after) = text.split_at(place);
-        let after = self.apply(after);
-        let is_starter = |character| {
-            CodePointMapData::<CanonicalCombiningClass>::new().get(character) == CanonicalCombiningClass::NotReordered
-        };
-        after.starts_with(is_starter) && self.apply(before) + after == self.apply(text)
+        self.apply(&text[..place]) + self.apply(&text[place..]) == self.apply(text)
     }
 }
 
@@ -123,17 +119,17 @@ impl NormalizeUnicode {
         let mut new = 0;
         let mut old = 0;
         for chunk in text.utf8_chunks() {
-            let mut start = 0;
-            for end in self.form.boundaries(chunk.valid()) {
+            let mut rest = chunk.valid();
+            while !rest.is_empty() {
                 crate::limits::check()?;
-                let part = &chunk.valid()[start..end];
+                let part = self.form.first_part(rest);
                 let normalized = self.form.apply(part);
                 let edit: Edit = [new, new + normalized.len() as i64, old, old + part.len() as i64];
                 if normalized != part {
                     out.write(bytemuck::bytes_of(&edit))?;
                 }
                 [_, new, _, old] = edit;
-                start = end;
+                rest = &rest[part.len()..];
             }
             new += self.form.replace_broken(chunk.invalid()).len() as i64;
             old += chunk.invalid().len() as i64;

@@ -64,13 +64,21 @@ fn index_in<'a>(cell: &'a str, name: &str) -> Option<&'a str> {
 
 impl Head {
     /// Whether the header or the user says which columns are this tensor's.
-    pub(crate) fn assigns(&self, tensor: &str, tables: &Tables) -> bool {
+    pub(super) fn assigns(&self, tensor: &str, tables: &Tables) -> bool {
         let is_selected = tables.columns.iter().any(|selection| selection.tensor.as_deref() == Some(tensor));
         is_selected || !self.named(tensor).is_empty()
     }
 
+    /// Those columns. There may be none.
+    pub(super) fn assigned(&self, tensor: &str, tables: &Tables) -> Result<Vec<usize>> {
+        match tables.selection(tensor).filter(|selection| selection.tensor.is_some()) {
+            Some(selection) => self.find(&selection.columns),
+            None => Ok(self.named(tensor)),
+        }
+    }
+
     /// The columns that the user picked, or else those of the tensor's name, or else all but `except`.
-    pub(crate) fn columns_for(
+    pub(super) fn columns_for(
         &self,
         name: &str,
         wanted: &Fact,

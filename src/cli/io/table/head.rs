@@ -48,8 +48,13 @@ impl Head {
     }
 
     /// Some cells of a row, as `[1, columns]`.
-    pub(crate) fn values(&self, row: &Row, columns: &[usize], dtype: DType) -> Result<Tensor> {
+    pub(super) fn values(&self, row: &Row, columns: &[usize], dtype: DType) -> Result<Tensor> {
         self.check_cells(row, columns)?;
+        self.cell_values(row, columns, dtype)
+    }
+
+    /// Like [`Self::values`], for a row that has been checked.
+    pub(super) fn cell_values(&self, row: &Row, columns: &[usize], dtype: DType) -> Result<Tensor> {
         if dtype == DType::F32
             && let Some(floats) = self.plain_floats(row, columns)
         {
@@ -74,7 +79,7 @@ impl Head {
     }
 
     /// A row with a cell too few or too many may have its values in the wrong columns, whichever are fed.
-    fn check_cells(&self, row: &Row, fed: &[usize]) -> Result<()> {
+    pub(super) fn check_cells(&self, row: &Row, fed: &[usize]) -> Result<()> {
         if let Some(fault) = &row.fault {
             bail!(fault.clone());
         }

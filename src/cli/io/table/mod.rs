@@ -6,10 +6,12 @@
 mod cells;
 mod columns;
 mod delimiter;
+mod features;
 mod flags;
 mod head;
 mod header;
 mod purpose;
+mod reading;
 mod records;
 pub(crate) mod released;
 mod rows;
@@ -22,6 +24,7 @@ use bytes::Bytes;
 
 pub(crate) use self::flags::Tables;
 pub(crate) use self::head::Head;
+pub(crate) use self::reading::Reading;
 pub(crate) use self::records::Row;
 pub(crate) use self::rows::{Rows, lines};
 use super::Formats;
@@ -43,7 +46,7 @@ pub(super) fn tensors_in(
     with_flags_that_apply(formats, |formats| {
         let rows = Rows::open(Cursor::new(bytes.clone()), origin, tensors, &[], formats)?;
         let names = tensors.iter().map(|(name, _)| name.clone());
-        Ok(names.filter(|name| rows.head().assigns(name, &formats.tables)).collect())
+        Ok(names.filter(|name| rows.head().is_for(name, formats)).collect())
     })
 }
 
@@ -65,19 +68,19 @@ pub(super) fn decode(
             Rows::open(file, origin, tensors, &[], &formats.silent())?
         };
         let head = rows.head().clone();
-        let columns = head.columns_for(name, wanted, formats, &[])?;
+        let reading = head.reading(name, wanted, formats, &[])?;
         let mut values = Vec::new();
         let mut empty_rows = 0;
         for row in rows {
             let row = row?;
-            values.push(head.values(&row, &columns, wanted.dtype).with_context(|| row.place())?);
+            values.push(head.read(&row, &reading, name, wanted, formats).with_context(|| row.place())?);
             empty_rows = row.number - values.len() as u64;
         }
         if empty_rows > 0 {
             formats.note(format_args!("{origin}: `{name}` takes no values from {empty_rows} empty rows"));
         }
         let table = joined(&values.iter().collect::<Vec<_>>())?;
-        Ok(table.reshaped(&shape_for([values.len(), columns.len()], wanted)?)?)
+        Ok(table.reshaped(&shape_for([values.len(), reading.width()], wanted)?)?)
     })
 }
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 use super::delimiter;
+use super::features::with_features;
 use super::head::Head;
 use super::header::{self, Start};
 use super::purpose::Purpose;
@@ -39,7 +40,8 @@ impl Rows {
         formats: &Formats,
     ) -> Result<Self> {
         let flags = &formats.tables;
-        let purpose = Purpose::new(tensors, kept, flags);
+        let tensors = with_features(tensors, formats);
+        let purpose = Purpose::new(&tensors, kept, flags);
         let (mut text, encoding) = text::stream(file, flags.encoding)?;
         if flags.encoding.is_none() && ![UTF_8, UTF_16LE, UTF_16BE].contains(&encoding) {
             formats.note(format_args!("{origin} is read as {} (see --encoding)", encoding.name()));

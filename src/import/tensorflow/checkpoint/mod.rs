@@ -11,7 +11,8 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use prost::Message;
 
-use self::table::{is_checksum, take, varint};
+pub(crate) use self::table::is_checksum;
+use self::table::{take, varint};
 use super::proto::{BundleEntryProto, BundleHeaderProto, TrackableObjectGraph};
 use super::tensor::{dtype, stored_shape};
 use crate::error::{Error, Result, ensure};
@@ -241,6 +242,10 @@ fn strings(mut bytes: Bytes, shape: &[usize]) -> Result<(u32, Tensor)> {
 }
 
 /// The prefix of a folder's checkpoint: a SavedModel's, the one that the file `checkpoint` names, or the only one.
+pub(super) fn newest_meta_graph(folder: &Path) -> Option<PathBuf> {
+    Some(with_suffix(&prefix_in(folder).ok()?, ".meta")).filter(|file| file.is_file())
+}
+
 fn prefix_in(folder: &Path) -> Result<PathBuf> {
     if folder.join("variables").is_dir() {
         return Ok(folder.join("variables/variables"));
@@ -251,9 +256,22 @@ fn prefix_in(folder: &Path) -> Result<PathBuf> {
         return Ok(folder.join(latest.rsplit(['/', '\\']).next().unwrap_or(latest)));
     }
     let files = folder.read_dir()?.flatten().map(|file| file.path());
-    match &files.filter(|file| file.extension().is_some_and(|extension| extension == "index")).collect::<Vec<_>>()[..] {
-        [only] => Ok(only.with_extension("")),
-        all => Err(Error::input(format_args!("{} holds {} checkpoints", folder.display(), all.len()))
+    let prefixes: Vec<PathBuf> = files
+        .filter(|file| file.extension().is_some_and(|own| own == "index"))
+        .map(|file| file.with_extension(""))
+        .collect();
+    // A saver names its checkpoints `PREFIX-STEP`.
+    let series_and_step = |prefix: &PathBuf| {
+        let (series, step) = prefix.to_str()?.rsplit_once('-')?;
+        Some((series.to_owned(), step.parse::<u64>().ok()?))
+    };
+    let steps: Option<BTreeMap<_, _>> =
+        prefixes.iter().map(|prefix| Some((series_and_step(prefix)?, prefix))).collect();
+    let steps = steps.unwrap_or_default();
+    match (&prefixes[..], steps.first_key_value(), steps.last_key_value()) {
+        ([only], ..) => Ok(only.clone()),
+        (_, Some((first, _)), Some((last, &newest))) if first.0 == last.0 => Ok(newest.clone()),
+        (all, ..) => Err(Error::input(format_args!("{} holds {} checkpoints", folder.display(), all.len()))
             .with_hint("name one by what its .index and .data files start with")),
     }
 }

@@ -13,7 +13,7 @@ const TRAILER: usize = 5;
 pub(super) type Entries = Vec<(Vec<u8>, Bytes)>;
 
 /// Whether `stored` is this CRC32C in its stored form. A fuzzer could never get past that.
-pub(super) fn is_checksum(crc: u32, stored: u32) -> bool {
+pub(crate) fn is_checksum(crc: u32, stored: u32) -> bool {
     cfg!(fuzzing) || crc.rotate_right(15).wrapping_add(0xa282_ead8) == stored
 }
 

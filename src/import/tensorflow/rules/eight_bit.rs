@@ -22,7 +22,10 @@ pub(super) const RULES: &[Rule] = &[
     rule_many(&["QuantizedMaxPool"], |node| Ok(Quantized::at(node, 0, 1)?.with(pool(node, 2, Pooling::Max)?))),
     rule_many(&["QuantizedAvgPool"], average_pool),
     rule_many(&["QuantizedResizeBilinear"], resize),
-    rule_many(&["QuantizedReshape"], |node| Ok(Quantized::at(node, 0, 2)?.with(node.input(0)?.reshape(node.input(1)?)))),
+    rule_many(
+        &["QuantizedReshape"],
+        |node| Ok(Quantized::at(node, 0, 2)?.with(node.input(0)?.reshape(node.input(1)?))),
+    ),
     rule_many(&["QuantizedConcat"], concat),
     rule_many(&["RequantizationRange"], |node| Ok(Quantized::at(node, 0, 1)?.used_range().to_vec())),
     rule_many(&["Requantize"], requantize),
@@ -227,7 +230,8 @@ fn average_pool(node: Node) -> Result<Values> {
     // Less than any two means differ by, and more than a mean's rounding error.
     let margin = 0.5 / size.iter().product::<usize>().max(1) as f64;
     let kind = Pooling::Average { counts_padding: false };
-    let means = x.levels.of_rank(4).cast(DType::F64).apply(Pool { kind, size, window: layout.window(node)?, ceil_mode: false });
+    let means =
+        x.levels.of_rank(4).cast(DType::F64).apply(Pool { kind, size, window: layout.window(node)?, ceil_mode: false });
     Ok(x.with((means + margin).apply(Unary::Floor).cast(x.levels.dtype())))
 }
 
@@ -280,7 +284,8 @@ fn concat(node: Node) -> Result<Values> {
 
 fn requantize(node: Node) -> Result<Values> {
     let [min, max] = Quantized::at(node, 0, 3)?.range;
-    node.builder().require(min.less_equal(0.0) & min.less_equal(max), "the new range must start at or below 0, and rise");
+    node.builder()
+        .require(min.less_equal(0.0) & min.less_equal(max), "the new range must start at or below 0, and rise");
     Ok(outputs(Quantized::at(node, 0, 1)?.requantized(node.attr("out_type")?, [min, max]), [min, max]))
 }
 

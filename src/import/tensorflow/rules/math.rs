@@ -59,7 +59,9 @@ fn add_n(node: Node) -> Result<Value> {
     node.ignore("shape");
     let first = node.input(0)?;
     if first.dtype().is_container() {
-        return Ok(node.all_inputs()?[1..].iter().fold(first, |sum, &term| node.builder().apply(AddLists, &[sum, term])));
+        return Ok(node.all_inputs()?[1..]
+            .iter()
+            .fold(first, |sum, &term| node.builder().apply(AddLists, &[sum, term])));
     }
     node.all_inputs()?.into_iter().try_for_each(|term| first.require_same_shape(term, "the terms"))?;
     fold(node, Binary::Add)

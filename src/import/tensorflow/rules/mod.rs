@@ -46,6 +46,8 @@ mod tokenize;
 mod variant;
 mod xla;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::basic::is_training_flag;
 pub(super) use self::control::{ON_VARIABLES, container, declared_fact, truth};
 pub(super) use self::random::skip_samples;
 use crate::import::{Rules, common};

@@ -6,7 +6,7 @@ use crate::graph::Fact;
 use crate::import::common::{self, scan};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::{TraceBeams, ArgExtreme, ReverseSequence, Running};
+use crate::ops::{ArgExtreme, ReverseSequence, Running, TraceBeams};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[

@@ -112,7 +112,10 @@ fn wordpiece(node: Node) -> Result<Values> {
         continuation: node.attr("suffix_indicator")?,
         unknown: node.attr::<bool>("use_unknown_token")?.then_some(unknown),
         most_word_bytes: node.attr("max_bytes_per_word")?,
-        most_piece_characters: node.attr_count("max_chars_per_token", 0)?.filter(|&most| most > 0).unwrap_or(usize::MAX),
+        most_piece_characters: node
+            .attr_count("max_chars_per_token", 0)?
+            .filter(|&most| most > 0)
+            .unwrap_or(usize::MAX),
         isolates_unknown: node.attr_or("split_unknown_characters", false)?,
     };
     let tokens = Tokens::from_outputs(&node.builder().emit(wordpiece, &node.all_inputs()?)?);
@@ -207,10 +210,12 @@ fn round_robin_segments(node: Node<'_>) -> Result<Vec<Segment<'_>>> {
     let inputs = node.all_inputs()?;
     ensure!(count > 0 && inputs.len() == 1 + 2 * count, "it needs a length, and the values and splits of each segment");
     let (values, splits) = inputs[1..].split_at(count);
-    let splits: Values = splits.iter().zip(values).map(|(&splits, values)| checked_splits(splits, values.size(0))).collect();
+    let splits: Values =
+        splits.iter().zip(values).map(|(&splits, values)| checked_splits(splits, values.size(0))).collect();
     let lengths: Values = splits.iter().map(|splits| splits.row_lengths()).collect();
     let kept = node.builder().apply(ShareRoundRobin, &[node.builder().stack(&lengths, 1), inputs[0]]);
-    let segment = |index: usize| Segment { values: values[index], splits: splits[index], kept: kept.gather(index as i64, 1) };
+    let segment =
+        |index: usize| Segment { values: values[index], splits: splits[index], kept: kept.gather(index as i64, 1) };
     Ok((0..count).map(segment).collect())
 }
 

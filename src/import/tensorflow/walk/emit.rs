@@ -1,7 +1,7 @@
 //! Builds our graph from the scheduled steps.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use smallvec::{SmallVec, smallvec};
 
@@ -40,10 +40,7 @@ impl<'p> Scheduled<'p> {
             let mut places = std::iter::successors(Some(self.structure.places[node]), around);
             places.any(|place| matches!(self.structure.constructs[place.construct].form, Form::Choice { .. }))
         };
-        match self.without_rule(excused).find(|&node| !is_in_branch(node)) {
-            Some(node) => Err(self.unsupported(node, excused)),
-            None => Ok(()),
-        }
+        if self.without_rule(excused).all(is_in_branch) { Ok(()) } else { Err(self.unsupported(excused)) }
     }
 
     fn without_rule(&self, excused: &[&str]) -> impl Iterator<Item = usize> {
@@ -55,12 +52,33 @@ impl<'p> Scheduled<'p> {
         self.flat.nodes[node].kind == Kind::Op && !self.flat.rules().has(operator) && !excused.contains(&operator)
     }
 
-    /// The error for a node that has no rule, which lists all such nodes.
-    fn unsupported(&self, node: usize, excused: &[&str]) -> Error {
-        let refusal = |node| Some(refused::refusal(self.flat.operator(node))?.at_node(self.flat.origin(node)));
+    /// The error for the nodes that have no rule.
+    fn unsupported(&self, excused: &[&str]) -> Error {
+        let refusal = |node| {
+            let error = refused::refusal(self.flat.operator(node), || self.stand_ins(node))?;
+            Some(error.at_node(self.flat.origin(node)))
+        };
         let all = self.without_rule(excused).map(|node| (self.flat.origin(node).name, self.flat.operator(node)));
         let listed = || self.flat.rules().check_supported(all).expect_err("one node has no rule");
-        refusal(node).or_else(|| self.without_rule(excused).find_map(refusal)).unwrap_or_else(listed)
+        // Of the refused nodes, the last is the one whose results can be fed in place of all before it.
+        let last = self
+            .flat
+            .order
+            .iter()
+            .rev()
+            .filter(|&&node| self.lacks_rule(node, excused))
+            .find_map(|&node| refusal(node));
+        last.unwrap_or_else(listed)
+    }
+
+    /// The tensors to feed so that a node is not needed.
+    fn stand_ins(&self, node: usize) -> Vec<String> {
+        let read = self.flat.nodes.iter().flat_map(|reader| &reader.inputs).chain(&self.flat.roots);
+        let outlets: BTreeSet<Outlet> = match refused::is_of_pipeline(self.flat.operator(node)) {
+            true => self.flat.pipeline_ends().into_iter().collect(),
+            false => read.copied().filter(|outlet| outlet.0 == node).collect(),
+        };
+        outlets.into_iter().map(|outlet| self.flat.tensor_name(outlet)).collect()
     }
 }
 
@@ -175,7 +193,7 @@ impl<'a, 'b> Emitter<'a, 'b> {
         let node = &self.flat.nodes[index];
         let slots = match node.kind {
             Kind::Op if self.scheduled.lacks_rule(index, self.excused) => {
-                return Err(self.scheduled.unsupported(index, self.excused));
+                return Err(self.scheduled.unsupported(self.excused));
             }
             Kind::Op => self.as_node(index, || self.operator(index))?,
             Kind::Fed(number) => smallvec![Slot::Value(self.feeds[number])],

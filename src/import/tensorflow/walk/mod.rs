@@ -9,10 +9,13 @@
 mod arrays;
 mod calls;
 mod emit;
+#[cfg(feature = "cli")]
+mod excerpt;
 mod flat;
 mod gradients;
 mod inline;
 mod outline;
+mod pipeline;
 mod schedule;
 mod special;
 mod structure;
@@ -22,9 +25,12 @@ mod variables;
 
 pub(super) use self::calls::{Address, Part};
 pub(super) use self::emit::{Emitter, Scheduled};
+#[cfg(feature = "cli")]
+pub(super) use self::excerpt::excerpt;
 pub(super) use self::flat::{Flat, FlatNode, Kind};
 pub(super) use self::inline::inline;
 pub(super) use self::outline::outline;
+pub(super) use self::pipeline::pipeline_fact;
 pub(super) use self::structure::Structure;
 pub(super) use self::trace::Tracer;
 pub(super) use self::variables::{Variables, is_variable};

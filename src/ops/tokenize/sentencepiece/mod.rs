@@ -111,7 +111,10 @@ impl SentencePiece {
     pub(crate) fn with_marks(self, marks: Marks) -> Result<SentencePieceCodec> {
         let wanted = [(marks.adds_start, self.training.start_piece()), (marks.adds_end, self.training.end_piece())];
         for (is_added, piece) in wanted {
-            ensure!(!is_added || self.id(piece.as_bytes()) != self.unknown_id, "the model has no piece {piece:?} to add");
+            ensure!(
+                !is_added || self.id(piece.as_bytes()) != self.unknown_id,
+                "the model has no piece {piece:?} to add"
+            );
         }
         Ok(SentencePieceCodec { model: self, marks })
     }

@@ -142,8 +142,12 @@ impl SentencePiece {
         let piece = &self.pieces[*self.ids.get(&text[start..end])? as usize];
         let is_free = |span: Range<usize>| self.kind(self.id(&text[span])) != Kind::UserDefined;
         let can_arise = matches!(piece.kind(), Kind::Normal | Kind::UserDefined | Kind::Unused);
-        (can_arise && is_free(start..middle) && is_free(middle..end))
-            .then(|| Merge { score: piece.score(), start, middle, end })
+        (can_arise && is_free(start..middle) && is_free(middle..end)).then(|| Merge {
+            score: piece.score(),
+            start,
+            middle,
+            end,
+        })
     }
 }
 
