@@ -8,6 +8,7 @@ import json
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ import onnx
 import tensorflow as tf
 from google.protobuf import text_format
 from onnx import numpy_helper
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.framework import op_def_registry
 
 LARGEST = 6000
+TOKENIZERS = Path(__file__).parent.parent / "testdata" / "tensorflow" / "tokenizers.pbtxt"
 LITERALS = [
     "true",
     "[[1, -2], [3, 4]]",
@@ -113,6 +116,24 @@ def operator_graph(definition: Any, rank: int) -> Any:
     return graph
 
 
+def tokenizer_models(graph: Any) -> Iterator[bytes]:
+    """The models in a graph's SentencePiece operators and constants of bytes."""
+    for node in [*graph.node, *(node for function in graph.library.function for node in function.node_def)]:
+        if node.op == "SentencepieceOp":
+            yield node.attr["model"].s
+        elif node.op == "Const" and node.attr["dtype"].type == tf.uint8.as_datatype_enum:
+            yield node.attr["value"].tensor.tensor_content
+
+
+def record_files() -> Iterator[bytes]:
+    with TemporaryDirectory() as folder:
+        for compression in ["", "GZIP", "ZLIB"]:
+            with tf.io.TFRecordWriter(f"{folder}/records", compression) as writer:
+                for record in [b"first", b"", b"third" * 20]:
+                    writer.write(record)
+            yield Path(folder, "records").read_bytes()
+
+
 def seeds(cases: Path, operators: list[str]) -> Iterator[tuple[str, bytes]]:
     """Each input, with the target that it is for."""
     seen: set[tuple[str, ...]] = set()
@@ -138,6 +159,14 @@ def seeds(cases: Path, operators: list[str]) -> Iterator[tuple[str, bytes]]:
         for path in root.rglob("*.index"):
             index, shard = path.read_bytes(), min(path.parent.glob(f"{path.stem}.data-*")).read_bytes()
             yield "checkpoint", (len(index) % 65536).to_bytes(2, "little") + index + shard[:LARGEST]
+    text = "The ünable ﬁt cats, 日本".encode()
+    graphs = [text_format.Parse(TOKENIZERS.read_text(), tf.compat.v1.GraphDef())]
+    graphs += [
+        SavedModel.FromString(path.read_bytes()).meta_graphs[0].graph_def for path in cases.rglob("saved_model.pb")
+    ]
+    for graph in graphs:
+        yield from (("tokenizer", bytes([len(text)]) + text + model) for model in tokenizer_models(graph))
+    yield from (("tfrecord", file) for file in record_files())
     yield from (("literal", literal.encode()) for literal in LITERALS)
 
 
@@ -150,7 +179,7 @@ def main() -> None:
     operators = json.loads(subprocess.check_output([arguments.defrost, "ops", "--json"]))["tensorflow"]
     for number, (target, contents) in enumerate(seeds(arguments.cases, operators)):
         is_rare = target == "checkpoint" or b"saver_filename" in contents or b"save/restore_all" in contents
-        if len(contents) <= LARGEST * (8 if is_rare else 1):
+        if target == "tokenizer" or len(contents) <= LARGEST * (8 if is_rare else 1):
             (arguments.corpus / target).mkdir(parents=True, exist_ok=True)
             (arguments.corpus / target / f"seed-{number}").write_bytes(contents)
 

@@ -27,7 +27,8 @@ from tensorflow_text.python.ops import whitespace_tokenizer
 # A name, a function, its arguments, and the objects whose resources it uses.
 Case = tuple[str, Callable[..., Any], list[Any], list[Any]]
 
-SYLLABLES = "the un able ing s re a b ab Ünï ß İ ǅ ﬁ ½ ＫＡ e\u0301 o\u0323\u0307 \u0345 한 \u1112\u1161 日 本 カ ｶﾞ мир Σ 😀 7 42"
+SYLLABLES = "the un able ing s re a b ab Ünï ß İ ǅ ﬁ ½ ＫＡ "
+SYLLABLES += "e\u0301 o\u0323\u0307 \u0345 한 \u1112\u1161 日 本 カ ｶﾞ мир Σ 😀 7 42"
 MARKS = [" "] * 12 + ["  ", "\t", "\n", "\u00a0", "\u3000", "\u200b", "\u00ad", ",", "!", "#", "##", "'", "—", "<sep>"]
 
 
@@ -191,7 +192,10 @@ def xla_layers(x: Any, weights: Any, starts: Any, indices: Any) -> Any:
         output_spatial_dimensions=[2, 0],
     )
     dot = xla_data_pb2.DotDimensionNumbers(
-        lhs_batch_dimensions=[3], rhs_batch_dimensions=[2], lhs_contracting_dimensions=[0], rhs_contracting_dimensions=[0]
+        lhs_batch_dimensions=[3],
+        rhs_batch_dimensions=[2],
+        lhs_contracting_dimensions=[0],
+        rhs_contracting_dimensions=[0],
     )
     gather = xla_data_pb2.GatherDimensionNumbers(
         offset_dims=[0, 2, 4], collapsed_slice_dims=[1], start_index_map=[2, 1], index_vector_dim=1

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import onnx
 
-HEADER = "# Each standard operator, and the attributes of all its versions. proto/onnx_attributes.py writes this file.\n"
+HEADER = (
+    "# Each standard operator, and the attributes of all its versions. proto/onnx_attributes.py writes this file.\n"
+)
 
 names: dict[str, set[str]] = {}
 for schema in onnx.defs.get_all_schemas_with_history():

@@ -239,5 +239,7 @@ def _copy_into(target: Array, source: object, what: str) -> None:
     if not isinstance(source, np.ndarray):
         raise InputError(f"{what} is no tensor, so a buffer can't hold it")
     if (source.dtype, source.shape) != (target.dtype, target.shape):
-        raise InputError(f"{what}: {source.dtype} {source.shape} does not fit a buffer of {target.dtype} {target.shape}")
+        raise InputError(
+            f"{what}: {source.dtype} {source.shape} does not fit a buffer of {target.dtype} {target.shape}"
+        )
     np.copyto(target, source)

@@ -1,4 +1,4 @@
-"""Rewrites a TensorFlow graph so that TensorFlow can fetch from it what defrost can. It needs the package tensorflow."""
+"""Rewrites a TensorFlow graph so that TensorFlow can fetch from it what defrost can."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -35,7 +35,9 @@ def _inlined(call: Any, function: Any) -> Iterator[Any]:  # noqa: ANN401
         return f"^{call.name}/{name[1:]}" if name.startswith("^") else f"{call.name}/{name}"
 
     controls = [name for name in call.input if name.startswith("^")]
-    arguments = {argument.name: (argument, given) for argument, given in zip(signature.input_arg, call.input, strict=False)}
+    arguments = {
+        argument.name: (argument, given) for argument, given in zip(signature.input_arg, call.input, strict=False)
+    }
     for node in body.node:
         inputs = [scoped(name) for name in node.input]
         if node.name in arguments:

@@ -46,7 +46,7 @@ class Port:
     dtype: str
     """NumPy's name of the type, or `string`, `sequence`, `optional`, `map` or `unknown`."""
     shape: tuple[int | str | None, ...] | None
-    """An open size is its name, or `None`. The whole is `None` if even the number of axes is open."""
+    """A dynamic size is its name, or `None`. The whole is `None` if the rank is unknown."""
     has_default: bool = False
     """Whether it is an input that need not be fed."""
     item_types: tuple[str, ...] = ()

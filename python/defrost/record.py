@@ -133,7 +133,7 @@ def _in_onnx_runtime(plan: Plan, folder: Path) -> Recording:
 
 
 def _cut(graph: Any, plan: Plan) -> None:  # noqa: ANN401
-    """Leaves of an ONNX graph the nodes between the plan's inputs and outputs, and makes outputs of all their results."""
+    """Leaves of an ONNX graph the nodes between the plan's inputs and outputs, with all their results as outputs."""
     import onnx
 
     wanted = dict.fromkeys(plan.outputs + plan.inner)
@@ -193,9 +193,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m defrost.record", description=__doc__)
     parser.add_argument("model", type=Path, help="a frozen graph, a SavedModel folder or an ONNX model")
     parser.add_argument("folder", type=Path, help="the case folder to make")
-    parser.add_argument(
-        "options", nargs=argparse.REMAINDER, help="inputs, outputs and signature, as for `defrost run`"
-    )
+    parser.add_argument("options", nargs=argparse.REMAINDER, help="inputs, outputs and signature, as for `defrost run`")
     arguments = parser.parse_args()
     try:
         model, plan = _record(arguments.model, arguments.folder, arguments.options)

@@ -73,7 +73,8 @@ def score(
         digest=hashlib.sha256(parcel).hexdigest(),
         inputs=[(ports[name], own) for name, own in columns.items()],
         outputs={
-            name: pa.field(column, column_type(model, ports[name], has_batch_axis[name])) for name, column in outputs.items()
+            name: pa.field(column, column_type(model, ports[name], has_batch_axis[name]))
+            for name, column in outputs.items()
         },
         has_batch_axis=has_batch_axis,
         batch_size=batch_size,

@@ -62,7 +62,7 @@ def test_the_backend_runs_models_and_nodes(digits, images):
 @pytest.fixture
 def described(parse):
     model = onnx.load_from_string(
-        parse("""main (float[n, 2] x, int64[3] unused, float[2] w = {1, 2}) => (float[rows, width] y, float[?, ?] z) {
+        parse("""main (float[n, 2] x, int64[3] unused, float[2] w = {1, 2}) => (float[n, width] y, float[?, ?] z) {
             y = Mul(x, w)
             z = Concat<axis = 1>(y, y)
         }""")

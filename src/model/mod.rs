@@ -74,9 +74,11 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, options: LoadOptions) -> Result<Self> {
         let _span = tracing::info_span!("decode").entered();
         let _scope = Scope::of(&Budget::new(options.limits)).enter();
-        let label = path.as_ref().display().to_string();
-        let path = import::tensorflow::model_file(path.as_ref()).map_err(|error| error.at(&label))?;
-        let decoded = files::load(&path, &options).map_err(|error| error.at(&label))?;
+        let path = path.as_ref();
+        let file = import::tensorflow::model_file(path).map_err(|error| error.at(path.display()))?;
+        let version = file.parent().filter(|folder| file != path && folder.parent() == Some(path));
+        let label = version.unwrap_or(path).display().to_string();
+        let decoded = files::load(&file, &options).map_err(|error| error.at(&label))?;
         Ok(Self::new(decoded, Some(label.into())))
     }
 

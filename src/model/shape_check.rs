@@ -32,8 +32,8 @@ impl Model {
         let _scope = self.scope().enter();
         for (told, place) in [
             (Told::Declared, "with the declared shapes"),
-            (Told::Ranks, "with open sizes"),
-            (Told::Nothing, "with open ranks"),
+            (Told::Ranks, "with dynamic sizes"),
+            (Told::Nothing, "with unknown ranks"),
         ] {
             let graph = self.feeds(inputs, told).and_then(|feeds| self.import(&feeds, fetches));
             let mut state = RunState::default();

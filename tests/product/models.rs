@@ -12,6 +12,7 @@ pub const INT32: i64 = 3;
 pub const UINT8: i64 = 4;
 pub const STRING: i64 = 7;
 pub const INT64: i64 = 9;
+pub const BOOL: i64 = 10;
 
 /// One trained network, in both formats.
 pub const DIGITS: [&str; 2] = ["testdata/digits/tensorflow/model.pb", "testdata/digits/onnx/model.onnx"];

@@ -86,7 +86,7 @@ impl MultiplyAdds {
             text += &format!(", and {} for a round of each loop", rounded(self.per_round).trim_end());
         }
         if self.uncounted > 0 {
-            text += &format!(", and {} products of open size", self.uncounted);
+            text += &format!(", and {} products of dynamic size", self.uncounted);
         }
         text
     }

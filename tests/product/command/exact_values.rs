@@ -85,10 +85,8 @@ fn bytes_that_are_no_text_are_never_replaced() {
     let folder = Folder::new();
     folder.write("m.pb", identity(STRING)).write("x.bin", b"a\xff");
     folder.defrost("run m.pb -i x=@x.bin").prints(&[r#"b"a\xff""#]);
-    folder.defrost("run m.pb -i x=@x.bin --json").refuses(&["not UTF-8"]);
-    for file in ["y.json", "y.csv"] {
-        folder.defrost(&format!("run m.pb -i x=@x.bin --save {file}")).refuses(&["not UTF-8"]);
-    }
+    folder.defrost("run m.pb -i x=@x.bin --json").prints(&[r#"{"b64":"Yf8="}"#]);
+    folder.defrost("run m.pb -i x=@x.bin --save y.csv").refuses(&["not UTF-8"]);
     folder.defrost("run m.pb -i x=@x.bin --save y.npy").exits(0);
     assert!(folder.read("y.npy").ends_with(b"a\xff"));
     folder.write("x.json", b"[\"caf\xe9\"]").defrost("run m.pb -i x.json").refuses(&["not valid UTF-8"]);

@@ -59,7 +59,8 @@ fn a_checkpoint_alone_is_told_however_it_is_named() {
 fn a_folder_points_to_the_model_in_it() {
     let folder = Folder::new();
     folder.write("a/net.onnx", "").defrost("run a").refuses(&["no SavedModel", "net.onnx?"]);
-    folder.write("b/1/saved_model.pb", "").defrost("run b").refuses(&["no SavedModel", "1?"]);
+    folder.write("b/1/saved_model.pb", "").defrost("run b").refuses(&["1: the file is empty"]);
+    folder.write("c/export/saved_model.pb", "").defrost("run c").refuses(&["no SavedModel", "export?"]);
 }
 
 #[test]

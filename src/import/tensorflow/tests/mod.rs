@@ -7,6 +7,7 @@ mod functions;
 mod gradients;
 mod operators;
 mod state;
+mod tokenizers;
 
 use crate::{Model, Options, Result, Tensor};
 

@@ -271,3 +271,10 @@ fn a_list_keeps_the_element_shape_that_the_run_gives_it() {
         assert_eq!(fetch("stacked").shape(), [0, 2, 3], "{list}");
     }
 }
+
+/// No TensorFlow that installs today runs it, so the values follow from the source of its kernel.
+#[test]
+fn a_value_s_bucket_is_that_of_the_first_boundary_not_below_it_or_the_last() {
+    let inputs = [floats([-1.0, 0.0, 1.0, 2.0, 9.0]), floats([0.0, 1.0, 1.0, 5.0])];
+    check(op("BoostedTreesBucketize").attr("num_features", 1), inputs, [ints([0, 0, 1, 3, 3])]);
+}
