@@ -21,6 +21,14 @@ from tensorflow.python.framework import op_def_registry
 
 LARGEST = 6000
 TOKENIZERS = Path(__file__).parent.parent / "testdata" / "tensorflow" / "tokenizers.pbtxt"
+REQUESTS = [
+    "/v1/models/a%20b/versions/1:predict",
+    "/v1/models/a/labels/b/metadata",
+    '{"instances": [[1, 2.5e3], [NaN, -Infinity]], "signature_name": "s"}',
+    '{"instances": [{"a": [[1]], "b": {"b64": "YQ=="}}, {"a": [[2]], "b": "\\u00e9"}]}',
+    '{"inputs": {"a": [true, false]}}',
+    '{"context": {"a": 1.0}, "examples": [{"b": [1, true], "c": ["x", {"b64": ""}]}]}',
+]
 LITERALS = [
     "true",
     "[[1, -2], [3, 4]]",
@@ -134,6 +142,24 @@ def record_files() -> Iterator[bytes]:
             yield Path(folder, "records").read_bytes()
 
 
+def requests() -> Iterator[bytes]:
+    """For the server, whose fuzz target has the inputs `a` and `b`."""
+    yield from (request.encode() for request in REQUESTS)
+    for value in [
+        np.float32([[1, 2]]),
+        np.float16(1),
+        np.int8([]),
+        np.uint64([3]),
+        np.complex64(1j),
+        True,
+        [b"a", b""],
+    ]:
+        # A PredictRequest with this one input.
+        tensor = tf.make_tensor_proto(value).SerializeToString()
+        entry = b"\x0a\x01a\x12" + bytes([len(tensor)]) + tensor
+        yield b"\x12" + bytes([len(entry)]) + entry
+
+
 def seeds(cases: Path, operators: list[str]) -> Iterator[tuple[str, bytes]]:
     """Each input, with the target that it is for."""
     seen: set[tuple[str, ...]] = set()
@@ -167,6 +193,7 @@ def seeds(cases: Path, operators: list[str]) -> Iterator[tuple[str, bytes]]:
     for graph in graphs:
         yield from (("tokenizer", bytes([len(text)]) + text + model) for model in tokenizer_models(graph))
     yield from (("tfrecord", file) for file in record_files())
+    yield from (("request", request) for request in requests())
     yield from (("literal", literal.encode()) for literal in LITERALS)
 
 

@@ -253,6 +253,10 @@ pub struct SignatureDef {
     pub inputs: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, TensorInfo>,
     #[prost(btree_map = "string, message", tag = "2")]
     pub outputs: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, TensorInfo>,
+    #[prost(string, tag = "3")]
+    pub method_name: ::prost::alloc::string::String,
+    #[prost(btree_map = "string, message", tag = "4")]
+    pub defaults: ::prost::alloc::collections::BTreeMap<::prost::alloc::string::String, TensorProto>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct TensorInfo {

@@ -120,6 +120,8 @@ pub(crate) struct Signature {
     pub(crate) name: String,
     pub(crate) inputs: Vec<String>,
     pub(crate) outputs: Vec<String>,
+    /// The serialised `SignatureDef`.
+    pub(crate) definition: Vec<u8>,
     /// The graph under these keys.
     pub(crate) source: Arc<dyn Source>,
 }

@@ -119,6 +119,12 @@ impl Model {
         Ok(Self(Arc::new(Loaded { source, signature: Some(index), ..Loaded::clone(&self.0) })))
     }
 
+    /// A SavedModel's signature in force, as TensorFlow's `SignatureDef` message in its binary form. It has the keys
+    /// with their tensors, the method's name and the defaults, but not the type specs of ragged tensors.
+    pub fn signature_def(&self) -> Option<&[u8]> {
+        Some(&self.0.metadata.signatures.get(self.0.signature?)?.definition)
+    }
+
     /// The inputs that the model's own outputs depend on.
     pub fn inputs(&self) -> Result<Vec<Port>> {
         let _scope = self.scope().enter();

@@ -79,8 +79,9 @@ pub(crate) fn decode(bytes: Bytes, path: Option<&Path>, settings: &Settings) -> 
     let source_for =
         |keys: Option<Keys>| -> Arc<dyn Source> { Arc::new(TensorFlowModel { parts: parts.clone(), keys }) };
     let names = |endpoints: &[Endpoint]| endpoints.iter().map(|endpoint| endpoint.key.clone()).collect();
-    let signature = |(name, keys): (String, Keys)| Signature {
+    let signature = |(name, definition, keys): (String, Vec<u8>, Keys)| Signature {
         name,
+        definition,
         inputs: names(&keys.inputs),
         outputs: names(&keys.outputs),
         source: source_for(Some(keys)),

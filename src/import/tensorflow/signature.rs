@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use prost::Message;
+
 use super::program::Program;
 use super::proto::{SignatureDef, TensorInfo};
 use super::rules::declared_fact;
@@ -25,14 +27,15 @@ pub(super) struct Endpoint {
     pub(super) fact: Fact,
 }
 
-/// The signatures that are meant for users, with their names.
+/// The signatures that are meant for users, with their names and their serialised definitions.
 pub(super) fn signatures(
     defs: BTreeMap<String, SignatureDef>,
     program: &Program,
-) -> impl Iterator<Item = (String, Keys)> {
+) -> impl Iterator<Item = (String, Vec<u8>, Keys)> {
     defs.into_iter().filter(|(name, _)| !name.starts_with("__saved_model_")).map(|(name, def)| {
+        let serialised = def.encode_to_vec();
         let inputs = endpoints(def.inputs).into_iter().map(|input| as_the_graph_has_it(input, program)).collect();
-        (name, Keys { inputs, outputs: endpoints(def.outputs) })
+        (name, serialised, Keys { inputs, outputs: endpoints(def.outputs) })
     })
 }
 
