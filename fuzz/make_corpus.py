@@ -145,15 +145,8 @@ def record_files() -> Iterator[bytes]:
 def requests() -> Iterator[bytes]:
     """For the server, whose fuzz target has the inputs `a` and `b`."""
     yield from (request.encode() for request in REQUESTS)
-    for value in [
-        np.float32([[1, 2]]),
-        np.float16(1),
-        np.int8([]),
-        np.uint64([3]),
-        np.complex64(1j),
-        True,
-        [b"a", b""],
-    ]:
+    values = [([[1, 2]], "float32"), (1, "float16"), ([], "int8"), ([3], "uint64"), (1j, "complex64"), (True, "bool")]
+    for value in [np.array([b"a", b""]), *(np.array(value, dtype) for value, dtype in values)]:
         # A PredictRequest with this one input.
         tensor = tf.make_tensor_proto(value).SerializeToString()
         entry = b"\x0a\x01a\x12" + bytes([len(tensor)]) + tensor

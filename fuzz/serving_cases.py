@@ -233,7 +233,7 @@ def numeric() -> Iterator[Case]:
     for index in range(8):
         arrays = [floats(2, 7, 6, 3), floats(2, 7, 6, 3), floats(3, 3, 3, 5), floats(3)]
         yield f"eight_bit{index}", eight_bit_layers, arrays, []
-        places = [np.random.randint(-2, 7, shape).astype(np.int32) for shape in [4, (3, 2, 2)]]
+        places = [np.random.randint(-2, 7, shape).astype(np.int32) for shape in [(4,), (3, 2, 2)]]
         compiled = tf.function(xla_layers, jit_compile=True)
         yield f"xla{index}", compiled, [floats(4, 6, 7, 3), floats(4, 2, 3, 2), *places], []
     yield "crosses", crosses, [strings(20), np.random.randint(-9, 9, (25, 2))], []
@@ -253,7 +253,9 @@ def save(folder: Path, function: Callable[..., Any], arguments: list[Any], resou
     module.serve = tf.function(flat, input_signature=[tf.TensorSpec(x.shape, x.dtype, k) for k, x in inputs.items()])
     tf.saved_model.save(module, str(folder / "saved_model"), signatures=module.serve)
     for name, tensors in [("inputs", inputs), ("expected", module.serve(*inputs.values()))]:
-        arrays = {key: np.array(x.numpy(), bytes if x.dtype == tf.string else None) for key, x in tensors.items()}
+        arrays: dict[str, Any] = {
+            key: np.array(x.numpy(), bytes if x.dtype == tf.string else None) for key, x in tensors.items()
+        }
         np.savez(folder / f"{name}.npz", **arrays)
     (folder / "case.json").write_text(json.dumps({"source": f"tensorflow {tf.__version__}"}))
 
@@ -266,8 +268,8 @@ def main() -> None:
     random.seed(options.seed)
     np.random.seed(options.seed)
     for family in [normalizers, splitters, wordpieces, sentencepieces, numeric]:
-        for name, *case in family():
-            save(options.folder / name, *case)
+        for name, function, arguments, resources in family():
+            save(options.folder / name, function, arguments, resources)
 
 
 if __name__ == "__main__":

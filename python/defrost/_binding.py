@@ -232,7 +232,7 @@ def _array_at(address: int, dtype: np.dtype[Any], shape: Sequence[int]) -> Array
     if not address:
         raise InputError("the buffer's address is null")
     # As with ONNX Runtime, the caller vouches for the address and the length.
-    return np.ndarray(shape, dtype, (ctypes.c_byte * length).from_address(address))
+    return np.ndarray(shape, dtype, memoryview((ctypes.c_byte * length).from_address(address)))
 
 
 def _copy_into(target: Array, source: object, what: str) -> None:

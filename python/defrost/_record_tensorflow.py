@@ -98,9 +98,9 @@ def _load_saved_model(
     if len(graphs) != 1:
         raise InputError("of a SavedModel with several graphs, only the one tagged `serve` can be recorded")
     # A case is made to be handed on, so it gets the files that defrost reads, and nothing else from their folder.
-    for name, contents in load(file)._graph.files():
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        (copy / name).write_bytes(contents)
+    for path, contents in load(file)._graph.files():
+        (copy / path).parent.mkdir(parents=True, exist_ok=True)
+        (copy / path).write_bytes(contents)
 
     graph = graphs[0]
     inline_calls(graph.graph_def, tensors)

@@ -52,7 +52,7 @@ fn over_grpc(message: Bytes) -> Result<()> {
     let request: PredictRequest = proto::decode(message)?;
     let (incoming, bytes) = grpc::incoming(&ports, request.inputs)?;
     capacity::check_tensor_bytes(bytes, MOST_TENSOR_BYTES)?;
-    for (_, _, tensor) in incoming {
+    for (_, tensor) in incoming {
         let tensor = tensor.decode()?;
         let again = tensors::Incoming::new(tensors::encode(&tensor)?)?.decode().expect("what was encoded decodes");
         assert_eq!((tensor.dtype(), tensor.shape()), (again.dtype(), again.shape()));

@@ -73,7 +73,10 @@ async fn predict(call: &mut Call, message: Bytes) -> Result<Vec<u8>> {
 
     let (incoming, bytes) = incoming(&signature.ports, request.inputs)?;
     call.afford(bytes)?;
-    let decode = |(input, name, tensor): (usize, String, Incoming)| Ok((input, tensor.decode().map_err(about(&name))?));
+    let own = signature.clone();
+    let decode = move |(input, tensor): (usize, Incoming)| {
+        Ok((input, tensor.decode().map_err(about(&own.ports.inputs[input].name))?))
+    };
     let feeds = call.convert(bytes, move || incoming.into_iter().map(decode).collect()).await?;
     let job = signature.ports.job(feeds, &request.output_filter)?;
     let names: Vec<String> = job.fetches.iter().map(|&output| signature.ports.outputs[output].clone()).collect();
@@ -91,18 +94,18 @@ async fn predict(call: &mut Call, message: Bytes) -> Result<Vec<u8>> {
     call.convert(bytes, encode).await
 }
 
-/// Each tensor with its input's index and name, and the memory that decoding them will take.
+/// Each tensor with its input's index, and the memory that decoding them will take.
 pub(crate) fn incoming(
     ports: &Ports,
     inputs: BTreeMap<String, TensorProto>,
-) -> Result<(Vec<(usize, String, Incoming)>, usize)> {
+) -> Result<(Vec<(usize, Incoming)>, usize)> {
     let mut incoming = Vec::new();
     let mut bytes: usize = 0;
     for (name, proto) in inputs {
         let input = ports.input(&name)?;
         let tensor = Incoming::new(proto).map_err(about(&name))?;
         bytes = bytes.saturating_add(tensor.new_bytes());
-        incoming.push((input, name, tensor));
+        incoming.push((input, tensor));
     }
     Ok((incoming, bytes))
 }

@@ -184,7 +184,8 @@ def test_every_type_passes_whole(serve_graph):
 
 def test_nan_bytes_defaults_and_unused_inputs(serve_graph):
     server = serve_graph("""g (float[n] x, string[n] s, float[1] unused, float[1] scale = {2})
-        => (float[n] y, string[n] text, string[n] raw_bytes) { y = Mul(x, scale) text = Identity(s) raw_bytes = Identity(s) }""")
+        => (float[n] y, string[n] text, string[n] raw_bytes) {
+        y = Mul(x, scale) text = Identity(s) raw_bytes = Identity(s) }""")
     body = b'{"inputs": {"x": [NaN, -Infinity, 1], "s": ["\\u00e9\\n", {"b64": "_w"}, ""], "unused": [0]}}'
     outputs = server.predict(gzip.compress(body), headers={"Content-Encoding": "gzip"})[1]["outputs"]
     assert math.isnan(outputs["y"][0]) and json.dumps(outputs["y"][1:]) == "[-Infinity, 2.0]"

@@ -19,7 +19,7 @@ CORPUS = ["the cat sat on the mat", "a cat is unable to fit", "mats and cats"]
 VOCABULARY = ["[UNK]", "the", "cat", "##s", "un", "##able", "sat", "on"]
 
 
-def pieces(algorithm: str, x: Any) -> list[Any]:
+def pieces(algorithm: str, x: tf.Tensor) -> list[Any]:
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(CORPUS),
