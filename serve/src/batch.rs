@@ -5,7 +5,8 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use defrost::{DType, Model, Shape, Size, Tensor};
 use tokio::sync::{Notify, oneshot};
@@ -14,6 +15,10 @@ use crate::call::Server;
 use crate::config::Batching;
 use crate::error::{Result, of_library};
 use crate::models::{Job, Ports, Signature};
+use crate::workers::{Interest, Width};
+
+/// Dropping it tells a request to run alone.
+type Answer = oneshot::Sender<Vec<Tensor>>;
 
 pub(crate) struct Batcher {
     settings: Batching,
@@ -29,8 +34,9 @@ struct Form {
     fetches: Vec<usize>,
 }
 
-#[derive(Default)]
 struct Batch {
+    /// Each member holds it.
+    interest: Weak<Interest>,
     members: Mutex<Members>,
     is_full: Notify,
 }
@@ -38,7 +44,7 @@ struct Batch {
 #[derive(Default)]
 struct Members {
     rows: usize,
-    jobs: Vec<(Job, oneshot::Sender<Vec<Tensor>>)>,
+    jobs: Vec<(Job, Answer)>,
 }
 
 impl Batcher {
@@ -68,27 +74,35 @@ impl Batcher {
         (is_covered && rows < self.settings.most_rows).then_some(rows)
     }
 
-    /// Gives the batch if it is a new one, which somebody has to run.
-    fn add(&self, form: &Form, rows: usize, job: Job, answer: oneshot::Sender<Vec<Tensor>>) -> Option<Arc<Batch>> {
+    /// Gives what the job's client must hold, and the batch if it is a new one, which somebody has to run.
+    fn add(&self, form: &Form, rows: usize, job: Job, answer: Answer) -> (Arc<Interest>, Option<Arc<Batch>>) {
         let mut open = self.open.lock().unwrap();
-        let close =
-            |open: &mut HashMap<Form, Arc<Batch>>| open.remove(form).inspect(|batch| batch.is_full.notify_one());
-        if open.get(form).is_some_and(|batch| batch.members.lock().unwrap().rows + rows > self.settings.most_rows) {
-            close(&mut open);
+        open.retain(|_, batch| batch.interest.strong_count() > 0);
+        let has_room = |batch: &&Arc<Batch>| batch.members.lock().unwrap().rows + rows <= self.settings.most_rows;
+        let found = open.get(form).filter(has_room).and_then(|batch| Some((batch.interest.upgrade()?, batch.clone())));
+        let is_new = found.is_none();
+        let (interest, batch) = found.unwrap_or_else(|| {
+            let interest = Arc::new(Interest);
+            let batch =
+                Batch { interest: Arc::downgrade(&interest), members: Mutex::default(), is_full: Notify::new() };
+            (interest, Arc::new(batch))
+        });
+        if is_new && let Some(full) = open.insert(form.clone(), batch.clone()) {
+            full.is_full.notify_one();
         }
-        let is_new = !open.contains_key(form);
-        let batch = open.entry(form.clone()).or_default().clone();
+
         let mut members = batch.members.lock().unwrap();
         members.rows += rows;
         members.jobs.push((job, answer));
         if members.rows == self.settings.most_rows {
-            close(&mut open);
+            open.remove(form);
+            batch.is_full.notify_one();
         }
-        is_new.then(|| batch.clone())
+        (interest, is_new.then(|| batch.clone()))
     }
 
     /// Lets no more requests in, and gives those whose clients still wait.
-    fn take(&self, form: &Form, batch: &Arc<Batch>) -> (Vec<Job>, Vec<oneshot::Sender<Vec<Tensor>>>) {
+    fn take(&self, form: &Form, batch: &Arc<Batch>) -> (Vec<Job>, Vec<Answer>) {
         let mut open = self.open.lock().unwrap();
         if open.get(form).is_some_and(|latest| Arc::ptr_eq(latest, batch)) {
             open.remove(form);
@@ -108,47 +122,42 @@ pub(crate) async fn run_with_others(
     let inputs = job.feeds.iter().map(|(_, tensor)| (tensor.dtype(), tensor.shape()[1..].to_vec())).collect();
     let form = Form { inputs, fetches: job.fetches.clone() };
     let (answer, answered) = oneshot::channel();
-    if let Some(batch) = batcher.add(&form, rows, job.clone(), answer) {
+    let (_interest, new) = batcher.add(&form, rows, job.clone(), answer);
+    if let Some(batch) = new {
         // A task of its own, so that it outlives the first request if that one's client leaves.
-        tokio::spawn(run_batch(server.clone(), signature.clone(), form, batch));
+        tokio::spawn(submit(server.clone(), signature.clone(), form, batch, batcher.settings.wait));
     }
     answered.await.ok()
 }
 
-async fn run_batch(server: Arc<Server>, signature: Arc<Signature>, form: Form, batch: Arc<Batch>) {
-    let Some(batcher) = &signature.batcher else { return };
-    if !batcher.settings.wait.is_zero() {
-        let _ = tokio::time::timeout(batcher.settings.wait, batch.is_full.notified()).await;
+async fn submit(server: Arc<Server>, signature: Arc<Signature>, form: Form, batch: Arc<Batch>, wait: Duration) {
+    if !wait.is_zero() {
+        let _ = tokio::time::timeout(wait, batch.is_full.notified()).await;
     }
-    let cores = server.capacity.cores_for_a_run().await;
-    let (jobs, mut answers) = batcher.take(&form, &batch);
-    if jobs.is_empty() {
-        return;
-    }
-    server.metrics.count_batch(jobs.len());
-    let run = signature.run(cores, move |run| {
-        let outputs = run(join(&jobs)?)?;
-        let mut end = 0;
-        let part = |job: &Job| {
-            let start = end;
-            end += job.feeds[0].1.shape()[0];
-            outputs.iter().map(|output| rows_of(output, start..end)).collect()
-        };
-        jobs.iter().map(part).collect::<Result<Vec<_>>>()
-    });
-    let all_have_left = async {
-        for answer in &mut answers {
-            answer.closed().await;
+    server.workers.clone().submit(Width::AllIfIdle, batch.interest.clone(), move |cores| {
+        let Some(batcher) = &signature.batcher else { return };
+        let (jobs, answers) = batcher.take(&form, &batch);
+        if jobs.is_empty() {
+            return;
         }
+        server.metrics.count_batch(jobs.len());
+        for (answer, part) in answers.into_iter().zip(run_joined(&signature, &jobs, cores).unwrap_or_default()) {
+            // Its client may have left.
+            let _ = answer.send(part);
+        }
+    });
+}
+
+/// Each job's outputs.
+fn run_joined(signature: &Signature, jobs: &[Job], cores: usize) -> Result<Vec<Vec<Tensor>>> {
+    let outputs = signature.run(join(jobs)?, cores)?;
+    let mut end = 0;
+    let part = |job: &Job| {
+        let start = end;
+        end += job.feeds[0].1.shape()[0];
+        outputs.iter().map(|output| rows_of(output, start..end)).collect()
     };
-    let parts = tokio::select! {
-        parts = run => parts.unwrap_or_default(),
-        () = all_have_left => return,
-    };
-    for (answer, part) in answers.into_iter().zip(parts) {
-        // Its client may have left.
-        let _ = answer.send(part);
-    }
+    jobs.iter().map(part).collect()
 }
 
 fn join(jobs: &[Job]) -> Result<Job> {

@@ -14,6 +14,7 @@ use crate::metrics::Metrics;
 use crate::models::{Job, Models, Signature, Version};
 use crate::proto::{GetModelStatusResponse, ModelSpec};
 use crate::tensors;
+use crate::workers::{Width, Workers};
 
 /// The network's threads decode and encode this many bytes themselves, since handing them over would take as long.
 const QUICK_BYTES: usize = 1 << 20;
@@ -23,6 +24,7 @@ pub(crate) const JSON_COST: usize = 32;
 pub(crate) struct Server {
     pub(crate) models: Arc<Models>,
     pub(crate) capacity: Capacity,
+    pub(crate) workers: Arc<Workers>,
     pub(crate) metrics: Metrics,
     pub(crate) timeout: Duration,
 }
@@ -79,7 +81,7 @@ impl Call {
         if bytes <= QUICK_BYTES {
             return work();
         }
-        self.server.capacity.one_core().await.work(work).await?
+        self.server.workers.run(Width::One, |_| work()).await
     }
 
     /// Gives the outputs, and the bytes that they take.
@@ -87,7 +89,10 @@ impl Call {
         let capacity = &self.server.capacity;
         let outputs = match batch::run_with_others(&self.server, signature, &job).await {
             Some(outputs) => outputs,
-            None => signature.run(capacity.cores_for_a_run().await, move |run| run(job)).await?,
+            None => {
+                let signature = signature.clone();
+                self.server.workers.run(Width::AllIfIdle, move |cores| signature.run(job, cores)).await?
+            }
         };
         let bytes = outputs.iter().map(tensors::weight).fold(0, usize::saturating_add);
         check_tensor_bytes(bytes, capacity.most_tensor_bytes())?;

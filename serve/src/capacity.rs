@@ -1,9 +1,8 @@
-//! What all requests share: the cores, the places in the queue, and the memory for bodies and tensors.
+//! What all requests share: the places in the queue, and the memory for bodies and tensors.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
@@ -18,24 +17,12 @@ const BODIES_AT_ONCE: usize = 8;
 /// Requests of up to this size have memory of their own, so that a few large ones can't shut them out.
 const SMALL_REQUEST: usize = 1 << 16;
 const RESERVE_FOR_SMALL_REQUESTS: usize = 1 << 26;
-/// A run that has all cores keeps others waiting for no longer than this. After that they share the cores with it.
-const LONGEST_MONOPOLY: Duration = Duration::from_millis(200);
 
-#[derive(Clone)]
 pub(crate) struct Capacity {
-    pub(crate) cores: usize,
     pub(crate) most_body_bytes: usize,
     places: usize,
-    free_cores: Arc<Semaphore>,
     free_places: Arc<Semaphore>,
     held_bytes: Arc<AtomicUsize>,
-}
-
-/// One core, or all of them.
-pub(crate) struct Cores {
-    pub(crate) count: usize,
-    first: OwnedSemaphorePermit,
-    others: Option<OwnedSemaphorePermit>,
 }
 
 /// Memory that counts as held until this is dropped.
@@ -48,14 +35,7 @@ pub(crate) struct Charge {
 impl Capacity {
     pub(crate) fn new(cores: usize, queue: Option<usize>, most_body_bytes: usize) -> Self {
         let places = queue.unwrap_or(cores * QUEUE_FOR_EACH_CORE).saturating_add(cores).min(Semaphore::MAX_PERMITS);
-        Self {
-            cores,
-            most_body_bytes,
-            places,
-            free_cores: Semaphore::new(cores).into(),
-            free_places: Semaphore::new(places).into(),
-            held_bytes: Arc::default(),
-        }
+        Self { most_body_bytes, places, free_places: Semaphore::new(places).into(), held_bytes: Arc::default() }
     }
 
     /// A request keeps its place from its decoding to its answer.
@@ -74,21 +54,6 @@ impl Capacity {
     pub(crate) fn most_tensor_bytes(&self) -> usize {
         self.most_body_bytes.saturating_mul(TENSORS_FOR_EACH_BODY)
     }
-
-    /// Waits for a core, in the order of arrival.
-    pub(crate) async fn one_core(&self) -> Cores {
-        let first = self.free_cores.clone().acquire_owned().await.expect("the semaphore is never closed");
-        Cores { count: 1, first, others: None }
-    }
-
-    /// All cores if the server is otherwise idle, for the quickest answer. Else one, since that wastes the least.
-    pub(crate) async fn cores_for_a_run(&self) -> Cores {
-        let one = self.one_core().await;
-        match self.free_cores.clone().try_acquire_many_owned(self.cores as u32 - 1) {
-            Ok(others) => Cores { count: self.cores, others: Some(others), ..one },
-            Err(_) => one,
-        }
-    }
 }
 
 pub(crate) fn check_tensor_bytes(bytes: usize, limit: usize) -> Result<()> {
@@ -97,22 +62,6 @@ pub(crate) fn check_tensor_bytes(bytes: usize, limit: usize) -> Result<()> {
         return Err(too_large(format_args!("the tensors take more than {limit} bytes, which is {rule}")));
     }
     Ok(())
-}
-
-impl Cores {
-    /// Does the work on a thread of its own. The core stays taken until it ends, even if nobody waits for it any more.
-    pub(crate) async fn work<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-        let Self { first, others, .. } = self;
-        let mut task = tokio::task::spawn_blocking(move || (work(), first));
-        let ended = match tokio::time::timeout(LONGEST_MONOPOLY, &mut task).await {
-            Ok(ended) => ended,
-            Err(_) => {
-                drop(others);
-                task.await
-            }
-        };
-        ended.map(|(result, _)| result).map_err(|_| Status::internal("the server has failed; its log says where"))
-    }
 }
 
 impl Charge {

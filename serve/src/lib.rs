@@ -1,7 +1,7 @@
 //! A server that takes TensorFlow Serving's place. This library is only the body of the command `defrost-serve`.
 //!
 //! A request goes from `transport` to `rest` or `grpc`, which decode it. Its `call` finds the model among the `models`,
-//! and runs it, alone or in a `batch`, within the server's `capacity`.
+//! and has the `workers` run it, alone or in a `batch`, within the server's `capacity`.
 
 mod batch;
 mod call;
@@ -20,6 +20,7 @@ mod proto;
 mod rest;
 mod tensors;
 mod transport;
+mod workers;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -36,6 +37,7 @@ use self::flags::Flags;
 use self::metrics::Metrics;
 use self::models::{Loading, Models, Watcher};
 use self::transport::Protocol;
+use self::workers::Workers;
 
 /// Moving bytes takes little time beside running models.
 const CORES_FOR_EACH_NETWORK_THREAD: usize = 4;
@@ -71,14 +73,12 @@ fn serve(flags: &Flags) -> Result<()> {
     let loading = Loading { options: flags.load_options(), batching };
     Watcher::start(models.clone(), loading, flags)?;
 
-    let server = Arc::new(Server { models, capacity, metrics: Metrics::new(), timeout: flags.timeout() });
+    let workers = Workers::start(cores)?;
+    let server = Arc::new(Server { models, capacity, workers, metrics: Metrics::new(), timeout: flags.timeout() });
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(cores.div_ceil(CORES_FOR_EACH_NETWORK_THREAD))
         .enable_all()
         .build()?;
     let ports = [(Protocol::Grpc, flags.port()), (Protocol::Rest, flags.rest_api_port())];
-    let outcome = runtime.block_on(transport::serve(server, &flags.host, ports));
-    // What still runs has no client any more.
-    runtime.shutdown_background();
-    outcome
+    runtime.block_on(transport::serve(server, &flags.host, ports))
 }

@@ -7,7 +7,7 @@ use super::rules::Application;
 use crate::builder::CustomGradient;
 use crate::graph::{Action, Block, Dim, Graph, If, Loop, Node, Op, Origin, Wire};
 use crate::ops::gradient::GradientMark;
-use crate::ops::{Assert, Require};
+use crate::ops::{Assert, Require, RequireSameShape};
 
 /// Nested loops are walked again and again until their forms settle. The proof is given up past so many visits a wire.
 const MOST_VISITS: usize = 64;
@@ -98,6 +98,13 @@ impl<'a> Walk<'a> {
 
     /// Whether a node without outputs fails for a batch just if it fails for one of the items.
     fn fails_item_by_item(&self, op: &dyn Op, node: &Node) -> bool {
+        if op.downcast::<RequireSameShape>().is_some() {
+            let first = self.role(node.inputs[0]);
+            let is_by_item = matches!(first.form, Form::Rows(_)) && first.mixed_at.is_none();
+            if is_by_item && node.inputs.iter().all(|&wire| self.role(wire) == first) {
+                return true;
+            }
+        }
         let is_requirement = op.downcast::<Require>().is_some();
         if !is_requirement && op.downcast::<Assert>().is_none() {
             return node.inputs.iter().all(|&wire| self.is_shared(wire));

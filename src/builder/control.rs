@@ -1,11 +1,57 @@
 //! Branches and loops. Their blocks may use any value that was made outside them.
 
+use std::collections::HashMap;
+
 use super::{Builder, Value};
 use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::graph::{Action, Block, Fact, If, Loop, Wire, Wires};
+use crate::graph::{Action, Block, Fact, If, Loop, Origin, Wire, Wires};
 use crate::limits;
+use crate::tensor::DType;
 
 type Values<'b> = Vec<Value<'b>>;
+
+/// What inner loops were found to change of their states. An outer loop builds its body several times, and if each
+/// inner one began anew every time, the work would double with each level.
+#[derive(Default)]
+pub(super) struct Loops {
+    /// For each loop under construction, how many loops this try at its body has begun.
+    begun: Vec<usize>,
+    /// By a loop's place among those: its node, and the facts of the parts of its state that change.
+    changing: HashMap<Vec<usize>, (Origin, Vec<Option<Fact>>)>,
+}
+
+impl Loops {
+    fn next_place(&mut self) -> Vec<usize> {
+        match self.begun.last_mut() {
+            Some(count) => *count += 1,
+            None => self.changing.clear(),
+        }
+        self.begun.clone()
+    }
+
+    fn enter(&mut self) {
+        self.begun.push(0);
+    }
+
+    fn leave(&mut self) {
+        self.begun.pop();
+    }
+
+    /// A join only forgets, so these hold for the first state even if another loop was at this place before.
+    fn starting_facts(&self, place: &[usize], origin: &Origin, first: &[Fact]) -> Vec<Fact> {
+        let found = self.changing.get(place).filter(|(own, changing)| own == origin && changing.len() == first.len());
+        let start = |(index, fact): (usize, &Fact)| match found.and_then(|(_, changing)| changing[index].as_ref()) {
+            Some(earlier) if earlier.dtype == fact.dtype || earlier.dtype == DType::Unknown => fact.join(earlier),
+            _ => fact.clone(),
+        };
+        first.iter().enumerate().map(start).collect()
+    }
+
+    fn remember(&mut self, place: Vec<usize>, origin: Origin, first: &[Fact], last: &[Fact]) {
+        let changing = first.iter().zip(last).map(|(first, last)| (first != last).then(|| last.clone())).collect();
+        self.changing.insert(place, (origin, changing));
+    }
+}
 
 impl Builder {
     /// The results of `arm(true)` if the condition holds, and else those of `arm(false)`.
@@ -48,18 +94,25 @@ impl Builder {
         mut test: impl FnMut(&[Value<'b>]) -> Result<Value<'b>>,
         mut body: impl FnMut(&[Value<'b>]) -> Result<Values<'b>>,
     ) -> Result<Values<'b>> {
-        let mut facts: Vec<Fact> = first.iter().map(|value| value.fact().form()).collect();
+        let first_facts: Vec<Fact> = first.iter().map(|value| value.fact().form()).collect();
+        let place = self.state.borrow_mut().loops.next_place();
+        let mut facts = self.state.borrow().loops.starting_facts(&place, &self.origin(), &first_facts);
         loop {
             let mark = self.mark();
             let state: Values = facts.iter().map(|fact| self.value(self.add_wire(fact.clone()))).collect();
-            let test = self.block(&mut || Ok(vec![test(&state)?]))?;
-            let body = self.block(&mut || body(&state))?;
+            self.state.borrow_mut().loops.enter();
+            let test = self.block(&mut || Ok(vec![test(&state)?]));
+            let blocks = test.and_then(|test| Ok((test, self.block(&mut || body(&state))?)));
+            self.state.borrow_mut().loops.leave();
+            let (test, body) = blocks?;
             let given = body.results.len();
             let taken = state.len();
             ensure!(given == taken, "the body of a loop has {given} results for a state of {taken}");
             let joined: Vec<Fact> =
                 facts.iter().zip(&body.results).map(|(a, b)| a.join(&self.value(*b).fact())).collect();
             if joined == facts {
+                let origin = self.origin();
+                self.state.borrow_mut().loops.remember(place, origin, &first_facts, &facts);
                 let state = state.iter().map(|value| value.wire()).collect();
                 return Ok(self.add_construct(Action::Loop(Box::new(Loop { state, test, body })), first, facts));
             }

@@ -3,6 +3,7 @@
 use super::Value;
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Dims, Fact, show};
+use crate::ops::RequireSameShape;
 
 impl Value<'_> {
     /// Insists on these sizes. The run can check only those that are numbers.
@@ -58,16 +59,23 @@ impl Value<'_> {
 
     /// For operands that must not broadcast.
     pub(crate) fn require_same_shape(self, other: Self, what: &str) -> Result<()> {
+        self.require_same_shapes(&[other], what)
+    }
+
+    /// One node checks them all, however many they are.
+    pub(crate) fn require_same_shapes(self, others: &[Self], what: &str) -> Result<()> {
         let ours = self.fact();
-        let theirs = other.fact();
-        let builder = self.builder();
         let message = format!("{what} must have the same shape");
-        ensure!(ours.admits(&theirs.retyped(ours.dtype)), "{message}, but they are {ours} and {theirs}");
-        if ours.dims.is_none() || theirs.dims.is_none() {
-            builder.require(self.shape().size(0).equal(other.shape().size(0)), &message);
+        let mut doubtful = vec![self];
+        for &other in others {
+            let theirs = other.fact();
+            ensure!(ours.admits(&theirs.retyped(ours.dtype)), "{message}, but they are {ours} and {theirs}");
+            if ours.dims.is_none() || ours.dims != theirs.dims {
+                doubtful.push(other);
+            }
         }
-        if ours.dims.is_none() || ours.dims != theirs.dims {
-            builder.require(self.shape().equal(other.shape()), &message);
+        if doubtful.len() > 1 {
+            self.builder().emit(RequireSameShape(message.into()), &doubtful)?;
         }
         Ok(())
     }

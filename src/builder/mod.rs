@@ -67,6 +67,7 @@ struct State {
     /// The nodes of the block under construction.
     nodes: Vec<Node>,
     depth: usize,
+    loops: control::Loops,
     origin: Origin,
     symbols: usize,
     /// All nodes ever added, with those that were taken back.

@@ -124,6 +124,7 @@ impl<'a> Context<'a> {
     }
 
     fn move_strings(&mut self, op: &dyn Op, moves: fn(usize) -> bool, inputs: &mut [Tensor]) -> Result<Tensors> {
+        let _scratch = limits::scratch::<&Bytes>(inputs.iter().map(Tensor::len).sum())?;
         // Number 0 is the empty string, for operators that fill with zeros.
         let empty = Bytes::new();
         let mut strings = vec![&empty];
@@ -133,6 +134,7 @@ impl<'a> Context<'a> {
             strings.extend(original.strings()?);
         }
         let restore = |moved: Tensor| {
+            limits::room_for::<Bytes>(moved.len())?;
             let picked = moved.values::<i64>().iter().map(|&number| Bytes::clone(strings[number as usize]));
             Tensor::from_shared_strings(moved.shape(), picked.collect())
         };

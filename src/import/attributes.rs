@@ -5,6 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::error::{Error, Result};
+use crate::limits;
 use crate::tensor::{DType, Tensor};
 
 #[derive(Clone, Debug)]
@@ -49,6 +50,9 @@ impl Attribute {
         match self {
             Self::Broken(error) => Err(error.clone()),
             _ => {
+                // A tensor that is read as a list becomes an attribute for each element.
+                let elements = if let (Self::Tensor(tensor), true) = (self, T::IS_LIST) { tensor.len() } else { 0 };
+                let _scratch = limits::scratch::<(Self, i64, i64)>(elements)?;
                 T::adapt(self).ok_or_else(|| Error::invalid(format_args!("expected {}, but found {self}", T::EXPECTED)))
             }
         }
@@ -87,6 +91,7 @@ pub(crate) trait FromAttribute: Sized {
     const EXPECTED: &str;
     /// Whether it is an element type, which a format may give by its number.
     const IS_TYPE: bool = false;
+    const IS_LIST: bool = false;
     fn adapt(attribute: &Attribute) -> Option<Self>;
 }
 
@@ -180,6 +185,7 @@ impl FromAttribute for Attribute {
 
 impl<T: FromAttribute> FromAttribute for Vec<T> {
     const EXPECTED: &str = "a list of another kind of values";
+    const IS_LIST: bool = true;
     fn adapt(attribute: &Attribute) -> Option<Self> {
         attribute.elements()?.iter().map(T::adapt).collect()
     }
@@ -187,6 +193,7 @@ impl<T: FromAttribute> FromAttribute for Vec<T> {
 
 impl<T: FromAttribute, const N: usize> FromAttribute for [T; N] {
     const EXPECTED: &str = "a list of another length or kind";
+    const IS_LIST: bool = true;
     fn adapt(attribute: &Attribute) -> Option<Self> {
         Vec::adapt(attribute)?.try_into().ok()
     }

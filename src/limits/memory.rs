@@ -66,6 +66,19 @@ pub(crate) fn afford(bytes: usize) -> Result<()> {
     with_budget(|budget| budget.afford(bytes)).unwrap_or(Ok(()))
 }
 
+/// Counts an operator's working memory outside tensors, `count` values of type `T`, until the charge is dropped.
+pub(crate) fn scratch<T>(count: usize) -> Result<Charge> {
+    room_for::<T>(count).map(|()| Charge::taken(count.saturating_mul(size_of::<T>())))
+}
+
+/// Like [`scratch`], but only checks: for a vector that is handed on, or is the last that its operator takes.
+pub(crate) fn room_for<T>(count: usize) -> Result<()> {
+    match count.saturating_mul(size_of::<T>()) {
+        ..=UNCOUNTED => Ok(()),
+        bytes => afford(bytes),
+    }
+}
+
 /// Fails unless this many bytes in all would fit it.
 pub(crate) fn check_memory(total: usize) -> Result<()> {
     with_budget(|budget| budget.check_total(total)).unwrap_or(Ok(()))

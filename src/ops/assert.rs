@@ -27,6 +27,31 @@ impl Op for Require {
     }
 }
 
+/// Fails with this message unless all its inputs have one shape. It has no outputs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct RequireSameShape(pub(crate) Arc<str>);
+
+impl Op for RequireSameShape {
+    fn infer(&self, _: &[Fact]) -> Result<Facts> {
+        Ok(Facts::new())
+    }
+
+    fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
+        for pair in inputs.windows(2) {
+            ensure!(pair[0].shape() == pair[1].shape(), "{}, but they are {:?} and {:?}", self.0, pair[0], pair[1]);
+        }
+        Ok(Tensors::new())
+    }
+
+    fn handling(&self) -> Handling {
+        Handling::Exact
+    }
+
+    fn effect(&self) -> Effect {
+        Effect::Check
+    }
+}
+
 /// Fails unless its first input is true, with a message made of the others. It has no outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Assert {

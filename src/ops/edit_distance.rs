@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one};
+use crate::limits;
 use crate::tensor::{DType, Tensor};
 
 /// Inputs: `int64` symbols, and a matrix with a row for each pair of sequences: the start and the end of the one among the
@@ -19,6 +20,7 @@ impl Op for EditDistance {
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let mut out = cx.output(0)?;
+        let _scratch = limits::scratch::<[i64; 2]>(inputs[0].len())?;
         let symbols = inputs[0].values::<i64>();
         for (out, bounds) in out.values_mut().iter_mut().zip(inputs[1].values::<i64>().chunks(4)) {
             cx.check()?;

@@ -3,6 +3,7 @@
 use super::strided::{COPY_COST, Walk, around, strides_of};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, exactly, one, resolve_axis};
+use crate::limits;
 use crate::tensor::{Tensor, dispatch};
 
 pub(super) fn resolve_index(index: i64, size: usize) -> Result<usize> {
@@ -154,6 +155,7 @@ impl Op for GatherNd {
 pub(super) fn block_starts(shape: &[usize], indices: &Tensor, batch_axes: usize) -> Result<(Vec<usize>, usize)> {
     let picks = &indices.shape()[..indices.rank() - 1];
     let depth = indices.shape()[indices.rank() - 1];
+    let _scratch = limits::scratch::<usize>(picks.iter().product())?;
     let (sizes, block) = shape[batch_axes..].split_at(depth);
     let (len, per_batch): (usize, usize) = (block.iter().product(), picks[batch_axes..].iter().product());
     if let ([size], 0) = (sizes, batch_axes) {

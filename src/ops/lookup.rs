@@ -7,11 +7,12 @@ use foldhash::HashMap;
 
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, equal_by_identity, exactly, one};
-use crate::limits::Charged;
+use crate::limits::{self, Charged};
 use crate::tensor::{DType, Tensor};
 
 /// The bytes of each element, so that one map serves keys and values of every type.
 pub(super) fn cells(tensor: &Tensor) -> Result<Vec<Bytes>> {
+    limits::room_for::<Bytes>(tensor.len())?;
     let Some(width) = tensor.dtype().width() else { return Ok(tensor.strings()?.to_vec()) };
     let packed = Bytes::from(Charged::new(tensor.bytes().to_vec()));
     Ok((0..tensor.len()).map(|index| packed.slice(index * width..(index + 1) * width)).collect())
@@ -19,6 +20,7 @@ pub(super) fn cells(tensor: &Tensor) -> Result<Vec<Bytes>> {
 
 /// Like [`cells`], where they lie.
 pub(super) fn borrowed_cells(tensor: &Tensor) -> Result<Vec<&[u8]>> {
+    limits::room_for::<&[u8]>(tensor.len())?;
     Ok(match tensor.dtype().width() {
         Some(width) => tensor.bytes().chunks(width).collect(),
         None => tensor.as_strings()?.collect(),
@@ -49,6 +51,7 @@ pub(crate) struct Position {
 impl Position {
     /// Of equal keys, the last counts.
     pub(crate) fn among(keys: &Tensor) -> Result<Self> {
+        limits::room_for::<[(Bytes, i64); 3]>(keys.len())?;
         let positions = cells(&canonical(keys)?)?.into_iter().zip(0..).collect();
         Ok(Self { dtype: keys.dtype(), count: keys.len(), positions })
     }

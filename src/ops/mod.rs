@@ -60,7 +60,7 @@ mod variable;
 mod window;
 
 pub(crate) use self::arg_extreme::ArgExtreme;
-pub(crate) use self::assert::{Assert, Require};
+pub(crate) use self::assert::{Assert, Require, RequireSameShape};
 pub(crate) use self::attention::{Attention, Band, Zeroing};
 pub(crate) use self::beams::TraceBeams;
 pub(crate) use self::binary::Binary;

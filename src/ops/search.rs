@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use super::strided::COPY_COST;
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly, one};
+use crate::limits;
 use crate::tensor::{DType, Real, Tensor, dispatch};
 
 /// The coordinates of a boolean tensor's true elements, in row-major order, as `int64 [count, rank]`.
@@ -66,6 +67,8 @@ impl Op for TopK {
         let mut out = cx.output(0)?;
         let len = x.shape()[x.rank() - 1];
         let count = out.shape()[x.rank() - 1];
+        // A key for each element, and on each thread a row's keys with their indices and the sort's copy of those.
+        let _scratch = limits::scratch::<u64>(x.len() + 4 * x.len().min(len * cx.team.threads()))?;
         let keys = sort_keys(x)?;
         let rows = (x.len() / len).div_ceil(cx.team.tasks_for(x.len() * 16 * COPY_COST));
         cx.team.for_chunks(out.values_mut::<i64>(), rows * count, |chunk, out| {

@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly};
+use crate::limits;
 use crate::tensor::{DType, Tensor};
 
 /// Inputs: boxes `[batch, classes or 1, count, ..]`; scores `[batch, classes, count]`; the most boxes to pick in a
@@ -53,6 +54,8 @@ impl Op for Suppress {
         let box_len = boxes.shape()[3];
         let selection = Selection { overlap, least, sigma };
         let sharing = scores.shape()[1] / boxes.shape()[1];
+        let _places = limits::scratch::<[&[f32]; 2]>(numbers.len() / limit)?;
+        let _candidates = limits::scratch::<[Candidate; 2]>(scores.len().min(count * cx.team.threads()))?;
         let mut places: Vec<_> = numbers
             .values_mut::<i64>()
             .chunks_mut(limit)

@@ -8,6 +8,7 @@ use super::search::sort_keys;
 use super::strided::around;
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, common_dtype, exactly, one, resolve_axis};
+use crate::limits;
 use crate::tensor::{DType, Tensor};
 
 /// Groups the equal slices along an axis. Gives three `int64` vectors: each group's first index, each slice's group, and
@@ -32,6 +33,8 @@ impl Op for Unique {
         let x = &inputs[0];
         let mut inverse = cx.output(1)?;
         let numbers = inverse.values_mut::<i64>();
+        // At worst each slice is a group, with an entry in a table that has just doubled, and in two lists.
+        let _scratch = limits::scratch::<u64>(x.len() + 12 * numbers.len())?;
         let groups = if self.sorted || x.rank() != 1 {
             self.group_by_sorting(x, numbers)?
         } else if x.dtype() == DType::String {

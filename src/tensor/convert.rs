@@ -8,6 +8,7 @@ use num_traits::AsPrimitive;
 use super::narrow::Format;
 use super::{DType, Number, Tensor, dispatch};
 use crate::error::{Result, bail, ensure};
+use crate::limits;
 
 /// Writes the values of `from` into `to`, which has as many elements.
 ///
@@ -87,6 +88,7 @@ impl Tensor {
             return self.cast(DType::I8)?.ints();
         }
         ensure!(self.dtype().is_integer() || self.dtype() == DType::Bool, "expected integers, but found {self:?}");
+        limits::room_for::<i64>(self.len())?;
         Ok(
             dispatch!(Integer, self.dtype(), T => self.values::<T>().iter().map(|x| AsPrimitive::<i64>::as_(*x)).collect()),
         )
@@ -94,7 +96,9 @@ impl Tensor {
 
     /// The values of any real tensor.
     pub(crate) fn floats(&self) -> Result<Vec<f64>> {
-        Ok(self.cast(DType::F64)?.values().to_vec())
+        let floats = self.cast(DType::F64)?;
+        limits::room_for::<f64>(self.len())?;
+        Ok(floats.values().to_vec())
     }
 
     /// The value of an integer or boolean tensor with one element.

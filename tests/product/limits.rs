@@ -72,6 +72,22 @@ fn a_tiny_graph_that_asks_for_a_terabyte_is_refused() {
 }
 
 #[test]
+fn an_operator_s_scratch_space_counts() {
+    // The vector takes 4 MiB, and each result less than 16.
+    let vector = || node("x", "Range", &["0", "n", "1"]);
+    let table = [
+        node("y", "TopKV2", &["x", "1"]),
+        node("y", "Unique", &["x"]),
+        node("y", "Transpose", &["n", "x"]),
+        node("y", "TensorListFromTensor", &["x", "none"]).attr("element_dtype", message().int(6, INT32)),
+    ];
+    for last in table {
+        let model = load(&with_n([vector(), ints("none", &[]), last]), Limits::default().memory(24 * MIB));
+        assert_refused(&model, 1 << 20, "Limits::memory");
+    }
+}
+
+#[test]
 fn memory_is_limited_in_total_and_comes_back() {
     let model = load(&with_n(many_vectors(8, "size")), Limits::default().memory(10 * MIB));
     assert_refused(&model, 1 << 18, "Limits::memory");

@@ -1,6 +1,6 @@
 //! One signature of a loaded version, and the sessions that run it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use defrost::{Cancellation, Model, Options, Port, Session, Tensor};
 use prost::Message;
@@ -8,12 +8,13 @@ use tonic::Status;
 
 use super::ports::{Input, Job, Ports};
 use crate::batch::Batcher;
-use crate::capacity::{Cores, check_tensor_bytes};
+use crate::capacity::check_tensor_bytes;
 use crate::error::{Result, of_library};
 use crate::proto::tensor_info::Encoding;
 use crate::proto::tensor_shape_proto::Dim;
 use crate::proto::{DataType, SignatureDef, TensorInfo, TensorShapeProto};
 use crate::tensors::{Incoming, data_type};
+use crate::workers;
 
 /// A signature's default is a flag or a number, but a few bytes of the file could ask for any size.
 const MOST_DEFAULT_BYTES: usize = 1 << 26;
@@ -28,22 +29,8 @@ pub(crate) struct Signature {
     path: String,
     /// Never runs. It has the version's variables, tables and random streams, which all sessions share.
     origin: Mutex<Session>,
-    idle: Mutex<Vec<Runner>>,
-}
-
-struct Runner {
-    session: Session,
-    threads: usize,
-    cancellation: Cancellation,
-}
-
-/// Stops a run when the future that waits for it is dropped.
-struct CancelOnDrop(Cancellation);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
+    /// Each with its number of threads.
+    idle: Mutex<Vec<(usize, Session)>>,
 }
 
 impl Signature {
@@ -67,42 +54,27 @@ impl Signature {
         &self.model
     }
 
-    /// Does some work on these cores, and hands it the function that runs a job.
-    pub(crate) async fn run<T: Send + 'static>(
-        self: &Arc<Self>,
-        cores: Cores,
-        work: impl FnOnce(&mut dyn FnMut(Job) -> Result<Vec<Tensor>>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let mut runner = self.runner(cores.count)?;
-        let guard = CancelOnDrop(runner.cancellation.clone());
-        let signature = self.clone();
-        let work = move || (work(&mut |job| signature.run_job(&mut runner.session, job)), runner);
-        let (result, runner) = cores.work(work).await?;
-        drop(guard);
-        runner.cancellation.reset();
-        self.idle.lock().unwrap().push(runner);
-        result
-    }
-
-    fn runner(&self, threads: usize) -> Result<Runner> {
-        let mut idle = self.idle.lock().unwrap();
-        if let Some(position) = idle.iter().rposition(|runner| runner.threads == threads) {
-            return Ok(idle.remove(position));
-        }
-        let cancellation = Cancellation::new();
-        let options = Options::default().threads(threads).cancellation(cancellation.clone());
-        let session = self.origin.lock().unwrap().share_with(&self.model, options).map_err(of_library)?;
-        Ok(Runner { session, threads, cancellation })
-    }
-
-    fn run_job(&self, session: &mut Session, job: Job) -> Result<Vec<Tensor>> {
+    /// Call it on a worker. The run stops if nobody waits for it any more.
+    pub(crate) fn run(&self, job: Job, threads: usize) -> Result<Vec<Tensor>> {
+        let mut session = self.session(threads)?;
         let feeds = job.feeds.into_iter().map(|(input, tensor)| (&self.ports.inputs[input].name, tensor));
         let fetches = job.fetches.iter().map(|&output| &self.ports.outputs[output]);
-        let outputs = session.fetch(feeds, fetches).map_err(|error| {
+        let outcome = session.fetch(feeds, fetches);
+        self.idle.lock().unwrap().push((threads, session));
+        let outputs = outcome.map_err(|error| {
             let status = of_library(error);
             Status::new(status.code(), status.message().replace(&format!("{}: ", self.path), ""))
         })?;
         Ok(outputs.into_iter().map(|(_, tensor)| tensor).collect())
+    }
+
+    fn session(&self, threads: usize) -> Result<Session> {
+        let mut idle = self.idle.lock().unwrap();
+        if let Some(position) = idle.iter().rposition(|(own, _)| *own == threads) {
+            return Ok(idle.remove(position).1);
+        }
+        let options = Options::default().threads(threads).cancellation(Cancellation::polling(workers::is_abandoned));
+        self.origin.lock().unwrap().share_with(&self.model, options).map_err(of_library)
     }
 }
 

@@ -168,6 +168,11 @@ fn each_matrix<T: Scalar>(
         let columns = input.shape()[input.rank() - 1];
         Matrix { rows, columns, values: input.values()[number * rows * columns..][..rows * columns].to_vec() }
     };
+    // No decomposition holds more than this many matrices at once, each as large as its largest operand or result.
+    const MOST_MATRICES: usize = 8;
+    let size = |tensor: &Tensor| tensor.shape().iter().skip(inputs[0].rank() - 2).product::<usize>();
+    let largest = inputs.iter().chain(&*outputs).map(size).max().unwrap_or(0);
+    let _scratch = limits::scratch::<[T; MOST_MATRICES]>(largest)?;
     let mut results: Vec<Tensor> =
         outputs.iter().map(|output| Tensor::zeros(T::DTYPE, output.shape())).collect::<Result<_>>()?;
     for number in 0..inputs[0].shape()[..inputs[0].rank() - 2].iter().product() {

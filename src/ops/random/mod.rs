@@ -13,6 +13,7 @@ use self::rejection::{DOUBLE, Sampler};
 use super::layout::counts;
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Dims, Effect, Fact, Facts, Handling, Op, SessionState, Tensors, exactly, one};
+use crate::limits;
 use crate::tensor::{DType, Tensor, checked_len};
 
 /// The blocks of a stream that are set aside for each sample, since rejection may take many.
@@ -118,6 +119,7 @@ impl Op for Sample {
         let place = inputs[0].values::<u64>();
         let mut stream = Philox::new([place[0], place[1], place[2]]);
         let len = checked_len(DType::F64, &shape)?;
+        let _scratch = limits::scratch::<[f64; 2]>(len)?;
         let digits = if self.dtype == DType::F64 { DOUBLE } else { 23 };
         let samples = match self.distribution {
             Distribution::Uniform if self.dtype.is_integer() => {

@@ -7,6 +7,7 @@ use num_traits::{AsPrimitive, Float};
 
 use super::{Axis, Coordinates, Resize};
 use crate::error::{Result, ensure};
+use crate::limits;
 use crate::tensor::{DType, checked_len};
 
 /// The steps between two pixels in TensorFlow's table of cubic weights.
@@ -137,7 +138,7 @@ impl Taps {
             filter => (2.0 * filter.radius() * stretch).ceil(),
         };
         let pitch = (reach as usize).clamp(1, axis.input);
-        checked_len(DType::F64, &[axis.output, pitch + 2])?;
+        limits::room_for::<f64>(checked_len(DType::F64, &[axis.output, pitch + 2])?)?;
         let spans = Vec::with_capacity(axis.output);
         let weights = vec![0.0; axis.output * pitch];
         let mut taps = Self { input: axis.input, spans, pitch, weights, outside: Vec::new() };

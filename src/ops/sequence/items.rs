@@ -32,9 +32,12 @@ impl List {
                 let count = count.int()?;
                 let count =
                     usize::try_from(count).map_err(|_| Error::invalid(format!("a list can't have {count} items")))?;
-                items.resize(check_len(count)?, unset(hint.clone()));
+                resize(items, count, hint.clone())?;
             }
-            (Self::Extend, [other]) => items.extend_from_slice(other.items()?),
+            (Self::Extend, [other]) => {
+                limits::room_for::<Tensor>(other.items()?.len())?;
+                items.extend_from_slice(other.items()?);
+            }
             _ => bail!("{self:?} has the wrong number of inputs"),
         }
         check_len(items.len()).map(drop)
@@ -62,9 +65,15 @@ pub(super) fn is_unset(item: &Tensor) -> bool {
     item.dtype() == DType::Optional
 }
 
+fn resize(items: &mut Vec<Tensor>, count: usize, hint: Tensor) -> Result<()> {
+    limits::room_for::<Tensor>(check_len(count)?.saturating_sub(items.len()))?;
+    items.resize(count, unset(hint));
+    Ok(())
+}
+
 fn set(items: &mut Vec<Tensor>, index: i64, item: Tensor, grows: bool) -> Result<()> {
     if grows && index >= items.len() as i64 {
-        items.resize(check_len(index as usize)?, unset(Tensor::scalar(-1i64)));
+        resize(items, index as usize, Tensor::scalar(-1i64))?;
         items.push(item);
     } else {
         let position = position(index, items.len(), false)?;

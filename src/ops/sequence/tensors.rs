@@ -4,6 +4,7 @@ use super::facts::hinted;
 use super::items::{check_item, check_len, hint_of, is_unset, zeros_for};
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, resolve_axis};
+use crate::limits;
 use crate::ops::{Concat, Parts, Split};
 use crate::tensor::{DType, Shape, Tensor};
 
@@ -16,6 +17,7 @@ pub(super) fn join(
 ) -> Result<Tensor> {
     let items = list.items()?;
     let item = hinted(item, &Fact::of(hint))?;
+    let _scratch = limits::scratch::<(Fact, Tensor)>(items.len())?;
     let mut parts = items.to_vec();
     if let Some(unset) = items.iter().find(|item| is_unset(item)) {
         let zeros = zeros_for(unset, list, &item)?;
@@ -52,6 +54,7 @@ fn join_nothing(item: &Fact, axis: i64, new_axis: bool) -> Result<Tensor> {
 pub(super) fn unstack(cx: &mut Context, x: &Tensor, axis: i64) -> Result<Tensor> {
     let mut shape = Shape::from(x.shape());
     let count = check_len(shape.remove(resolve_axis(axis, x.rank())?))?;
+    limits::room_for::<Tensor>(count)?;
     let items: Result<_> = match resolve_axis(axis, x.rank())? {
         0 => (0..count).map(|index| x.window(index * (x.len() / count), &shape)).collect(),
         _ => cut(cx, x, axis, &Tensor::scalar(1i64))?.iter().map(|part| part.reshaped(&shape)).collect(),
@@ -64,11 +67,12 @@ pub(super) fn cut(cx: &mut Context, x: &Tensor, axis: i64, sizes: &Tensor) -> Re
     let sizes = if sizes.rank() == 0 {
         let size = sizes.int()?;
         ensure!(size > 0, "parts can't have the size {size}");
-        check_len((whole / size) as usize)?;
+        limits::room_for::<i64>(check_len((whole / size) as usize)?)?;
         (0..whole).step_by(size as usize).map(|start| size.min(whole - start)).collect()
     } else {
         sizes.ints()?
     };
-    check_len(sizes.len())?;
+    // Each part has a fact, a place among the outputs, and a block of its own that is too small to be counted.
+    let _scratch = limits::scratch::<(Fact, [Tensor; 3])>(check_len(sizes.len())?)?;
     Ok(cx.evaluate(&Split { axis, parts: Parts::Sizes(sizes) }, &mut [x.clone()])?.into_vec())
 }

@@ -75,6 +75,9 @@ impl Op for Fourier {
         shape.swap(axis, last);
         let x = swap(cx, x)?;
         let mut out = cx.output(0)?.reshaped(&shape)?;
+        // The plan's tables, and each thread's signal, spectrum and scratch. A prime length is padded to up to four times.
+        let padding = if length.is_power_of_two() { 1 } else { 4 };
+        let _scratch = limits::scratch::<Complex64>(length * padding * 2 * (1 + cx.team.threads()))?;
         let plan = cx.state.cache::<Plans>().get(self.transform, length);
         dispatch!(Float, x.dtype().real_part(), T => transform_rows::<T>(cx, &plan, length, &x, &mut out));
         cx.recycle(x);

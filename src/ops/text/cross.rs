@@ -11,6 +11,7 @@ use super::hash::combine;
 use super::writer::Writer;
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors};
+use crate::limits;
 use crate::ops::rows::sparse_layout;
 use crate::tensor::{DType, Tensor, checked_len};
 
@@ -64,6 +65,7 @@ impl Op for Cross {
         let length = |row: usize| columns.iter().map(|column| column.rows[row].len()).fold(1, usize::saturating_mul);
         let lengths: Vec<usize> = (0..columns[0].rows.len()).map(length).collect();
         let total = checked_len(DType::String, &[lengths.iter().copied().fold(0, usize::saturating_add)])?;
+        let _scratch = limits::scratch::<[i64; 3]>(total)?;
         let crosses = lengths.iter().enumerate().flat_map(|(row, &len)| (0..len).map(move |number| (row, len, number)));
         // The last column changes fastest.
         let picks = crosses.map(|(row, mut stride, number)| {

@@ -6,6 +6,7 @@ use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 use super::{check_strings, excerpt, parse_numbers};
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Op, Tensors};
+use crate::limits;
 use crate::tensor::{DType, Tensor};
 
 /// Inputs: records, and for each column its default, or an empty tensor if it has none. Gives the columns.
@@ -31,6 +32,7 @@ impl Op for DecodeCsv {
 
     fn eval(&self, _: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {
         let mut reader = ReaderBuilder::new().delimiter(self.delimiter).quoting(self.quoting).nfa(true).build();
+        let _scratch = limits::scratch::<[Bytes; 2]>(inputs[0].len().saturating_mul(inputs.len()))?;
         let mut columns = vec![Vec::new(); inputs.len() - 1];
         for record in inputs[0].strings()? {
             let mut fields = fields(&mut reader, record)?;

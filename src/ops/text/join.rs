@@ -6,6 +6,7 @@ use super::check_strings;
 use super::writer::Writer;
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly, one};
+use crate::limits;
 use crate::tensor::{DType, Tensor};
 
 /// Joins the strings along the last axis, with this separator.
@@ -53,6 +54,7 @@ impl Op for JoinSegments {
         let strings = inputs[0].strings()?;
         let shape = cx.output_shape(0)?;
         let width: usize = shape[1..].iter().product();
+        let _scratch = limits::scratch::<[Vec<usize>; 2]>(shape[0] + inputs[1].len())?;
         let mut members = vec![Vec::new(); shape[0]];
         for (row, segment) in inputs[1].ints()?.into_iter().enumerate() {
             ensure!((0..shape[0] as i64).contains(&segment), "segment {segment} is not among the {}", shape[0]);

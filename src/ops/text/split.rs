@@ -7,6 +7,7 @@ use super::map::is_space;
 use super::{Tokens, character_starts, check_strings};
 use crate::error::Result;
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, equal_by_identity, exactly};
+use crate::limits;
 use crate::ops::rows::sparse_layout;
 use crate::tensor::{DType, Tensor, checked_len};
 
@@ -79,6 +80,8 @@ impl Op for SplitStrings {
         let mut lengths = Vec::new();
         for text in x.strings()? {
             let before = tokens.len();
+            // Each byte may become a token.
+            limits::room_for::<Bytes>(tokens.len() + text.len())?;
             self.cut.apply(text, &mut tokens);
             lengths.push(checked_len(DType::String, &[tokens.len()])? - before);
         }
@@ -89,7 +92,9 @@ impl Op for SplitStrings {
         let marks = *marks && !tokens.is_empty();
         let width = lengths.iter().max().unwrap_or(&0) + 2 * usize::from(marks);
         let shape = [x.shape(), &[width]].concat();
-        let mut padded = Vec::with_capacity(checked_len(DType::String, &shape)?);
+        let len = checked_len(DType::String, &shape)?;
+        limits::room_for::<Bytes>(tokens.len() + len)?;
+        let mut padded = Vec::with_capacity(len);
         let mut tokens = tokens.into_iter();
         for (row, &len) in lengths.iter().enumerate() {
             let mark = |byte: &'static [u8]| marks.then(|| Bytes::from_static(byte));

@@ -108,6 +108,7 @@ impl TokenList {
     /// Adds a token whose text is made of these parts, and which stands for `span` of the string.
     fn push(&mut self, parts: &[&[u8]], id: u32, span: Range<usize>) -> Result<()> {
         crate::limits::check()?;
+        crate::limits::room_for::<[i64; 3]>(self.ids.len())?;
         for part in parts {
             self.texts.write(part)?;
         }

@@ -35,6 +35,21 @@ fn a_loop_carries_a_growing_state_and_collects_each_round() {
     }
 }
 
+/// If each level doubled the work, this would pass the limit on nodes, which counts those that are built again too.
+#[test]
+fn nested_loops_whose_states_change_shape_are_built_in_proportion() {
+    let mut inner = node("Identity x -> r0");
+    for level in 0..25 {
+        let grow = node(&format!("Concat a{level} r{level} -> b{level}")).int("axis", 0);
+        let body = graph(&format!("i{level} go{level} a{level}"), [inner, grow], &format!("go{level} b{level}"));
+        inner = node(&format!("Loop count _ x -> r{}", level + 1)).graph("body", body);
+    }
+    let mut graph = graph("count x", [inner], "r25");
+    graph.input[1].r#type = declared(&[1]);
+    let outputs = run(&model(13, graph), &[Tensor::scalar(1i64), tensor([1], [3f32])]).unwrap();
+    assert_eq!(outputs, [tensor([26], [3f32; 26])]);
+}
+
 #[test]
 fn a_loop_that_can_never_end_is_refused() {
     let body = graph("i go a", [node("Identity go -> on"), node("Neg a -> b")], "on b");

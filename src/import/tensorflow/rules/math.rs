@@ -63,7 +63,7 @@ fn add_n(node: Node) -> Result<Value> {
             .iter()
             .fold(first, |sum, &term| node.builder().apply(AddLists, &[sum, term])));
     }
-    node.all_inputs()?.into_iter().try_for_each(|term| first.require_same_shape(term, "the terms"))?;
+    first.require_same_shapes(&node.all_inputs()?[1..], "the terms")?;
     fold(node, Binary::Add)
 }
 
