@@ -180,6 +180,9 @@ def seeds(cases: Path, operators: list[str]) -> Iterator[tuple[str, bytes]]:
             yield "checkpoint", (len(index) % 65536).to_bytes(2, "little") + index + shard[:LARGEST]
     text = "The ünable ﬁt cats, 日本".encode()
     graphs = [text_format.Parse(TOKENIZERS.read_text(), tf.compat.v1.GraphDef())]
+    for node in graphs[0].node:
+        if node.name.startswith("got/"):
+            yield "structured", tf.compat.v1.graph_util.extract_sub_graph(graphs[0], [node.name]).SerializeToString()
     graphs += [
         SavedModel.FromString(path.read_bytes()).meta_graphs[0].graph_def for path in cases.rglob("saved_model.pb")
     ]

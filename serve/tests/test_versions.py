@@ -100,6 +100,7 @@ def test_a_broken_version_is_reported_and_deleting_one_rolls_back(serve, tmp_pat
     shutil.rmtree(base)
     wait_for(lambda: server.log.read_text().count("found no version") >= 2)
     assert answering(server) == 1
+    wait_for(lambda: server.metric("version_broken") == 0)
 
 
 @pytest.mark.parametrize("model", [CASES / "serving/tfx-taxi/saved_model", ROOT / "testdata/tensorflow/vocabulary"])

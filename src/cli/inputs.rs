@@ -15,6 +15,9 @@ use crate::import::tensorflow::is_training_flag;
 use crate::model::Model;
 use crate::tensor::{Tensor, checked_len};
 
+/// Further notes on the shapes of random inputs would say nothing new.
+const MOST_NOTED_SHAPES: usize = 20;
+
 pub(super) type Feeds = Vec<(String, Tensor)>;
 
 #[derive(Args)]
@@ -118,6 +121,7 @@ impl Inputs {
         let mut draw = |name: &str, fact: &Fact, shape: &[usize]| -> Result<(String, Tensor)> {
             let tensor = match formats.schema(name) {
                 Some(schema) => schema.random(shape, &mut rng),
+                None if formats.takes_pictures(name) => random::pictures(shape, &mut rng),
                 None => random::tensor(name, fact.dtype, shape, &mut rng),
             };
             Ok((name.to_owned(), tensor.with_context(|| format!("input `{name}`"))?))
@@ -131,11 +135,11 @@ impl Inputs {
         for Input { name, fact, .. } in missing(model, feeds, fetches)? {
             let hint = format!("add --shape {name}=SIZE,SIZE,...");
             let Some(dims) = &fact.dims else {
-                bail!(Error::input(format_args!("the model leaves the shape of input `{name}` open")).with_hint(hint));
+                bail!(Error::input(format_args!("the shape of input `{name}` is unknown")).with_hint(hint));
             };
             let sizes: Vec<_> = dims.iter().map(|dim| dim.size().or_else(|| named.get(dim).copied())).collect();
             let shape: Vec<usize> = sizes.iter().map(|size| size.unwrap_or(1)).collect();
-            if sizes.contains(&None) {
+            if sizes.contains(&None) && feeds.len() < MOST_NOTED_SHAPES {
                 note(format_args!("input `{name}`, {fact}, gets the shape {shape:?}; for another, {hint}"));
             }
             feeds.push(draw(&name, &fact, &shape)?);

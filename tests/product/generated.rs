@@ -15,7 +15,11 @@ fn the_generated_message_types_are_up_to_date() -> Result<(), Box<dyn std::error
     let fields = tensorflow_fields(&DescriptorPool::from_file_descriptor_set(descriptors.clone())?);
     fs::write(fresh.path().join("tensorflow_fields.rs"), fields)?;
     // `Bytes` fields point into the mapped file, so weights are not copied.
-    prost_build::Config::new().out_dir(fresh.path()).bytes(["."]).btree_map(["."]).compile_fds(descriptors)?;
+    let mut config = prost_build::Config::new();
+    config.out_dir(fresh.path()).bytes(["."]).btree_map(["."]);
+    // A node's map of attributes has room for eleven, so each byte of one counts eleven times.
+    config.boxed(".tensorflow.AttrValue.value.list").boxed(".tensorflow.AttrValue.value.tensor");
+    config.compile_fds(descriptors)?;
 
     let mut outdated = Vec::new();
     for entry in fs::read_dir(fresh.path())? {

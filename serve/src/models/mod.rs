@@ -125,6 +125,13 @@ impl Models {
         }
     }
 
+    /// A failure is no longer reported once its folder has gone.
+    fn forget_failures(&self, name: &str, present: &[i64]) {
+        self.change(name, |versions| {
+            versions.others.retain(|number, (_, status)| status.error_code == 0 || present.contains(number));
+        });
+    }
+
     fn keep_models(&self, configs: &[ModelConfig]) {
         let mut names: Vec<String> = self.0.read().unwrap().keys().cloned().collect();
         names.retain(|name| configs.iter().all(|config| config.name != *name));

@@ -89,6 +89,7 @@ impl Watcher {
         let mut earlier = std::mem::take(&mut self.attempts);
         for config in self.configs.clone() {
             let mut found = self.versions_of(&config);
+            self.models.forget_failures(&config.name, &Vec::from_iter(found.iter().map(|(number, _)| *number)));
             let most = match &config.policy {
                 Policy::Latest(count) => *count,
                 Policy::Specific(numbers) => {

@@ -44,6 +44,10 @@ impl Formats {
         self.schemas.as_ref()?.all().get(input)
     }
 
+    pub(crate) fn takes_pictures(&self, input: &str) -> bool {
+        self.schemas.as_ref().is_some_and(|schemas| schemas.takes_pictures(input))
+    }
+
     /// Whether any input is such records.
     pub(crate) fn has_records(&self) -> bool {
         self.schemas.as_ref().is_some_and(|schemas| !schemas.all().is_empty())

@@ -1,8 +1,11 @@
 //! Random inputs that a model is likely to accept.
 
 use anyhow::{Result, bail};
+use defrost_kernels::Team;
 use fastrand::Rng;
 
+use crate::graph::fold;
+use crate::ops::picture::{EncodeImage, JpegSettings};
 use crate::tensor::{DType, Tensor, checked_len};
 
 /// Floats lie in [0, 1) and bytes take any value. Other integers may be indices, so they are 0 or 1. A mask is all
@@ -32,4 +35,17 @@ pub(crate) fn tensor(name: &str, dtype: DType, shape: &[usize], rng: &mut Rng) -
         }
         _ => bail!("there are no random values of the type {dtype}"),
     }
+}
+
+/// JPEG files of noise.
+pub(crate) fn pictures(shape: &[usize], rng: &mut Rng) -> Result<Tensor> {
+    const PIXELS: [usize; 3] = [64, 64, 3];
+    const QUALITY: i32 = 90;
+    let encoder = EncodeImage::Jpeg(JpegSettings { density: (0, 1, 1), ..JpegSettings::default() });
+    let mut files = Vec::new();
+    for _ in 0..checked_len(DType::String, shape)? {
+        let inputs = vec![tensor("", DType::U8, &PIXELS, rng)?, Tensor::scalar(QUALITY)];
+        files.extend_from_slice(fold(&encoder, inputs, &Team::new(1))?[0].strings()?);
+    }
+    Ok(Tensor::from_shared_strings(shape, files)?)
 }

@@ -15,7 +15,7 @@ pub(crate) enum EncodeImage {
     Jpeg(JpegSettings),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct JpegSettings {
     pub(crate) is_progressive: bool,
     /// Whether the Huffman tables are fitted to the image.

@@ -108,6 +108,7 @@ fn records_are_built_from_columns_and_objects() {
     for name in ["people.csv", "people.jsonl"] {
         folder.defrost(&format!("batch m.pbtxt {name}")).exits(0).prints(&["30,Oslo\n", "41,nowhere\n"]);
     }
+    folder.write("error.csv", "age\n1\n#DIV/0!\n").defrost("run m.pbtxt -i error.csv").refuses(&["#DIV/0!"]);
     folder.write("ageless.csv", "city\nOslo\n");
     folder.defrost("run m.pbtxt -i ageless.csv").refuses(&["no column for the feature `age`"]);
 }

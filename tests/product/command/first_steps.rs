@@ -41,6 +41,13 @@ fn inspect_names_what_to_feed_and_its_command_turns_training_off() {
 }
 
 #[test]
+fn random_inputs_are_pictures_where_the_model_decodes_them() {
+    let nodes = [placeholder("x", STRING, &[]), node("image", "DecodeJpeg", &["x"]), node("y", "Shape", &["image"])];
+    let ended = Folder::new().write("m.pb", graph(nodes)).defrost("run m.pb --random-inputs --json");
+    assert_eq!(ended.json(), json!({"y": [64, 64, 3]}));
+}
+
+#[test]
 fn a_refusal_says_where_the_operator_comes_from_and_what_to_feed() {
     let folder = Folder::new();
     for (operator, origin) in [("XlaCallModule", "jax2tf"), ("SimpleMLInferenceOpWithHandle", "Decision Forests")] {

@@ -1,4 +1,5 @@
-//! Finds the inputs that a graph parses as records, and the features that it takes from them.
+//! Finds the inputs that a graph parses as records, and the features that it takes from them. Those that
+//! it decodes as images turn up on the way.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
@@ -8,6 +9,7 @@ use crate::import::Input;
 use crate::model::Model;
 use crate::ops::List;
 use crate::ops::example::{Form, ParseExamples};
+use crate::ops::picture::DecodeImage;
 use crate::tensor::DType;
 
 /// The features of one input's records, sorted by name.
@@ -27,24 +29,40 @@ pub(crate) struct Feature {
 /// The schemas of a model's inputs. They take an import to find, so that waits until one is asked for.
 pub(crate) struct Schemas {
     model: Model,
-    by_input: OnceLock<HashMap<String, Schema>>,
+    found: OnceLock<Found>,
+}
+
+/// By the names of the inputs.
+#[derive(Default)]
+struct Found {
+    schemas: HashMap<String, Schema>,
+    pictures: HashSet<String>,
 }
 
 impl Schemas {
     pub(crate) fn of(model: &Model) -> Self {
-        Self { model: model.clone(), by_input: OnceLock::new() }
+        Self { model: model.clone(), found: OnceLock::new() }
     }
 
     /// By the names of the inputs.
     pub(crate) fn all(&self) -> &HashMap<String, Schema> {
-        self.by_input.get_or_init(|| find(&self.model).unwrap_or_default())
+        &self.found().schemas
+    }
+
+    /// Whether the graph decodes this input's strings as image files.
+    pub(crate) fn takes_pictures(&self, input: &str) -> bool {
+        self.found().pictures.contains(input)
+    }
+
+    fn found(&self) -> &Found {
+        self.found.get_or_init(|| find(&self.model).unwrap_or_default())
     }
 }
 
 /// `None` if the model can't be imported. A run will say why.
-fn find(model: &Model) -> Option<HashMap<String, Schema>> {
+fn find(model: &Model) -> Option<Found> {
     let mut operators = model.metadata().operator_counts.keys();
-    operators.find(|operator| operator.starts_with("Parse") && operator.contains("Example"))?;
+    operators.find(|operator| operator.starts_with("Decode") || operator.contains("Example"))?;
     let outputs = model.source().outputs();
     let mut inputs = model.source().inputs(&[], &outputs).ok()?;
     inputs.retain(|input| !input.has_default);
@@ -57,13 +75,22 @@ fn find(model: &Model) -> Option<HashMap<String, Schema>> {
         model.import_for(&inputs.iter().map(ranked).collect::<Vec<_>>(), &outputs).ok()
     })?;
     let strings = inputs.into_iter().zip(&graph.inputs).filter(|(input, _)| input.fact.dtype == DType::String);
-    Some(strings.filter_map(|(input, &wire)| Some((input.name, Schema::of(&graph, wire)?))).collect())
+    let mut found = Found::default();
+    for (input, &wire) in strings {
+        let mut readers = Vec::new();
+        follow(&graph.body, &mut HashSet::from([wire]), &mut readers);
+        if let Some(schema) = Schema::of(&graph, &readers) {
+            found.schemas.insert(input.name, schema);
+        } else if readers.iter().any(|node| node.op::<DecodeImage>().is_some()) {
+            found.pictures.insert(input.name);
+        }
+    }
+    Some(found)
 }
 
 impl Schema {
-    fn of(graph: &Graph, input: Wire) -> Option<Self> {
-        let mut features = Vec::new();
-        follow(graph, &graph.body, &mut HashSet::from([input]), &mut features);
+    fn of(graph: &Graph, readers: &[&Node]) -> Option<Self> {
+        let mut features: Vec<Feature> = readers.iter().flat_map(|node| parsed_by(graph, node)).collect();
         features.sort_by(|a, b| (&a.name, !a.is_required).cmp(&(&b.name, !b.is_required)));
         features.dedup_by(|a, b| a.name == b.name && a.has_steps == b.has_steps);
         (!features.is_empty()).then_some(Self(features))
@@ -74,8 +101,8 @@ impl Schema {
     }
 }
 
-/// Collects the features of the parsers that the `records` reach unchanged, also one by one in a loop.
-fn follow(graph: &Graph, block: &Block, records: &mut HashSet<Wire>, features: &mut Vec<Feature>) {
+/// Collects the nodes that the `records` reach unchanged, also one by one in a loop.
+fn follow<'g>(block: &'g Block, records: &mut HashSet<Wire>, readers: &mut Vec<&'g Node>) {
     for node in &block.nodes {
         if !node.inputs.iter().any(|input| records.contains(input)) {
             continue;
@@ -86,12 +113,12 @@ fn follow(graph: &Graph, block: &Block, records: &mut HashSet<Wire>, features: &
             records.extend(carried);
         }
         for inner in node.action.blocks() {
-            follow(graph, inner, records, features);
+            follow(inner, records, readers);
         }
         if node.any_op().is_some_and(only_moves) {
             records.extend(&node.outputs);
         } else if records.contains(&node.inputs[0]) {
-            features.extend(parsed_by(graph, node));
+            readers.push(node);
         }
     }
 }

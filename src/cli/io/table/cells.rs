@@ -52,7 +52,12 @@ pub(super) fn is_number(cell: &str) -> bool {
 
 /// Whether a cell stands for a missing value, or is a spreadsheet's error such as `#DIV/0!`.
 pub(super) fn is_missing(cell: &str) -> bool {
-    MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)) || (cell.starts_with('#') && cell.ends_with(['!', '?']))
+    is_left_out(cell) || (cell.starts_with('#') && cell.ends_with(['!', '?']))
+}
+
+/// Whether a cell is a mark such as `NA`.
+pub(super) fn is_left_out(cell: &str) -> bool {
+    MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
 /// Whether a cell was meant as a value, even if it is spelt in a way that can't be read.

@@ -57,7 +57,7 @@ impl Head {
     fn feature_values(&self, row: &Row, feature: &Feature, columns: &[usize]) -> Result<Values> {
         let is_filled = |&column: &usize| match row.trimmed(column) {
             "" => false,
-            cell => feature.dtype == DType::String || !cells::is_missing(cell),
+            cell => feature.dtype == DType::String || !cells::is_left_out(cell),
         };
         let filled: Vec<usize> = columns.iter().copied().filter(is_filled).collect();
         if let [only] = filled[..]

@@ -104,7 +104,7 @@ impl Writer<'_> {
         let name = origin.name.to_string();
         if node.op == "ReadVariableOp" || (is_variable(&node.op) && node.op != "VarHandleOp") {
             let value = value_of(&name)?;
-            return leaf(name, "Const", &value, ("value", Value::Tensor(tensor_proto(&value)?)));
+            return leaf(name, "Const", &value, ("value", Value::Tensor(tensor_proto(&value)?.into())));
         }
         let is_resource = node.op == "VarHandleOp" || node.op.contains("HashTable");
         if is_resource || self.calls.use_of_functions(call, node).is_some() {
