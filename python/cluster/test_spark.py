@@ -143,7 +143,7 @@ def test_columns_nested_arrays_and_nulls_make_inputs(spark, model):
 
 
 def parsed(graph, **options):
-    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]>' + graph)
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>' + graph)
     return defrost.load(model.SerializeToString(), **options)
 
 
@@ -191,13 +191,8 @@ def test_each_row_draws_its_own_numbers(spark):
     assert drawn(parsed(noise, seed=1), batch_size=2) == seeded
 
 
-def onnx_model(graph):
-    header = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>'
-    return defrost.load(onnx.parser.parse_model(header + graph).SerializeToString())
-
-
 def test_ml_vectors_are_inputs_and_maps_are_outputs(spark):
-    model = onnx_model("""g (float[n, 3] features) => (seq(map(string, float)) scores) {
+    model = parsed("""g (float[n, 3] features) => (seq(map(string, float)) scores) {
         scores = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b", "c"]>(features)
     }""")
     vectors = [Vectors.dense(1, 2, 3), Vectors.sparse(3, {2: 5}), Vectors.sparse(3, {}), Vectors.dense(4, 0, 6), None]
@@ -208,7 +203,7 @@ def test_ml_vectors_are_inputs_and_maps_are_outputs(spark):
 
 
 def test_decimals_become_the_nearest_floats_or_exact_integers(spark):
-    model = onnx_model("g (double[n] price, int64[n] key) => (double[n] a, int64[n] b) {a = Abs(price) b = Abs(key)}")
+    model = parsed("g (double[n] price, int64[n] key) => (double[n] a, int64[n] b) {a = Abs(price) b = Abs(key)}")
     schema = "price decimal(12, 4), key decimal(22, 2)"
     frame = spark.createDataFrame([(Decimal("19.99"), Decimal(2**62 + 1))], schema)
     assert score(frame, model).select("a", "b").collect() == [(19.99, 2**62 + 1)]
