@@ -95,7 +95,8 @@ def main() -> int:
     parser.add_argument("--defrost", type=lambda path: Path(path).absolute(), required=True)
     parser.add_argument("--only", nargs="+", metavar="OPERATOR")
     arguments = parser.parse_args()
-    seen, findings = set(), 0
+    seen: set[tuple[str, str]] = set()
+    findings = 0
     with tempfile.TemporaryDirectory() as folder:
         for path in sorted(arguments.cases.rglob("model.*")):
             if path.stat().st_size > LARGEST_MODEL or path.suffix not in (".pb", ".onnx"):

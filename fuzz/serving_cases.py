@@ -66,7 +66,7 @@ def normalizers() -> Iterator[Case]:
     for lower in [False, True]:
         normalizer = text.FastBertNormalizer(lower_case_nfd_strip_accents=lower)
         yield f"fast_normalize_{lower}", normalizer.normalize_with_offsets, [strings()], []
-    scripts = np.int32([-1, 0x110000, 0xD800, 0x10FFFF, *points])
+    scripts = np.array([-1, 0x110000, 0xD800, 0x10FFFF, *points], np.int32)
     yield "script", tf.strings.unicode_script, [scripts], []
 
 

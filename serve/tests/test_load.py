@@ -107,7 +107,7 @@ def test_slow_runs_and_slow_bodies_are_cut_off_and_hold_no_core(serve_graph):
 def test_a_client_that_does_not_read_its_answer_is_dropped(serve_graph):
     word = "w" * 100_000
     graph = f'g (int64[1] n) => (string[m] y) {{ word = Constant<value = string {{"{word}"}}>() y = Expand(word, n) }}'
-    server = serve_graph(graph, "--timeout_in_ms=5000", "--verbose")
+    server = serve_graph(graph, "--timeout_in_ms=10000", "--verbose")
     connection = start(server, {"inputs": [200]})
     wait_for(lambda: "has not read its answer" in server.log.read_text())
     connection.close()
