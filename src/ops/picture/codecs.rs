@@ -5,6 +5,7 @@ use std::io::Cursor;
 
 use image::codecs::gif::GifDecoder;
 use image::codecs::webp::WebPDecoder;
+#[cfg(feature = "cli")]
 use image::metadata::Orientation;
 use image::{AnimationDecoder, ImageDecoder, ImageFormat, ImageReader, Limits};
 
@@ -39,6 +40,7 @@ pub(super) fn decode(request: &DecodeImage, bytes: &[u8]) -> Result<(Tensor, boo
 }
 
 /// The first frame as Pillow gives it: `[height, width, channels]` of `uint8` or, for a deep file, of `uint16`.
+#[cfg(feature = "cli")]
 pub(crate) fn stored_pixels(bytes: &[u8], channels: usize) -> Result<Tensor> {
     let channels = Some(channels);
     let manner = Manner::Pillow;
@@ -48,6 +50,7 @@ pub(crate) fn stored_pixels(bytes: &[u8], channels: usize) -> Result<Tensor> {
 }
 
 /// How the file's EXIF data says to turn it.
+#[cfg(feature = "cli")]
 pub(crate) fn orientation(bytes: &[u8]) -> Orientation {
     let stated = image::guess_format(bytes).ok().and_then(|format| match format {
         ImageFormat::Jpeg => Orientation::from_exif(libjpeg_turbo_rs::Decoder::new(bytes).ok()?.exif_orientation()?),
