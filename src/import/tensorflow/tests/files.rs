@@ -72,6 +72,19 @@ fn inner_message(message: &str, field: u32) -> Option<&'static str> {
     }
 }
 
+#[cfg(feature = "cli")]
+#[test]
+fn an_excerpt_keeps_feeds_with_similar_names_apart() {
+    let model = Model::from_bytes(graph("a/b = INT32\n a_b = INT32\n y = Sub a/b a_b")).unwrap();
+    let like = Tensor::scalar(0);
+    let feeds = [("a/b", &like), ("a_b", &like)];
+    let excerpt = model.source().excerpt(&feeds, ("y", &like), &|_| unreachable!("it has no variables")).unwrap();
+    let inputs = excerpt.inputs.iter().zip([Tensor::scalar(7), Tensor::scalar(2)]);
+    let part = Model::from_bytes(excerpt.contents).unwrap();
+    let outputs = part.session(Options::default().outputs([excerpt.output])).run(inputs).unwrap();
+    assert_eq!(outputs[0], Tensor::scalar(5));
+}
+
 #[test]
 fn the_graph_wins_over_a_signature_that_disagrees_with_it() {
     for stated in ["dtype: DT_FLOAT", "dtype: DT_INT32 tensor_shape { dim { size: 3 } }"] {

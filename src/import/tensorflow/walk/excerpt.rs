@@ -34,8 +34,13 @@ pub(crate) fn excerpt(
     let mut writer =
         Writer { calls: Calls::new(program), fed: HashMap::new(), wanted: HashSet::new(), pending: Vec::new() };
     let mut nodes = Vec::new();
+    let mut names = HashSet::new();
     for (name, address, tensor) in feeds {
-        let name = format!("fed/{}", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
+        let mut name = format!("fed/{}", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"));
+        // Tensors such as `split:1` and `split_1` would get the same name.
+        while !names.insert(name.clone()) {
+            name.push('_');
+        }
         let place = writer.place(address)?;
         writer.fed.insert(place, name.clone());
         nodes.push(leaf(name, "Placeholder", tensor, ("shape", Value::Shape(shape_proto(tensor))))?);
