@@ -53,6 +53,7 @@ impl Deferred {
         if let Some((_, instance)) = latest.get(&address).filter(|(_, instance)| instance.serves(inputs)) {
             return Ok(instance.clone());
         }
+        // Before the map grows, drop the instances of nodes that no longer exist.
         if latest.len() == latest.capacity() {
             latest.retain(|_, (recipe, _)| recipe.strong_count() > 0);
         }

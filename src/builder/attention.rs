@@ -71,7 +71,7 @@ impl<'b> Attention<'b> {
         Ok(queries.builder().apply(op, &inputs).transpose(&ops::Attention::SWAP))
     }
 
-    /// The one operator that does all of it, if there is one.
+    /// The primitive with these settings, if it can express them and the head counts and the scale are known.
     fn primitive(self, queries: Value<'b>, keys: Value<'b>, values: Value<'b>) -> Option<ops::Attention> {
         let dtype = queries.dtype();
         let is_plain = self.softcap.is_none()
@@ -81,12 +81,12 @@ impl<'b> Attention<'b> {
             && keys.dtype() == dtype
             && self.bias.is_none_or(|bias| bias.rank().is_ok());
         let [heads, key_heads, value_heads] = [queries, keys, values].map(|x| x.fact().dim(1).size());
-        let repeats =
-            |own: Option<usize>| heads?.checked_div(own?).filter(|repeats| Some(repeats * own.unwrap_or(0)) == heads);
+        let heads = heads?;
+        let repeats = |own: usize| (own > 0 && heads.is_multiple_of(own)).then(|| heads / own);
         let usual_scale = queries.fact().dim(3).size().map(|size| (size as f64).sqrt().recip());
         is_plain.then_some(ops::Attention {
             orders: [ops::Attention::IN_ORDER; 3],
-            repeats: [repeats(key_heads)?, repeats(value_heads)?],
+            repeats: [repeats(key_heads?)?, repeats(value_heads?)?],
             scale: self.scale.or(usual_scale)?,
             has_mask: self.bias.is_some(),
             band: self.visibility.map(|visibility| visibility.band),

@@ -10,13 +10,14 @@ use crate::tensor::DType;
 
 type Values<'b> = Vec<Value<'b>>;
 
-/// What inner loops were found to change of their states. An outer loop builds its body several times, and if each
-/// inner one began anew every time, the work would double with each level.
+/// Remembers the facts on which the states of nested loops have settled. A loop builds its body again until its state's
+/// facts stop changing. If each inner loop repeated that search every time, the work would double with each level.
 #[derive(Default)]
 pub(super) struct Loops {
-    /// For each loop under construction, how many loops this try at its body has begun.
+    /// For each loop under construction, the number of inner loops that the present attempt at its body has begun.
+    /// Together these numbers are a loop's place.
     begun: Vec<usize>,
-    /// By a loop's place among those: its node, and the facts of the parts of its state that change.
+    /// For the loop at each place: its origin, and the settled fact of each part of its state that changes.
     changing: HashMap<Vec<usize>, (Origin, Vec<Option<Fact>>)>,
 }
 
@@ -37,7 +38,8 @@ impl Loops {
         self.begun.pop();
     }
 
-    /// A join only forgets, so these hold for the first state even if another loop was at this place before.
+    /// The facts of the first state, joined with the remembered ones. A join only loses knowledge, so the result holds
+    /// for the first state even if the remembered facts are another loop's.
     fn starting_facts(&self, place: &[usize], origin: &Origin, first: &[Fact]) -> Vec<Fact> {
         let found = self.changing.get(place).filter(|(own, changing)| own == origin && changing.len() == first.len());
         let start = |(index, fact): (usize, &Fact)| match found.and_then(|(_, changing)| changing[index].as_ref()) {

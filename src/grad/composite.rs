@@ -23,7 +23,7 @@ impl Backward for Deferred {
                     }
                     _ => error,
                 })?;
-                if builder.any_node(changes_state) {
+                if builder.any_node(has_state) {
                     return Err(Error::unsupported(
                         "the gradient is not implemented for an operator that has a state \
                          and needs shapes that depend on the data",
@@ -35,7 +35,7 @@ impl Backward for Deferred {
     }
 }
 
-fn changes_state(node: &Node) -> bool {
+fn has_state(node: &Node) -> bool {
     node.action.has_effect(&|effect| matches!(effect, Effect::ReadsState | Effect::ChangesState | Effect::DrawsRandom))
 }
 

@@ -1,6 +1,6 @@
 //! Tells a model's format by its content.
 
-use std::path::Path;
+use std::path::{Component, Path};
 
 use bytes::Bytes;
 
@@ -41,6 +41,11 @@ pub(super) fn damaged(what: &str, bytes: &[u8], error: prost::DecodeError) -> Er
         None => format!("truncated or damaged ({error})"),
     };
     Error::invalid(format_args!("it starts like {what}, but is {cause}")).with_hint("download or copy it again")
+}
+
+/// Whether a path that a model names is relative and has no `..`. A link on the way may still lead out of the folder.
+pub(super) fn only_goes_down(path: &str) -> bool {
+    Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
 /// Where the message's last field says that it ends, if that is past the end.

@@ -63,7 +63,7 @@ pub(super) fn of_file(bytes: &[u8], path: Option<&Path>) -> Option<Error> {
     by_signature(bytes).or_else(|| by_name(&name)).or_else(|| by_text(bytes)).map(error)
 }
 
-/// Opens a file of weights, unless a download has left something else in its place.
+/// The contents of a file of weights, unless a download has left something else in its place.
 pub(super) fn weights_in(file: &ModelFile) -> Result<&Bytes> {
     let bytes = file.bytes()?;
     // Weights may start with any bytes, so only a long signature can tell.

@@ -1,4 +1,4 @@
-//! Lists, whose gradients are gradient lists.
+//! Lists. The gradient of a list is read and changed by [`GradientList`].
 
 use super::{Backward, BackwardStep, Rule, rule};
 use crate::builder::Value;

@@ -1,12 +1,13 @@
 //! Tensors whose bytes lie in other files of the model's folder.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
 use super::proto::{AttributeProto, GraphProto, ModelProto, SparseTensorProto, StringStringEntryProto, TensorProto};
 use crate::error::{Error, Result, bail, ensure};
+use crate::import::file::only_goes_down;
 use crate::import::wrong_file::weights_in;
 use crate::tensor::ModelFile;
 
@@ -84,8 +85,7 @@ impl Folders {
     }
 
     fn resolve(&self, location: &str) -> Result<PathBuf> {
-        let goes_down = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
-        ensure!(Path::new(location).components().all(goes_down), "the path leads outside the model's folder");
+        ensure!(only_goes_down(location), "the path leads outside the model's folder");
         let path = self.named.join(location).canonicalize()?;
         let is_inside = path.starts_with(&self.named) || path.starts_with(&self.real);
         ensure!(is_inside, "a link leads outside the model's folder");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,6 +10,7 @@ use bytes::Bytes;
 use crate::builder::Value;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, equal_by_identity, one};
+use crate::import::file::only_goes_down;
 use crate::tensor::{DType, ModelFile, Tensor};
 
 const FOLDER: &str = "assets";
@@ -64,8 +65,7 @@ impl Assets {
 }
 
 fn find(saved_model: &Path, name: &str) -> Result<ModelFile> {
-    let goes_down = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
-    if !Path::new(name).components().all(goes_down) {
+    if !only_goes_down(name) {
         return Err(refusal());
     }
     let saved_model = saved_model.canonicalize()?;

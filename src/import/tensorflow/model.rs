@@ -78,7 +78,7 @@ impl Parts {
         self.assets.files.iter().map(|(tensor, _)| Address::of(&self.program, tensor)).collect()
     }
 
-    /// What those tensors are fed.
+    /// The file names that the assets' tensors are fed, in the order of [`Self::asset_addresses`].
     fn asset_names<'b>(&self, builder: &'b Builder) -> Result<Vec<Value<'b>>> {
         let name = |(_, file): &(String, String)| Ok(builder.constant(Tensor::from_strings(&[], [file.as_str()])?));
         self.assets.files.iter().map(name).collect()
@@ -150,24 +150,6 @@ impl TensorFlowModel {
         }
     }
 
-    /// The inputs that the fetches need. Where an input pipeline would give values, the caller has to.
-    fn inputs_of(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
-        let (flat, inputs) = self.prune(fed, fetches)?;
-        let ends: Vec<String> = flat.pipeline_ends().into_iter().map(|outlet| flat.tensor_name(outlet)).collect();
-        if ends.is_empty() {
-            return Ok(inputs);
-        }
-        let fed: Vec<&str> = fed.iter().copied().chain(ends.iter().map(String::as_str)).collect();
-        // A pipeline inside a loop can't be replaced. The import will say so.
-        let Ok((_, others)) = self.prune(&fed, fetches) else { return Ok(inputs) };
-        let mut inputs = Vec::new();
-        for name in ends {
-            let fact = self.declared(&name)?.unwrap_or(Fact::any(DType::Unknown));
-            inputs.push(Input { name, fact, has_default: false });
-        }
-        Ok([inputs, others].concat())
-    }
-
     /// What the fetches need, and the inputs in it. Its feeds are those given, and then the assets.
     fn prune(&self, fed: &[&str], fetches: &[String]) -> Result<(Flat<'_>, Vec<Input>)> {
         let mut cuts = fed.iter().map(|name| self.address(name, true)).collect::<Result<Vec<_>>>()?;
@@ -226,8 +208,22 @@ impl Source for TensorFlowModel {
         }
     }
 
+    /// The tensors that an input pipeline would give count as inputs, since the caller has to feed them.
     fn inputs(&self, fed: &[&str], fetches: &[String]) -> Result<Vec<Input>> {
-        self.inputs_of(fed, fetches)
+        let (flat, inputs) = self.prune(fed, fetches)?;
+        let ends: Vec<String> = flat.pipeline_ends().into_iter().map(|outlet| flat.tensor_name(outlet)).collect();
+        if ends.is_empty() {
+            return Ok(inputs);
+        }
+        let fed: Vec<&str> = fed.iter().copied().chain(ends.iter().map(String::as_str)).collect();
+        // A pipeline inside a loop can't be replaced. The import will say so.
+        let Ok((_, others)) = self.prune(&fed, fetches) else { return Ok(inputs) };
+        let mut inputs = Vec::new();
+        for name in ends {
+            let fact = self.declared(&name)?.unwrap_or(Fact::any(DType::Unknown));
+            inputs.push(Input { name, fact, has_default: false });
+        }
+        Ok([inputs, others].concat())
     }
 
     fn declared(&self, name: &str) -> Result<Option<Fact>> {

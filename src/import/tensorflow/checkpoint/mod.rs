@@ -241,11 +241,13 @@ fn strings(mut bytes: Bytes, shape: &[usize]) -> Result<(u32, Tensor)> {
     Ok((checksum, Tensor::from_shared_strings(shape, strings)?))
 }
 
-/// The prefix of a folder's checkpoint: a SavedModel's, the one that the file `checkpoint` names, or the only one.
+/// The `.meta` file that was saved with a folder's checkpoint, if there is one.
 pub(super) fn newest_meta_graph(folder: &Path) -> Option<PathBuf> {
     Some(with_suffix(&prefix_in(folder).ok()?, ".meta")).filter(|file| file.is_file())
 }
 
+/// The prefix of a folder's checkpoint: a SavedModel's, the one that the file `checkpoint` names, the only one, or the
+/// last of the only series.
 fn prefix_in(folder: &Path) -> Result<PathBuf> {
     if folder.join("variables").is_dir() {
         return Ok(folder.join("variables/variables"));
@@ -260,18 +262,25 @@ fn prefix_in(folder: &Path) -> Result<PathBuf> {
         .filter(|file| file.extension().is_some_and(|own| own == "index"))
         .map(|file| file.with_extension(""))
         .collect();
-    // A saver names its checkpoints `PREFIX-STEP`.
-    let series_and_step = |prefix: &PathBuf| {
-        let (series, step) = prefix.to_str()?.rsplit_once('-')?;
-        Some((series.to_owned(), step.parse::<u64>().ok()?))
-    };
-    let steps: Option<BTreeMap<_, _>> =
-        prefixes.iter().map(|prefix| Some((series_and_step(prefix)?, prefix))).collect();
-    let steps = steps.unwrap_or_default();
-    match (&prefixes[..], steps.first_key_value(), steps.last_key_value()) {
-        ([only], ..) => Ok(only.clone()),
-        (_, Some((first, _)), Some((last, &newest))) if first.0 == last.0 => Ok(newest.clone()),
-        (all, ..) => Err(Error::input(format_args!("{} holds {} checkpoints", folder.display(), all.len()))
-            .with_hint("name one by what its .index and .data files start with")),
+    if let [only] = &prefixes[..] {
+        return Ok(only.clone());
     }
+    last_of_series(&prefixes).cloned().ok_or_else(|| {
+        Error::input(format_args!("{} holds {} checkpoints", folder.display(), prefixes.len()))
+            .with_hint("name one by what its .index and .data files start with")
+    })
+}
+
+/// A saver names its checkpoints `SERIES-STEP`. Gives the one with the highest step, if all belong to one series.
+fn last_of_series(prefixes: &[PathBuf]) -> Option<&PathBuf> {
+    let (first_series, _) = prefixes.first()?.to_str()?.rsplit_once('-')?;
+    let mut by_step = BTreeMap::new();
+    for prefix in prefixes {
+        let (series, step) = prefix.to_str()?.rsplit_once('-')?;
+        if series != first_series {
+            return None;
+        }
+        by_step.insert(step.parse::<u64>().ok()?, prefix);
+    }
+    by_step.into_values().next_back()
 }

@@ -178,11 +178,11 @@ fn add<'a>(node: Node<'a>) -> Result<Values<'a>> {
     let is_single = |operand: Quantized| operand.levels.fact().known_len() == Some(1);
     // TensorFlow converts one number by itself, and a tensor by the rounded distance between its first two levels.
     let convert = |operand: Quantized<'a>, by_itself: bool| {
-        let convert = |levels| levels_in(operand.value_of(levels), DType::I32, range).cast(DType::I32);
+        let rescale = |levels| levels_in(operand.value_of(levels), DType::I32, range).cast(DType::I32);
         if by_itself {
-            return convert(operand.levels);
+            return rescale(operand.levels);
         }
-        let [first, second] = [0, 1].map(|level| convert(node.builder().int(level)));
+        let [first, second] = [0, 1].map(|level| rescale(node.builder().int(level)));
         operand.levels.cast(DType::I32) * (second - first) + first
     };
     Ok(outputs(convert(a, is_single(a)) + convert(b, is_single(b) && !is_single(a)), range))
@@ -227,7 +227,7 @@ fn average_pool(node: Node) -> Result<Values> {
     let x = Quantized::at(node, 0, 1)?;
     let layout = Layout::of(node, 2)?;
     let size = layout.spatial(node.attr("ksize")?, 1, "window")?;
-    // Less than any two means differ by, and more than a mean's rounding error.
+    // The margin keeps a whole mean from being floored to the level below. It is less than any two means differ by.
     let margin = 0.5 / size.iter().product::<usize>().max(1) as f64;
     let kind = Pooling::Average { counts_padding: false };
     let means =

@@ -9,7 +9,7 @@ use crate::graph::Fact;
 use crate::import::common::{check_distinct, einsum};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::{Pad, Padding, Update, Window};
+use crate::ops::{Pad, Padding, Transpose, Update, Window};
 use crate::tensor::DType;
 
 mod proto {
@@ -95,13 +95,7 @@ fn conv(node: Node) -> Result<Value> {
         sides.push((before.max(0) as usize, after.max(0) as usize));
     }
     let window = Window { strides: node.known(2)?, dilations: node.known(5)?, padding: Padding::Explicit(sides) };
-    Ok(x.conv(filter, window, node.known(6)?).transpose(&inverse(&places)))
-}
-
-fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut inverse: Vec<usize> = (0..order.len()).collect();
-    inverse.sort_by_key(|&place| order[place]);
-    inverse
+    Ok(x.conv(filter, window, node.known(6)?).transpose(&Transpose(places).inverse().0))
 }
 
 /// Puts `between` copies of `fill` between neighbours, and then pads. A negative amount crops.
@@ -197,7 +191,8 @@ fn gather(node: Node) -> Result<Value> {
     }
     let order = [indexed, others].concat();
     let slices = source.transpose(&order).gather_nd(node.builder().points(&coordinates));
-    let in_order: Vec<usize> = (0..batch_rank).chain(inverse(&order).iter().map(|axis| batch_rank + axis)).collect();
+    let Transpose(back) = Transpose(order).inverse();
+    let in_order: Vec<usize> = (0..batch_rank).chain(back.iter().map(|axis| batch_rank + axis)).collect();
     let collapsed = checked_axes(&axes.collapsed, x.rank()?)?;
     let slices = slices.transpose(&in_order);
     let squeezed: Vec<i64> = collapsed.iter().map(|axis| (batch_rank + axis) as i64).collect();
@@ -207,7 +202,7 @@ fn gather(node: Node) -> Result<Value> {
     let offsets = checked_axes(&axes.offsets, rank)?;
     ensure!(batch_rank + offsets.len() == rank, "each axis of a slice must be collapsed, or be one of the result's");
     let places: Vec<usize> = (0..rank).filter(|axis| !offsets.contains(axis)).chain(offsets.iter().copied()).collect();
-    Ok(slices.transpose(&inverse(&places)))
+    Ok(slices.transpose(&Transpose(places).inverse().0))
 }
 
 fn sharding(node: Node) -> Result<Value> {

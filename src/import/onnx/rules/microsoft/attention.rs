@@ -211,7 +211,7 @@ fn rotary_embedding(node: Node) -> Result<Value> {
     let positions = not_negative(positions);
     let mut tables = [cos, sin];
     let pairs = node.attr_or::<usize>("rotary_embedding_dim", 0)? / 2;
-    // The tables may be as wide as for whole heads. ONNX Runtime then reads their values as if the rows were not.
+    // The tables may be as wide as for whole heads. ONNX Runtime then reads their first values in rows of `pairs`.
     if 0 < pairs && pairs < cos.known_size(-1)? && 2 * cos.known_size(-1)? == heads.known_size(3)? {
         tables = tables.map(|table| {
             let rows = table.size(0);

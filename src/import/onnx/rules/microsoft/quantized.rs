@@ -108,9 +108,6 @@ fn concat(node: Node) -> Result<Value> {
 }
 
 fn select(node: Node) -> Result<Value> {
-    node.input(0)?.select(operand(node, 1)?, operand(node, 4)?).quantize(single_quantization(
-        node,
-        7,
-        node.input(1)?.dtype(),
-    )?)
+    let chosen = node.input(0)?.select(operand(node, 1)?, operand(node, 4)?);
+    chosen.quantize(single_quantization(node, 7, node.input(1)?.dtype())?)
 }
