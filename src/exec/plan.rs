@@ -72,7 +72,8 @@ impl Plan {
 
 /// The graph's results, and the wires whose memory those may be views of, or be computed in.
 fn wires_for_caller(graph: &Graph) -> HashSet<Wire> {
-    /// Followed further, a chain of residual sums would take most of a network off the cache lines.
+    /// Buffers for the caller are not aligned to cache lines. Without this bound, a chain of residual sums would make
+    /// most of a network's buffers such.
     const FARTHEST: usize = 3;
     let mut distances: HashMap<Wire, usize> = graph.body.results.iter().map(|&wire| (wire, 0)).collect();
     for node in graph.body.nodes.iter().rev() {

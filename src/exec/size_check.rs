@@ -10,17 +10,20 @@ pub(crate) fn check_sizes(graph: &Graph) -> Result<()> {
     check(graph, graph.body.nodes.iter().collect())
 }
 
-/// Checks only the nodes that depend on no input. Rewrites may spare the others their results, but will compute these.
+/// Checks only the nodes that depend on no input. The optimiser computes these, but may fuse the others away.
 pub(crate) fn check_constant_sizes(graph: &Graph) -> Result<()> {
     let mut is_constant = vec![false; graph.facts.len()];
-    let is_foldable = |node: &&Node| {
+    let mut foldable = Vec::new();
+    for node in &graph.body.nodes {
         let is_foldable = node.inputs.iter().all(|wire| is_constant[wire.0] || graph.fact(*wire).value().is_some());
         for wire in &node.outputs {
             is_constant[wire.0] = is_foldable;
         }
-        is_foldable
-    };
-    check(graph, graph.body.nodes.iter().filter(is_foldable).collect())
+        if is_foldable {
+            foldable.push(node);
+        }
+    }
+    check(graph, foldable)
 }
 
 fn check(graph: &Graph, nodes: Vec<&Node>) -> Result<()> {

@@ -32,7 +32,9 @@ impl Coding {
 fn with_last(x: &Fact, dtype: DType, size: Dim) -> Result<Facts> {
     ensure!(x.rank() != Some(0), "the input must have an axis");
     let mut fact = x.retyped(dtype);
-    fact.dims.iter_mut().flatten().rev().take(1).for_each(|last| *last = size.clone());
+    if let Some(last) = fact.dims.as_mut().and_then(|dims| dims.last_mut()) {
+        *last = size;
+    }
     one(fact)
 }
 

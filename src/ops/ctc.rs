@@ -212,7 +212,9 @@ impl Beam {
             return Ok(());
         }
         if !self.has_room_for(total) {
-            known.into_iter().for_each(|child| self.prefixes[child].before = NO_CHANCE);
+            if let Some(child) = known {
+                self.prefixes[child].before = NO_CHANCE;
+            }
             return Ok(());
         }
         if self.leaves.len() == self.width

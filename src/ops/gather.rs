@@ -157,7 +157,8 @@ pub(super) fn block_starts(shape: &[usize], indices: &Tensor, batch_axes: usize)
     let depth = indices.shape()[indices.rank() - 1];
     let _scratch = limits::scratch::<usize>(picks.iter().product())?;
     let (sizes, block) = shape[batch_axes..].split_at(depth);
-    let (len, per_batch): (usize, usize) = (block.iter().product(), picks[batch_axes..].iter().product());
+    let len: usize = block.iter().product();
+    let per_batch: usize = picks[batch_axes..].iter().product();
     if let ([size], 0) = (sizes, batch_axes) {
         return Ok((resolve_indices(indices, *size)?.into_iter().map(|index| index * len).collect(), len));
     }

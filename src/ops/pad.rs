@@ -56,7 +56,8 @@ impl Op for Pad {
         };
         let mut out = cx.output(0)?;
         let axis = |at: usize| Axis { mode: *self, size: x.shape()[at], before: amounts[at], padded: out.shape()[at] };
-        let (outer, row): (Vec<Axis>, Axis) = ((0..last).map(axis).collect(), axis(last));
+        let outer: Vec<Axis> = (0..last).map(axis).collect();
+        let row = axis(last);
         let inner: usize = x.shape()[last + 1..].iter().product();
         let row_len = row.padded * inner;
         let rows = cx.team.chunk_len(out.len(), COPY_COST).div_ceil(row_len);

@@ -143,7 +143,7 @@ impl Cut {
             let bin = (end.round() - start.round() + 1.0).max(1.0) / count as f32;
             return Ok(Self { input, start: start.round(), bin, samples: 0 });
         };
-        // Moving the end instead would round, and a length just over 1 takes a second sample.
+        // The length is clamped, not the end: `start + 1 - start` may round to over 1, which takes a second sample.
         let length = if pool.widens_thin_regions { (end - start).max(1.0) } else { end - start };
         let bin = length / count as f32;
         let samples = if samples > 0 { samples } else { bin.ceil() as usize };

@@ -7,7 +7,7 @@ use crate::error::{Result, ensure};
 use crate::graph::{Context, Fact, Facts, Handling, Op, Tensors, exactly, one, resolve_axis};
 use crate::tensor::{Tensor, dispatch};
 
-/// Shorter runs of elements are not worth asking for ahead.
+/// Shorter runs of elements are not worth prefetching.
 const LONG_CELL: usize = 32;
 
 /// Inputs: a tensor, and for each entry of the batch the number of steps to reverse. Later steps stay where they are.

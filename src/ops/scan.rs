@@ -97,7 +97,7 @@ impl Scan {
 
     fn scan_columns<T: Copy>(self, x: &[T], out: &mut [T], width: usize, start: T, combine: impl Fn(T, T) -> T) {
         let mut rows = out.chunks_mut(width).zip(x.chunks(width));
-        // The processor does not foresee rows that are each read forwards, but come backwards.
+        // A reverse scan reads each row forwards but takes the rows backwards, which the hardware does not prefetch.
         let mut later = x.rchunks(width).skip(if self.reverse { ROWS } else { usize::MAX });
         let mut previous: Option<(&[T], &[T])> = None;
         while let Some((out, own)) = if self.reverse { rows.next_back() } else { rows.next() } {

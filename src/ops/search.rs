@@ -49,15 +49,13 @@ impl Op for TopK {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [x, count] = exactly(inputs)?;
         ensure!(x.dtype.is_real() && x.rank() != Some(0), "{x} can't be sorted");
-        let count = count.elements()?.unwrap_or_else(|| [Dim::Unknown][..].into());
-        ensure!(count.len() == 1, "the count must be one number");
-        let count = &count[0];
+        let count = count.element().map_err(|error| error.at("the count"))?;
         let len = x.dim(-1);
-        let is_outside = count.known().is_some_and(|count| count < 0) || (count - &len).is_at_least(1);
+        let is_outside = count.known().is_some_and(|count| count < 0) || (&count - &len).is_at_least(1);
         ensure!(!is_outside, "{count} values can't be taken from an axis of size {len}");
         let mut fact = x.retyped(DType::I64);
         if let Some(last) = fact.dims.as_mut().and_then(|dims| dims.last_mut()) {
-            *last = count.clone();
+            *last = count;
         }
         one(fact)
     }

@@ -57,7 +57,7 @@ struct Instruction {
     work: Work,
     inputs: Vec<Part>,
     out: Part,
-    /// Those of its formula.
+    /// The number of steps in its formula, or 0 for other work.
     steps: usize,
 }
 

@@ -70,7 +70,7 @@ impl Op for Pointwise {
 }
 
 enum Reader<'a> {
-    /// What the output holds before.
+    /// An input whose buffer has become the output.
     Output,
     Single(f32),
     Whole(&'a [f32]),

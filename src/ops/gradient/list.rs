@@ -96,7 +96,9 @@ impl GradientList {
             }
             (Self::Clear, [places]) => {
                 for at in indices(places)? {
-                    items.get_mut(at).into_iter().for_each(|item| *item = zero());
+                    if let Some(item) = items.get_mut(at) {
+                        *item = zero();
+                    }
                 }
             }
             (Self::Open | Self::Close, [at]) => match index(at)? {

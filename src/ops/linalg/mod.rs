@@ -100,11 +100,7 @@ impl Op for Linalg {
 impl Linalg {
     /// The last sizes of each result, for a last input with these.
     fn result_sizes(self, rows: Dim, columns: Dim) -> Vec<Vec<Dim>> {
-        let least = match (&rows - &columns, &columns - &rows) {
-            (excess, _) if excess.is_at_least(0) => columns.clone(),
-            (_, excess) if excess.is_at_least(0) => rows.clone(),
-            _ => Dim::Unknown,
-        };
+        let least = rows.min(&columns);
         let inner = |full: bool, size: &Dim| if full { size.clone() } else { least.clone() };
         match self {
             Self::Determinant => vec![vec![]],

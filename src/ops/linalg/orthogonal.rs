@@ -120,7 +120,8 @@ pub(super) fn hermitian_eigen<T: Scalar>(lower: &Matrix<T>) -> [Matrix<T>; 2] {
 pub(super) fn singular<T: Scalar>(a: Matrix<T>, full: bool) -> [Matrix<T>; 3] {
     let size = a.rows.min(a.columns);
     let is_wide = a.rows < a.columns;
-    let poison = a.largest() * 0.0 + 1.0;
+    // An element that is not finite makes all of the results NaN.
+    let factor = if a.largest().is_finite() { 1.0 } else { f64::NAN };
     let mut tall = if is_wide { a.adjoint() } else { a };
     let mut v = Matrix::identity(size, size);
     let long = if full { tall.rows } else { size };
@@ -146,7 +147,7 @@ pub(super) fn singular<T: Scalar>(a: Matrix<T>, full: bool) -> [Matrix<T>; 3] {
     square.diagonal().enumerate().for_each(|(column, value)| u.scale_column(column, value.phase()));
     let mut values: Vec<f64> = square.diagonal().map(|value| value.abs()).collect();
     sort_with_columns(&mut values, true, &mut [&mut u, &mut v]);
-    [Matrix::row_vector(values.into_iter().map(Into::into)), u, v].map(|part| part.scaled(poison))
+    [Matrix::row_vector(values.into_iter().map(Into::into)), u, v].map(|part| part.scaled(factor))
 }
 
 /// Makes the four elements at two indices real, keeping `u a v*`.

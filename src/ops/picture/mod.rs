@@ -23,15 +23,19 @@ mod codecs {
     use super::{DecodeImage, EncodeImage, Result, Tensor};
 
     pub(super) fn encode(_: &EncodeImage, _: &Tensor, _: u8) -> Result<Vec<u8>> {
-        jpeg_shape(&[]).map(|_| Vec::new())
+        Err(no_codecs())
     }
 
-    pub(super) fn decode(_: &DecodeImage, bytes: &[u8]) -> Result<(Tensor, bool)> {
-        jpeg_shape(bytes).map(|shape| (shape, false))
+    pub(super) fn decode(_: &DecodeImage, _: &[u8]) -> Result<(Tensor, bool)> {
+        Err(no_codecs())
     }
 
     pub(super) fn jpeg_shape(_: &[u8]) -> Result<Tensor> {
-        Err(crate::Error::unsupported("this build has no image codecs").with_hint("enable the `images` feature"))
+        Err(no_codecs())
+    }
+
+    fn no_codecs() -> crate::Error {
+        crate::Error::unsupported("this build has no image codecs").with_hint("enable the `images` feature")
     }
 }
 

@@ -118,7 +118,7 @@ pub(super) fn get([list, index, hint]: &[Tensor; 3], item: &Fact, wraps: bool) -
     Ok(found.clone())
 }
 
-/// Checks what `infer` took from the node's word.
+/// Checks an item against the type and the shape that the node declares, which `infer` relied on.
 pub(super) fn check_item(item: &Tensor, dtype: DType, hint: &Tensor) -> Result<()> {
     ensure!(dtype == DType::Unknown || dtype == item.dtype(), "an item should be {dtype}, but it is {item:?}");
     if hint.rank() == 1 {

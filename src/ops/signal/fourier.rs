@@ -44,19 +44,19 @@ impl Op for Fourier {
                 return Err(Error::invalid(format_args!("the transform {transform:?} is not defined for {dtype}")));
             }
         };
-        let length = length.elements()?.unwrap_or_else(|| [Dim::Unknown][..].into());
-        ensure!(length.len() == 1 && length[0].known().is_none_or(|n| n >= 0), "the length must be one size");
-        if length[0].size().is_some_and(|length| length > limits::FOURIER_LENGTH) {
+        let length = length.element().map_err(|error| error.at("the length"))?;
+        ensure!(length.known().is_none_or(|length| length >= 0), "the length is negative");
+        if length.size().is_some_and(|length| length > limits::FOURIER_LENGTH) {
             let limit = limits::FOURIER_LENGTH;
-            return Err(Error::limit(format_args!("a transform of {} points is over the limit of {limit}", length[0])));
+            return Err(Error::limit(format_args!("a transform of {length} points is over the limit of {limit}")));
         }
         let mut fact = x.retyped(dtype);
         if let Some(dims) = &mut fact.dims {
             let axis = resolve_axis(self.axis, dims.len())?;
             dims[axis] = match self.transform {
-                Transform::FromReal if length[0].is_at_least(1) => length[0].div_floor(2) + 1,
-                Transform::FromReal if !length[0].is(0) => Dim::Unknown,
-                _ => length[0].clone(),
+                Transform::FromReal if length.is_at_least(1) => length.div_floor(2) + 1,
+                Transform::FromReal if !length.is(0) => Dim::Unknown,
+                _ => length,
             };
         }
         one(fact)

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::check_strings;
 use super::writer::Writer;
 use crate::error::{Result, ensure};
-use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly, one};
+use crate::graph::{Context, Fact, Facts, Op, Tensors, exactly, one};
 use crate::limits;
 use crate::tensor::{DType, Tensor};
 
@@ -17,7 +17,10 @@ impl Op for Join {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [x] = exactly(inputs)?;
         let mut fact = check_strings(x)?.form();
-        ensure!(fact.dims.as_mut().is_none_or(|dims| dims.pop().is_some()), "there is no axis to join along");
+        ensure!(fact.rank() != Some(0), "there is no axis to join along");
+        if let Some(dims) = &mut fact.dims {
+            dims.pop();
+        }
         one(fact)
     }
 
@@ -40,14 +43,14 @@ impl Op for JoinSegments {
     fn infer(&self, inputs: &[Fact]) -> Result<Facts> {
         let [x, segments, count] = exactly(inputs)?;
         check_strings(x)?;
-        let count = count.elements()?.unwrap_or_else(|| [Dim::Unknown][..].into());
-        ensure!(count.len() == 1 && count[0].known().is_none_or(|n| n >= 0), "the number of segments must be one size");
+        let count = count.element().map_err(|error| error.at("the number of segments"))?;
+        ensure!(count.known().is_none_or(|count| count >= 0), "the number of segments is negative");
         let Some((dims, leading)) = x.dims.as_ref().zip(segments.dims.as_ref()) else {
             return one(Fact::any(DType::String));
         };
         let fits = leading.len() <= dims.len() && leading.iter().zip(dims).all(|(a, b)| a.unify(b).is_some());
         ensure!(fits, "the shape of the segments, {segments}, is not the start of that of {x}");
-        one(Fact::new(DType::String, count.iter().chain(&dims[leading.len()..])))
+        one(Fact::new(DType::String, [&count].into_iter().chain(&dims[leading.len()..])))
     }
 
     fn eval(&self, cx: &mut Context, inputs: &mut [Tensor]) -> Result<Tensors> {

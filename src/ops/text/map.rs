@@ -32,8 +32,10 @@ impl Case {
     pub(crate) fn apply(self, text: &[u8]) -> Vec<u8> {
         let decoded = || String::from_utf8_lossy(text);
         let simple_lower = |c: char| c.to_lowercase().next().unwrap_or(c);
-        let simple_upper =
-            |c: char| Some(c.to_uppercase()).filter(|all| all.len() == 1).and_then(Iterator::last).unwrap_or(c);
+        let simple_upper = |c: char| {
+            let mut upper = c.to_uppercase();
+            if upper.len() == 1 { upper.next().unwrap_or(c) } else { c }
+        };
         match self {
             Self::AsciiLower => text.to_ascii_lowercase(),
             Self::AsciiUpper => text.to_ascii_uppercase(),

@@ -108,7 +108,9 @@ impl CountNgrams {
                     let Some(&next) = self.steps.get(&(state, token)) else { break };
                     state = next;
                     let is_wanted = self.lengths.contains(&length) && (length > 1 || skipped == 0);
-                    self.columns[state].filter(|_| is_wanted).into_iter().for_each(|column| counts[column] += 1.0);
+                    if is_wanted && let Some(column) = self.columns[state] {
+                        counts[column] += 1.0;
+                    }
                 }
             }
         }
@@ -122,7 +124,9 @@ impl Op for CountNgrams {
         let [x] = exactly(inputs)?;
         ensure!(x.dtype == DType::I64 && x.rank() != Some(0), "expected rows of int64, but found {x}");
         let mut fact = x.retyped(DType::F32);
-        fact.dims.iter_mut().filter_map(|dims| dims.last_mut()).for_each(|last| *last = self.width.into());
+        if let Some(last) = fact.dims.as_mut().and_then(|dims| dims.last_mut()) {
+            *last = self.width.into();
+        }
         one(fact)
     }
 

@@ -26,7 +26,9 @@ impl Op for DecodeRaw {
             let agree = self.length.is_some() || strings.into_iter().flatten().all(|text| text.len() == length);
             ensure!(agree, "the strings must all have the same length");
         }
-        fact.dims.iter_mut().for_each(|dims| dims.push(length.map_or(Dim::Unknown, |length| (length / width).into())));
+        if let Some(dims) = &mut fact.dims {
+            dims.push(length.map_or(Dim::Unknown, |length| (length / width).into()));
+        }
         one(fact)
     }
 

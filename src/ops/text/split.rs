@@ -70,7 +70,9 @@ impl Op for SplitStrings {
                 shape
             ]);
         }
-        tokens.dims.iter_mut().for_each(|dims| dims.push(Dim::Unknown));
+        if let Some(dims) = &mut tokens.dims {
+            dims.push(Dim::Unknown);
+        }
         Ok(smallvec![tokens, x.retyped(DType::I64)])
     }
 
@@ -127,7 +129,9 @@ impl Cut {
             Self::Between { patterns, shortest } => {
                 let mut parts = vec![text.clone()];
                 for pattern in patterns {
-                    std::mem::take(&mut parts).iter().for_each(|part| pattern.gaps(part, *shortest, &mut parts));
+                    for part in std::mem::take(&mut parts) {
+                        pattern.gaps(&part, *shortest, &mut parts);
+                    }
                 }
                 out.append(&mut parts);
             }
