@@ -59,7 +59,9 @@ impl Batcher {
             shapes.push((input.name.as_str(), Shape::from(vec![Size::UNKNOWN; rank])));
         }
         let proof = model.batching(&shapes, &[], &[])?;
-        proof.obstacle.map_or(Ok(()), |obstacle| Err(anyhow::Error::msg(obstacle)))?;
+        if let Some(obstacle) = proof.obstacle {
+            anyhow::bail!(obstacle);
+        }
         anyhow::ensure!(proof.fixed_size.is_none(), "the model's batch size is fixed");
         anyhow::ensure!(!proof.has_batch_axis.contains(&false), "an output has no batch axis");
         Ok(Self { settings, proven, open: Mutex::default() })
@@ -74,7 +76,7 @@ impl Batcher {
         (is_covered && rows < self.settings.most_rows).then_some(rows)
     }
 
-    /// Gives what the job's client must hold, and the batch if it is a new one, which somebody has to run.
+    /// Gives the batch's interest, which the request holds while it waits, and the batch if the caller has to submit it.
     fn add(&self, form: &Form, rows: usize, job: Job, answer: Answer) -> (Arc<Interest>, Option<Arc<Batch>>) {
         let mut open = self.open.lock().unwrap();
         open.retain(|_, batch| batch.interest.strong_count() > 0);
@@ -162,7 +164,10 @@ fn run_joined(signature: &Signature, jobs: &[Job], cores: usize) -> Result<Vec<V
 
 fn join(jobs: &[Job]) -> Result<Job> {
     let mut joined = jobs[0].clone();
-    for (position, (_, tensor)) in joined.feeds.iter_mut().enumerate().filter(|_| jobs.len() > 1) {
+    if jobs.len() == 1 {
+        return Ok(joined);
+    }
+    for (position, (_, tensor)) in joined.feeds.iter_mut().enumerate() {
         let parts: Vec<&Tensor> = jobs.iter().map(|job| &job.feeds[position].1).collect();
         *tensor = concatenate(&parts).map_err(of_library)?;
     }

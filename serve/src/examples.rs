@@ -16,7 +16,7 @@ pub(crate) struct Results {
     /// The memory that they take.
     pub(crate) bytes: usize,
     examples: usize,
-    outputs: Vec<(&'static str, Tensor)>,
+    outputs: Vec<(String, Tensor)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +26,14 @@ pub(crate) enum Task {
 }
 
 impl Task {
+    /// The name of its gRPC method.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Classify => "Classify",
+            Self::Regress => "Regress",
+        }
+    }
+
     pub(crate) async fn run(self, call: &mut Call, signature: &Arc<Signature>, list: ExampleList) -> Result<Results> {
         let mut names = match self {
             Self::Classify => vec!["classes", "scores"],
@@ -47,6 +55,7 @@ impl Task {
         call.afford(bytes)?;
         let records = call.convert(bytes, move || records(&list)).await?;
         let job = signature.ports.job(vec![(input, records)], &names)?;
+        let names = signature.ports.output_names(&job);
         let (outputs, bytes) = call.run(signature, job).await?;
         Ok(Results { bytes, examples, outputs: names.into_iter().zip(outputs).collect() })
     }

@@ -79,7 +79,7 @@ async fn predict(call: &mut Call, message: Bytes) -> Result<Vec<u8>> {
     };
     let feeds = call.convert(bytes, move || incoming.into_iter().map(decode).collect()).await?;
     let job = signature.ports.job(feeds, &request.output_filter)?;
-    let names: Vec<String> = job.fetches.iter().map(|&output| signature.ports.outputs[output].clone()).collect();
+    let names = signature.ports.output_names(&job);
     let (outputs, bytes) = call.run(signature, job).await?;
 
     let model_spec = Some(version.spec(&signature.name));
@@ -111,7 +111,7 @@ pub(crate) fn incoming(
 }
 
 async fn on_examples(call: &mut Call, task: Task, message: Bytes) -> Result<Vec<u8>> {
-    call.method = Some(if task == Task::Classify { "Classify" } else { "Regress" });
+    call.method = Some(task.name());
     call.join_queue()?;
     let request: ExamplesRequest = decode(call, message).await?;
     let spec = given(request.model_spec)?;

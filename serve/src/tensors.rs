@@ -69,9 +69,11 @@ impl Incoming {
             known.ok_or_else(|| invalid(format_args!("its dtype {} can't be fed", proto.dtype)))?;
         let declared = proto.tensor_shape.as_ref();
         let sizes = declared.iter().flat_map(|shape| &shape.dim).map(|dim| usize::try_from(dim.size).ok());
-        let shape: Option<Vec<usize>> = sizes.collect();
-        let shape = shape.filter(|_| !declared.is_some_and(|shape| shape.unknown_rank));
-        let shape = shape.ok_or_else(|| invalid("its shape is not fully known"))?;
+        let has_unknown_rank = declared.is_some_and(|shape| shape.unknown_rank);
+        let shape = match sizes.collect::<Option<Vec<usize>>>() {
+            Some(shape) if !has_unknown_rank => shape,
+            _ => return Err(invalid("its shape is not fully known")),
+        };
         let len = shape.iter().fold(1, |len: usize, &size| len.saturating_mul(size));
         Ok(Self { proto, dtype, width, shape, len })
     }

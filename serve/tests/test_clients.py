@@ -126,6 +126,15 @@ def test_classify_and_regress_take_examples_and_a_context(serve, tmp_path):
     assert (status, answer) == (400, {"error": "the signature `serving_default` has no output `outputs`"})
 
 
+def test_classify_finds_its_outputs_in_any_order(serve_graph):
+    server = serve_graph("""g (string[n] inputs) => (float[1, 2] scores, string[1, 2] classes) {
+        scores = Constant<value = float[1, 2] {0.25, 0.75}>()
+        classes = Constant<value = string[1, 2] {"a", "b"}>()
+    }""")
+    answer = server.request("/v1/models/default:classify", {"examples": [{}]})
+    assert answer == (200, {"results": [[["a", 0.25], ["b", 0.75]]]})
+
+
 def test_metadata_and_status_have_tensorflow_serving_s_form(serve):
     server = serve(TAXI / "saved_model")
     saved = SavedModel.FromString((TAXI / "saved_model" / "saved_model.pb").read_bytes()).meta_graphs[0].signature_def

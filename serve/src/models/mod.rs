@@ -85,7 +85,7 @@ impl Models {
         self.0.read().unwrap().get(name).is_some_and(|versions| versions.available.contains_key(&number))
     }
 
-    /// Gives what the change has taken out, so that it is freed after the lock.
+    /// A change returns the versions that it removes, so that they are freed after the write lock is released.
     fn change<T>(&self, name: &str, change: impl FnOnce(&mut Versions) -> T) -> T {
         change(self.0.write().unwrap().entry(name.to_owned()).or_default())
     }

@@ -75,6 +75,11 @@ impl Ports {
         Ok(Job { feeds, fetches })
     }
 
+    /// The names of the job's outputs, in the order in which a run gives them.
+    pub(crate) fn output_names(&self, job: &Job) -> Vec<String> {
+        job.fetches.iter().map(|&output| self.outputs[output].clone()).collect()
+    }
+
     fn input_names(&self) -> String {
         format!("{:?}", self.inputs.iter().map(|input| &input.name).collect::<Vec<_>>())
     }

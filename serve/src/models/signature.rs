@@ -1,5 +1,6 @@
 //! One signature of a loaded version, and the sessions that run it.
 
+use std::collections::HashSet;
 use std::sync::Mutex;
 
 use defrost::{Cancellation, Model, Options, Port, Session, Tensor};
@@ -25,7 +26,7 @@ pub(crate) struct Signature {
     /// If batching is on, and the graph proves the items independent.
     pub(crate) batcher: Option<Batcher>,
     model: Model,
-    /// Where the model was loaded from, which clients need not know.
+    /// Where the model was loaded from.
     path: String,
     /// Never runs. It has the version's variables, tables and random streams, which all sessions share.
     origin: Mutex<Session>,
@@ -33,12 +34,27 @@ pub(crate) struct Signature {
     idle: Mutex<Vec<(usize, Session)>>,
 }
 
+/// What a model says of one signature's inputs and outputs.
+pub(super) struct Interface {
+    /// A SavedModel's own, or for another model one that says the same.
+    pub(super) definition: SignatureDef,
+    /// The metadata lists a SavedModel's signature even if its inputs can't be imported.
+    inputs: defrost::Result<Vec<Port>>,
+    outputs: Vec<Port>,
+}
+
 impl Signature {
     /// Prepares the graph, packs the weights and fills the tables, so that no request has to wait for that.
-    pub(super) fn new(name: &str, model: Model, path: String, state: &Session) -> anyhow::Result<Self> {
+    pub(super) fn new(
+        name: &str,
+        model: Model,
+        interface: Interface,
+        path: String,
+        state: &Session,
+    ) -> anyhow::Result<Self> {
         let origin = state.share_with(&model, Options::default().threads(1))?;
         origin.share().prepare()?;
-        let ports = ports(&model)?;
+        let ports = interface.into_ports(&model)?;
         Ok(Self {
             name: name.to_owned(),
             ports,
@@ -63,7 +79,7 @@ impl Signature {
         self.idle.lock().unwrap().push((threads, session));
         let outputs = outcome.map_err(|error| {
             let status = of_library(error);
-            Status::new(status.code(), status.message().replace(&format!("{}: ", self.path), ""))
+            Status::new(status.code(), without_path(status.message(), &self.path))
         })?;
         Ok(outputs.into_iter().map(|(_, tensor)| tensor).collect())
     }
@@ -78,20 +94,60 @@ impl Signature {
     }
 }
 
-/// A SavedModel's own, or for another model one that says the same.
-pub(super) fn definition(model: &Model) -> anyhow::Result<SignatureDef> {
-    if let Some(own) = model.signature_def() {
-        return Ok(SignatureDef::decode(own)?);
+/// The library's errors begin with the model's path, which clients need not know.
+pub(super) fn without_path(message: &str, path: &str) -> String {
+    message.replace(&format!("{path}: "), "")
+}
+
+impl Interface {
+    pub(super) fn of(model: &Model) -> anyhow::Result<Self> {
+        let outputs = model.outputs();
+        if let Some(own) = model.signature_def() {
+            return Ok(Self { definition: SignatureDef::decode(own)?, inputs: model.inputs(), outputs });
+        }
+        let inputs = model.inputs()?;
+        let entry = |port: &Port| (port.name().to_owned(), info(port));
+        let definition = SignatureDef {
+            inputs: inputs.iter().filter(|input| !input.has_default()).map(entry).collect(),
+            outputs: outputs.iter().map(entry).collect(),
+            method_name: "tensorflow/serving/predict".to_owned(),
+            defaults: <_>::default(),
+        };
+        Ok(Self { definition, inputs: Ok(inputs), outputs })
     }
-    let infos = |ports: Vec<Port>| ports.iter().map(|port| (port.name().to_owned(), info(port))).collect();
-    let mut inputs = model.inputs()?;
-    inputs.retain(|input| !input.has_default());
-    Ok(SignatureDef {
-        inputs: infos(inputs),
-        outputs: infos(model.outputs()),
-        method_name: "tensorflow/serving/predict".to_owned(),
-        defaults: <_>::default(),
-    })
+
+    fn into_ports(mut self, model: &Model) -> anyhow::Result<Ports> {
+        let input = |port: &Port, is_used: bool| Input {
+            name: port.name().to_owned(),
+            dtype: port.dtype(),
+            shape: port.shape(),
+            is_used,
+            is_required: is_used && !port.has_default(),
+            default: None,
+        };
+        let mut inputs: Vec<Input> = self.inputs?.iter().map(|port| input(port, true)).collect();
+
+        // Clients send all inputs that the file declares, also those that no output depends on.
+        let keys = self.definition.inputs.iter().filter(|(_, info)| matches!(info.encoding, Some(Encoding::Name(_))));
+        let of_onnx = model.onnx_header().into_iter().flat_map(|header| [&header.inputs, &header.inputs_with_defaults]);
+        for name in keys.map(|(key, _)| key).chain(of_onnx.flatten().map(|value| &value.name)) {
+            if inputs.iter().all(|input| input.name != *name) {
+                inputs.push(input(&model.port(name)?, false));
+            }
+        }
+        for input in &mut inputs {
+            if let Some(default) = self.definition.defaults.remove(&input.name) {
+                let default = Incoming::new(default)?;
+                check_tensor_bytes(default.new_bytes(), MOST_DEFAULT_BYTES)?;
+                input.default = Some(default.decode()?);
+            }
+        }
+        let mut outputs: Vec<String> = self.outputs.iter().map(|port| port.name().to_owned()).collect();
+        // An ONNX graph may list an output twice.
+        let mut seen = HashSet::new();
+        outputs.retain(|name| seen.insert(name.clone()));
+        Ok(Ports { inputs, outputs })
+    }
 }
 
 fn info(port: &Port) -> TensorInfo {
@@ -105,38 +161,4 @@ fn info(port: &Port) -> TensorInfo {
             unknown_rank: shape.rank().is_none(),
         }),
     }
-}
-
-fn ports(model: &Model) -> anyhow::Result<Ports> {
-    let input = |port: &Port, is_used: bool| Input {
-        name: port.name().to_owned(),
-        dtype: port.dtype(),
-        shape: port.shape(),
-        is_used,
-        is_required: is_used && !port.has_default(),
-        default: None,
-    };
-    let mut inputs: Vec<Input> = model.inputs()?.iter().map(|port| input(port, true)).collect();
-
-    // Clients send all inputs that the file declares, also those that no output depends on.
-    let mut definition = model.signature_def().map(SignatureDef::decode).transpose()?.unwrap_or_default();
-    let keys = definition.inputs.iter().filter(|(_, info)| matches!(info.encoding, Some(Encoding::Name(_))));
-    let of_onnx = model.onnx_header().into_iter().flat_map(|header| [&header.inputs, &header.inputs_with_defaults]);
-    for name in keys.map(|(key, _)| key).chain(of_onnx.flatten().map(|value| &value.name)) {
-        if inputs.iter().all(|input| input.name != *name) {
-            inputs.push(input(&model.port(name)?, false));
-        }
-    }
-    for input in &mut inputs {
-        if let Some(default) = definition.defaults.remove(&input.name) {
-            let default = Incoming::new(default)?;
-            check_tensor_bytes(default.new_bytes(), MOST_DEFAULT_BYTES)?;
-            input.default = Some(default.decode()?);
-        }
-    }
-    let mut outputs: Vec<String> = model.outputs().iter().map(|port| port.name().to_owned()).collect();
-    // An ONNX graph may list an output twice.
-    let mut seen = std::collections::HashSet::new();
-    outputs.retain(|name| seen.insert(name.clone()));
-    Ok(Ports { inputs, outputs })
 }

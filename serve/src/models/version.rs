@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use defrost::{ErrorKind, LoadOptions, Model, Options};
 use tonic::Status;
 
-use super::signature::{self, Signature};
+use super::signature::{Interface, Signature, without_path};
 use crate::batch::Batcher;
 use crate::config::Batching;
 use crate::error::{Result, invalid};
@@ -51,11 +51,12 @@ impl Version {
         let mut version =
             Self { model: name.to_owned(), number, definitions: <_>::default(), signatures: <_>::default() };
         for (key, model) in models {
-            version.definitions.signature_def.insert(key.to_owned(), signature::definition(&model)?);
-            let signature = match Signature::new(key, model, path.clone(), &state) {
+            let interface = Interface::of(&model)?;
+            version.definitions.signature_def.insert(key.to_owned(), interface.definition.clone());
+            let signature = match Signature::new(key, model, interface, path.clone(), &state) {
                 Ok(signature) => Ok(version.with_batcher(signature, loading).into()),
                 Err(error) if is_unsupported(&error) && key != DEFAULT_SIGNATURE && !is_alone => {
-                    let cause = error.to_string().replace(&format!("{path}: "), "");
+                    let cause = without_path(&error.to_string(), &path);
                     tracing::warn!(model = name, version = number, signature = key, ?cause, "can't serve a signature");
                     Err(Status::unimplemented(cause))
                 }
@@ -68,8 +69,9 @@ impl Version {
     }
 
     fn with_batcher(&self, mut signature: Signature, loading: &Loading) -> Signature {
-        match loading.batching.map(|settings| Batcher::new(signature.model(), &signature.ports, settings)).transpose() {
-            Ok(batcher) => signature.batcher = batcher,
+        let Some(settings) = loading.batching else { return signature };
+        match Batcher::new(signature.model(), &signature.ports, settings) {
+            Ok(batcher) => signature.batcher = Some(batcher),
             Err(obstacle) => tracing::info!(
                 model = self.model,
                 version = self.number,

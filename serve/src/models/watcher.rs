@@ -106,7 +106,9 @@ impl Watcher {
                 if let Some(attempt) = self.refresh(&config.name, number, &path, earlier.remove(&key)) {
                     self.attempts.insert(key, attempt);
                 }
-                kept.extend(self.models.is_available(&config.name, number).then_some(number));
+                if self.models.is_available(&config.name, number) {
+                    kept.push(number);
+                }
             }
             self.models.keep_only(&config, &kept);
         }
@@ -170,7 +172,12 @@ fn versions_in(base: &Path) -> std::io::Result<Vec<(i64, PathBuf)>> {
     for entry in base.read_dir()? {
         let path = entry?.path();
         let number = path.file_name().and_then(|name| name.to_str()?.parse::<i64>().ok());
-        versions.extend(number.filter(|&number| number >= 0 && path.is_dir()).map(|number| (number, path)));
+        if let Some(number) = number
+            && number >= 0
+            && path.is_dir()
+        {
+            versions.push((number, path));
+        }
     }
     versions.sort_unstable_by(|a, b| b.cmp(a));
     // `1` and `01` are one version.

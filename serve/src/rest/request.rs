@@ -49,13 +49,13 @@ impl Envelope {
     }
 }
 
-pub(super) fn malformed(error: JiterError) -> Status {
+fn malformed(error: JiterError) -> Status {
     invalid(format_args!("JSON Parse error: {error}"))
 }
 
 /// A parser that counts the memory of what is made of the JSON.
 pub(super) struct Reader<'j> {
-    pub(super) json: Jiter<'j>,
+    json: Jiter<'j>,
     text: &'j [u8],
     bytes: usize,
     limit: usize,
@@ -153,7 +153,7 @@ impl<'j> Reader<'j> {
         }
     }
 
-    pub(super) fn unexpected(&self, wanted: &str) -> Status {
+    fn unexpected(&self, wanted: &str) -> Status {
         const QUOTED_BYTES: usize = 30;
         let rest = &self.text[self.json.current_index()..];
         let found = String::from_utf8_lossy(&rest[..rest.len().min(QUOTED_BYTES)]);

@@ -31,8 +31,7 @@ impl Action {
             Self::Status => "GetModelStatus",
             Self::Metadata => "GetModelMetadata",
             Self::Predict => "Predict",
-            Self::OnExamples(Task::Classify) => "Classify",
-            Self::OnExamples(Task::Regress) => "Regress",
+            Self::OnExamples(task) => task.name(),
         }
     }
 }
