@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
 from defrost._binding import IOBinding, OrtValue, tensor_type_name
-from defrost._errors import Error, InputError, UnsupportedError
+from defrost._errors import InputError, UnsupportedError
 from defrost._model import PathLike, Port, load
 from defrost._native import Cancellation, OnnxHeader
 
@@ -194,7 +194,8 @@ class InferenceSession:
         cancellation = run_options._cancellation if run_options else None
         feeds = {name: value._value if type(value) is OrtValue else value for name, value in input_feed.items()}
         results = self._model._runner.run(feeds, output_names, cancellation)
-        return [results[name] for name in output_names] if output_names else [*results.values()]
+        names = output_names or self._declared_outputs or results
+        return [results[name] for name in names]
 
     def run_with_ort_values(
         self,
@@ -218,7 +219,8 @@ class InferenceSession:
         def work() -> None:
             try:
                 results = self.run(output_names, feeds, run_options)
-            except Error as error:
+            except Exception as error:
+                # The caller waits for the callback, whatever has gone wrong.
                 callback([], user_data, str(error))
             else:
                 callback(results, user_data, "")
@@ -283,6 +285,12 @@ class InferenceSession:
 
     def enable_fallback(self) -> None:
         """Has no effect: there is one provider."""
+
+    @cached_property
+    def _declared_outputs(self) -> list[str]:
+        """An ONNX graph may list an output twice, and then gives it twice."""
+        header = self._header()
+        return [name for name, _, _ in header.outputs] if header else []
 
     def _header(self) -> OnnxHeader | None:
         return self._model._graph.onnx_header()

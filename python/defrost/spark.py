@@ -51,11 +51,13 @@ def score(
     for name in (*columns, *outputs):
         if name not in ports:
             raise InputError(f"`{name}` is none of the model's inputs and outputs: {', '.join(ports)}")
-    for name, column in ((name, column) for name, own in columns.items() for column in own):
-        if column not in frame.columns:
-            raise InputError(f"there is no column `{column}` for the input `{name}`")
-    for column in set(outputs.values()) & set(frame.columns):
-        raise InputError(f"there is a column `{column}` already: give the output another with `outputs`")
+    for name, own in columns.items():
+        for column in own:
+            if column not in frame.columns:
+                raise InputError(f"there is no column `{column}` for the input `{name}`")
+    for column in outputs.values():
+        if column in frame.columns:
+            raise InputError(f"there is a column `{column}` already: give the output another with `outputs`")
     if batch_size < 1:
         raise InputError("the batch size must be at least 1")
 

@@ -57,7 +57,10 @@ pub(crate) fn interruptibly<T: Send>(
     NEXT_LOOK.set(None);
     let raised = RAISED.take();
     crate::warnings::issue(py)?;
-    raised.map_or_else(|| result.map_err(|error| crate::exception(py, &error)), Err)
+    match raised {
+        Some(raised) => Err(raised),
+        None => result.map_err(|error| crate::exception(py, &error)),
+    }
 }
 
 pub(crate) fn should_stop() -> bool {

@@ -16,6 +16,7 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<interrupt::Cancellation>()?;
+    module.add_class::<model::Batching>()?;
     module.add_class::<model::Model>()?;
     module.add_class::<model::OnnxHeader>()?;
     module.add_class::<runner::Runner>()?;

@@ -166,10 +166,6 @@ impl Model {
         self.0.files()
     }
 
-    fn format(&self) -> &str {
-        self.0.format()
-    }
-
     fn signatures(&self) -> Vec<&str> {
         self.0.signatures().collect()
     }

@@ -138,6 +138,21 @@ def test_a_run_in_the_background_calls_back(described):
         assert ([y.tolist() for y in results], user_data, bool(error)) == ([[[1, 2]]] * len(feed), "mine", not feed)
 
 
+def test_a_run_in_the_background_calls_back_after_any_error(described):
+    answers = queue.Queue()
+    session = defrost.InferenceSession(described)
+    session.run_async(["y"], {0: np.float32([[1, 1]])}, lambda *answer: answers.put(answer), "mine")
+    results, user_data, error = answers.get(timeout=60)
+    assert (results, user_data) == ([], "mine") and error
+
+
+@pytest.mark.parametrize("ort", [defrost, onnxruntime])
+def test_an_output_that_is_listed_twice_comes_twice(ort, parse):
+    graph = "g (float[1] x) => (float[1] y, float[1] y, float[1] z) { y = Neg(x) z = Abs(x) }"
+    results = ort.InferenceSession(parse(graph)).run(None, {"x": np.float32([1])})
+    assert [result.item() for result in results] == [-1, -1, 1]
+
+
 def test_later_imports_of_onnx_runtime_give_defrost():
     program = """
 import importlib.util, defrost
