@@ -171,6 +171,7 @@ fn a_row_is_scored_or_reported() {
         ("NA,NA,NA\nn/a,?,null\n1,2,3\n", "", &[3]),
         ("a,b,c\nNA,NA,NA\noops,bad,worse\n1,2,3\n", "", &[3]),
         ("NA,,\n1,2,3\n4,5,6\n", "", &[2, 3]),
+        ("1,2,3\n\u{feff}\"4,5,6\n7,8,9\n", "", &[1, 3]),
         ("id,a,b,c\nu,,,\nv,NA,NA,NA\nw,1,2,3\n", "--keep id", &[3]),
         ("s1,,,\ns2,1,2,3\ns3,4,5,6\n", "--keep 1 --header no", &[2, 3]),
         ("s1,NA,NA,NA\ns2,1,2,3\n", "--keep 1", &[2]),
@@ -275,6 +276,7 @@ fn empty_rows_keep_their_numbers() {
     let table = [
         ("numbers.pb", "in.csv", "Title\n\na,b,c\n1,2,3\n\n,,\n4,5,6\n\n"),
         ("numbers.pb", "in.csv", "1;2;3\r\r\n \r\r\n;;\r\r\n4;5;6"),
+        ("numbers.pb", "in.csv", "1,2,3\n\u{feff}\n\n\u{feff}\"4\",5,6\n\u{feff}\n"),
         ("numbers.pb", "in.jsonl", "[1,2,3]\n\n  \r\n[4,5,6]\n"),
         ("text.pb", "in.csv", "x\n\"one\ntwo\"\n\n\nthree\n"),
         ("text.pb", "in.txt", "one\r\r\rtwo"),

@@ -20,6 +20,8 @@ pub(super) const LONGEST_ROW: usize = 128 << 20;
 const BLOCK: usize = 64 << 10;
 /// Python's `csv` module writes the first of these on Windows, if its file translates line breaks.
 const LINE_BREAKS: [&[u8]; 4] = [b"\r\r\n", b"\r\n", b"\r", b"\n"];
+/// Files that have been joined into one keep these at the starts of their first rows.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
@@ -175,6 +177,11 @@ impl<R: Read> Records<R> {
         loop {
             at += self.text[at..].iter().position(|&byte| !is_padding(byte))?;
             let rest = &self.text[at..];
+            // The parser would drop the mark too, but would hide a quotation mark or a line break behind it.
+            if row.cells.is_empty() && rest.starts_with(BYTE_ORDER_MARK) {
+                at += BYTE_ORDER_MARK.len();
+                continue;
+            }
             // The parser would pass over an empty line, and not count it.
             if is_line_break(rest[0]) {
                 if delimiter != b' ' {
