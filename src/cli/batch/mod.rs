@@ -211,10 +211,10 @@ impl Progress {
     /// Fails only if the job can't go on.
     fn record(&mut self, item: &Item, digest: Option<u64>, outputs: Result<scoring::Scored>) -> Result<()> {
         let outputs = match outputs {
-            Ok(outputs) => self.ranked(outputs)?,
+            Ok(outputs) => outputs,
             Err(error) => return self.fail(error),
         };
-        match self.results.add(item, digest, &outputs) {
+        match self.ranked(outputs).and_then(|ranked| self.results.add(item, digest, &ranked)) {
             Ok(()) => self.scored += 1,
             Err(error) if self.scored == 0 => return Err(error),
             Err(error) => self.fail(error.context(item.name.clone()))?,

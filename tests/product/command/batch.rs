@@ -104,6 +104,16 @@ fn json_lines_feed_several_inputs_of_changing_length() {
 }
 
 #[test]
+fn an_item_that_can_not_be_ranked_does_not_stop_the_job() {
+    let folder = Folder::new();
+    folder.write("m.pb", passing(FLOAT, &[-1, -1])).write("in.jsonl", "[1, 2]\n[3]\n[5, 4]\n");
+    let ended = folder.defrost("batch m.pb in.jsonl --top 1 --json");
+    ended.exits(2).tells(&["in.jsonl#2: no output holds the scores", "1 of 3 items failed"]);
+    let classes: Vec<Value> = json_lines(&ended.stdout).iter().map(|result| result["y.class"].clone()).collect();
+    assert_eq!(classes, [json!([1]), json!([0])]);
+}
+
+#[test]
 fn a_job_ends_when_its_reader_leaves() {
     let folder = Folder::new();
     folder.write("in.csv", rows(0..100_000));
