@@ -47,12 +47,21 @@ impl Loading {
     }
 
     fn load_with(&self, path: &Path, signature: Option<&str>, options: LoadOptions) -> Result<Model> {
-        let options = options.allow_newer_opset(self.allow_newer_opset).limits(self.limiting.limits());
-        let options = signature.or(self.signature.as_deref()).into_iter().fold(options, LoadOptions::signature);
-        let options = self.tags.iter().fold(options, LoadOptions::tags);
-        let model = Model::load_with(path, self.checkpoint.iter().fold(options, LoadOptions::checkpoint))?;
-        if let Some(file) =
-            model.paths().first().filter(|file| path.is_dir() && file.with_extension("") != path.join("saved_model"))
+        let mut options = options.allow_newer_opset(self.allow_newer_opset).limits(self.limiting.limits());
+        if let Some(signature) = signature.or(self.signature.as_deref()) {
+            options = options.signature(signature);
+        }
+        if let Some(tags) = &self.tags {
+            options = options.tags(tags);
+        }
+        if let Some(checkpoint) = &self.checkpoint {
+            options = options.checkpoint(checkpoint);
+        }
+        let model = Model::load_with(path, options)?;
+        // A folder of versions stands for the highest of them.
+        if path.is_dir()
+            && let Some(file) = model.paths().first()
+            && file.with_extension("") != path.join("saved_model")
         {
             note(format_args!("taking {}", file.display()));
         }

@@ -66,7 +66,9 @@ impl Compare {
     pub(super) fn execute(&self) -> Result<Verdict> {
         let model = self.job.load()?;
         self.job.check_target("--report", self.report.as_deref(), &model, &given::paths(&self.expected))?;
-        self.reduce.as_deref().map_or(Ok(()), reduce::check_is_new)?;
+        if let Some(folder) = &self.reduce {
+            reduce::check_is_new(folder)?;
+        }
         let (findings, reduced) = self.compare(&model)?;
         if self.json { say_json(&findings) } else { print_findings(&findings) }?;
         if let Some(path) = &self.report {

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::inputs::Feeds;
 use super::job::Job;
 use super::terminal::{note, say, say_json};
-use crate::compare::{Check, Findings, NodeReport, NonFinite, Runner};
+use crate::compare::{Check, Counts, Findings, NodeReport, NonFinite, Runner};
 use crate::model::Model;
 
 /// Up to this many tensors are all printed, with their details.
@@ -108,12 +108,9 @@ pub(super) fn check_numerics(
 }
 
 fn print_non_finite(found: &NonFinite) -> Result<()> {
-    let counts = found.counts;
-    let what = if found.counts.nans > 0 { "NaN" } else { "infinity" };
+    let Counts { nans, infinities, values } = found.counts;
+    let what = if nans > 0 { "NaN" } else { "infinity" };
     print_node(&format!("first node that yields {what}"), &found.node)?;
-    let nans = counts.nans;
-    let infinities = counts.infinities;
-    let values = counts.values;
     say(format_args!("  output {}: {nans} NaN and {infinities} infinite of {values} values", found.tensor))?;
     found.inside.iter().try_for_each(|node| say(format_args!("  inside it, the first is {node}")))?;
     found.first_nan.iter().try_for_each(|node| say(format_args!("the first NaN comes later, from {node}")))?;

@@ -86,14 +86,15 @@ pub(super) fn start_tracing(verbosity: u8) {
         0 => {
             let bare = subscriber.with_max_level(LevelFilter::WARN).with_level(false).without_time();
             // Python may have set a subscriber of its own.
-            return drop(bare.with_writer(|| Warnings).try_init());
+            let _ = bare.with_writer(|| Warnings).try_init();
+            return;
         }
         1 => LevelFilter::INFO,
         2 => LevelFilter::DEBUG,
         _ => LevelFilter::TRACE,
     };
     let timed = subscriber.with_span_events(FmtSpan::CLOSE).with_timer(tracing_subscriber::fmt::time::uptime());
-    drop(timed.with_max_level(level).with_writer(|| Log).try_init());
+    let _ = timed.with_max_level(level).with_writer(|| Log).try_init();
 }
 
 /// Is given one whole warning at a time. A graph may be imported many times, and warn each time.

@@ -6,8 +6,7 @@ use serde::Serialize;
 
 use super::layout::{nearest_order, transposed};
 use super::tolerance::Bounds;
-use super::values::Differences;
-use super::values::differences;
+use super::values::{Differences, differences};
 use crate::error::Result;
 use crate::tensor::{DType, Tensor};
 

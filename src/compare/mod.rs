@@ -26,7 +26,7 @@ pub use self::findings::{Check, Divergence, Findings};
 #[cfg(feature = "cli")]
 pub(crate) use self::{
     node::NodeReport,
-    numerics::NonFinite,
+    numerics::{Counts, NonFinite},
     other::Other,
     ranking::best,
     reduce::Reduced,

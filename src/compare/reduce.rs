@@ -55,8 +55,10 @@ impl Request<'_> {
             }
         }
         let last = failing.len().saturating_sub(1);
-        for (_, &(tensor, pair)) in failing.iter().enumerate().filter(|&(index, _)| index < MOST_TRIED || index == last)
-        {
+        for (index, &(tensor, pair)) in failing.iter().enumerate() {
+            if index >= MOST_TRIED && index != last {
+                continue;
+            }
             for depth in std::iter::successors(Some(1usize), |depth| depth.checked_mul(2)) {
                 let region = self.region(&findings.outline, &sound, tensor, depth);
                 let runner = Runner { feeds: &region.inputs, ..self.runner };

@@ -4,15 +4,15 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 
 use super::item::{Content, Item, Sheet};
 use crate::cli::inputs::Feeds;
-use crate::cli::io::Formats;
 use crate::cli::io::given::{Given, Reader, records_tensor};
 use crate::cli::io::table::released::{self, Numbering};
 use crate::cli::io::table::{self, Reading, Row, Rows};
+use crate::cli::io::{Formats, with_hint_of};
 use crate::error::Error;
 use crate::graph::Fact;
 use crate::model::Model;
@@ -75,10 +75,7 @@ impl<'a> Decoder<'a> {
             Content::Json(row) => self.fit(name, &reader.read_json(name, &row.cells[0])?),
             Content::Row(sheet, row) => self.cells(sheet, row).with_context(|| format!("{name}, in {}", row.place())),
             Content::Record(record) => self.record(record).with_context(|| name.clone()),
-            Content::Unreadable(cause) => {
-                let hint = cause.downcast_ref::<Error>().and_then(Error::hint);
-                Err(anyhow!(hint.into_iter().fold(Error::input(format_args!("{name}: {cause:#}")), Error::with_hint)))
-            }
+            Content::Unreadable(cause) => bail!(with_hint_of(Error::input(format_args!("{name}: {cause:#}")), cause)),
         }
     }
 

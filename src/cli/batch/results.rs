@@ -24,7 +24,7 @@ pub(super) struct Results {
     saved: Option<Saved>,
     /// The columns or keys that every record has.
     fields: Option<Vec<String>>,
-    /// That of a record which has had the table's columns. Comparing it is far quicker than naming them.
+    /// The layout of a record whose columns matched `fields`. Comparing layouts is far quicker than naming columns.
     known_layout: Option<Layout>,
     /// Whole records that are yet to be written.
     pending: Vec<String>,
@@ -84,7 +84,7 @@ impl Results {
         Ok(())
     }
 
-    /// An item's record. The first one of a table brings the header about.
+    /// An item's record. Making a table's first record also queues its header.
     pub(super) fn line(&mut self, item: &Item, outputs: &[(String, Tensor)]) -> Result<String> {
         let Some(table) = &mut self.table else {
             let values = named_values(item, outputs)?;

@@ -70,5 +70,8 @@ impl<I: Iterator<Item = Item>> Supply<'_, I> {
 }
 
 fn digest(item: &Item, feeds: &Result<Feeds>, is_wanted: bool) -> Option<u64> {
-    Digest::of_item(item, feeds.as_ref().ok().filter(|_| is_wanted)?)
+    match feeds {
+        Ok(feeds) if is_wanted => Digest::of_item(item, feeds),
+        _ => None,
+    }
 }

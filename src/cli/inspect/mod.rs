@@ -113,12 +113,12 @@ impl Inspect {
     /// What is not supported is a finding; a fault of the model is an error, after the report.
     pub(super) fn execute(&self) -> Result<Verdict> {
         let model = self.loading.load_in_place(&self.model)?;
-        if let Some(path) = &self.draw {
-            overwrite::check("--draw", path, &self.loading.paths(&model))?;
-        }
         let metadata = model.metadata();
         let fetches = self.fetching.names(&model);
-        self.draw.iter().try_for_each(|path| draw(&model, &self.model, &fetches, path))?;
+        if let Some(path) = &self.draw {
+            overwrite::check("--draw", path, &self.loading.paths(&model))?;
+            draw(&model, &self.model, &fetches, path)?;
+        }
         let inputs = shapes::inputs(&model, &self.shapes, &fetches)?;
         let imported = model.import_for(&inputs, &fetches);
         let graph = imported.as_ref().ok();
@@ -230,7 +230,10 @@ impl Report {
         say_list(abridged(by_count(&shown), MOST_OPERATORS))?;
         self.print_unsupported()?;
         for (title, command) in [("to run it:", &self.command), ("to verify it:", &self.record_command)] {
-            command.iter().try_for_each(|command| say(title).and_then(|()| say(format_args!("  {command}"))))?;
+            if let Some(command) = command {
+                say(title)?;
+                say(format_args!("  {command}"))?;
+            }
         }
         Ok(())
     }
@@ -247,7 +250,9 @@ impl Report {
         // A problem that only lists those operators would say nothing new.
         if let Some(problem) = self.problem.as_ref().filter(|problem| !problem.starts_with("unsupported operators")) {
             say(format_args!("can't run: {problem}"))?;
-            self.hint.iter().try_for_each(|hint| say(format_args!("  hint: {hint}")))?;
+            if let Some(hint) = &self.hint {
+                say(format_args!("  hint: {hint}"))?;
+            }
         }
         Ok(())
     }

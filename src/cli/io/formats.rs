@@ -83,6 +83,8 @@ impl Formats {
     }
 
     pub(crate) fn note(&self, note: impl Display) {
-        self.listener.iter().for_each(|listener| listener(&note));
+        if let Some(listener) = self.listener {
+            listener(&note);
+        }
     }
 }

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
-use super::{Formats, json, literal, npy, npz, picture, proto, raw, safetensors, sound, table, text, tfrecord};
+use super::{
+    Formats, json, literal, npy, npz, picture, proto, raw, safetensors, sound, table, text, tfrecord, with_hint_of,
+};
 use crate::compare::{Expected, Reference};
 use crate::error::Error;
 use crate::graph::Fact;
@@ -69,7 +71,7 @@ impl Given {
         if let Err(error) = check_feed(name, wanted, &tensor) {
             let batched = tensor.reshaped(&[&[1], tensor.shape()].concat()).ok();
             let Some(batched) = batched.filter(|batched| check_feed(name, wanted, batched).is_ok()) else {
-                bail!(error.hint().into_iter().fold(Error::input(misfit()), Error::with_hint));
+                bail!(with_hint_of(Error::input(misfit()), &error.into()));
             };
             formats.note(format_args!("{origin} holds {form} for input `{name}`; added the batch axis"));
             tensor = batched;
@@ -88,13 +90,8 @@ impl Expected for Given {
     }
 
     fn reference(&self, like: &Fact) -> crate::Result<Reference> {
-        let tensor = self.decode(like).map_err(|error| {
-            let whole = Error::invalid(format_args!("{error:#}"));
-            match error.downcast_ref::<Error>().and_then(Error::hint) {
-                Some(hint) => whole.with_hint(hint),
-                None => whole,
-            }
-        })?;
+        let tensor =
+            self.decode(like).map_err(|error| with_hint_of(Error::invalid(format_args!("{error:#}")), &error))?;
         Ok(Reference { name: self.name.clone(), tensor, is_from_numpy: matches!(self.content, Content::NumPy(_)) })
     }
 }

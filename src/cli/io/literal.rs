@@ -104,7 +104,7 @@ fn flatten(json: &RawValue, dtype: DType) -> Result<(Vec<usize>, Vec<&RawValue>)
 }
 
 /// For numbers that have been parsed already.
-pub(super) fn elements(values: &[&Value], dtype: DType) -> Result<Tensor> {
+pub(super) fn elements(values: &[Value], dtype: DType) -> Result<Tensor> {
     for value in values {
         let may_be_rounded = value.is_f64() && value.as_f64().is_some_and(|number| number.abs() >= 1e15);
         ensure!(!may_be_rounded || dtype.is_float(), "{value} is not an integer");

@@ -31,6 +31,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 
 pub(crate) use self::formats::Formats;
+use crate::error::Error;
 
 /// Reads a whole file and decodes it. Errors name the file.
 pub(crate) fn read<T>(path: &Path, decode: impl FnOnce(Bytes) -> Result<T>) -> Result<T> {
@@ -41,4 +42,12 @@ pub(crate) fn read<T>(path: &Path, decode: impl FnOnce(Bytes) -> Result<T>) -> R
 /// What follows the last dot of a file's name, in lower case.
 pub(crate) fn ending(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Gives an error the hint of the one that it stands for, if that has any.
+pub(crate) fn with_hint_of(error: Error, cause: &anyhow::Error) -> Error {
+    match cause.downcast_ref::<Error>().and_then(Error::hint) {
+        Some(hint) => error.with_hint(hint),
+        None => error,
+    }
 }

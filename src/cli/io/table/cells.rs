@@ -66,6 +66,11 @@ pub(super) fn is_like_a_value(cell: &str) -> bool {
     digits.starts_with(|first: char| first.is_numeric()) || is_number(cell) || truth(cell).is_some()
 }
 
+/// Whether a cell could be a name or a unit.
+pub(super) fn is_word(cell: &str) -> bool {
+    !cell.is_empty() && !is_like_a_value(cell) && !is_missing(cell)
+}
+
 fn truth(cell: &str) -> Option<bool> {
     [true, false].into_iter().find(|value| cell.eq_ignore_ascii_case(if *value { "true" } else { "false" }))
 }

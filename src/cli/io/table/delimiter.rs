@@ -15,7 +15,7 @@ use crate::graph::Fact;
 const DELIMITERS: [u8; 5] = *b"\t;|, ";
 
 /// A table's first rows, split at one delimiter.
-struct Reading {
+struct Split {
     delimiter: u8,
     /// Those that are neither empty nor faulty.
     rows: Vec<Row>,
@@ -26,7 +26,7 @@ pub(super) fn find(sample: &[u8], ending: &str, purpose: &Purpose) -> Result<u8>
     let read = |delimiter| {
         let records = Records::new(sample, Dialect { delimiter, quotes: purpose.flags.quotes, trims: true });
         let sound = records.flatten().filter(|row| row.fault.is_none() && row.width() > 0);
-        Reading { delimiter, rows: sound.take(SAMPLE_ROWS).collect() }
+        Split { delimiter, rows: sound.take(SAMPLE_ROWS).collect() }
     };
     let usual = if matches!(ending, "tsv" | "tab") { b'\t' } else { b',' };
     if purpose.has_text {
@@ -35,10 +35,10 @@ pub(super) fn find(sample: &[u8], ending: &str, purpose: &Purpose) -> Result<u8>
     }
     let mut best = usual;
     let mut best_fit = (0, 0);
-    for reading in DELIMITERS.map(read) {
-        let fit = reading.fit_for_numbers();
+    for split in DELIMITERS.map(read) {
+        let fit = split.fit_for_numbers();
         if fit > best_fit {
-            best = reading.delimiter;
+            best = split.delimiter;
             best_fit = fit;
         }
     }
@@ -59,7 +59,7 @@ pub(super) fn find(sample: &[u8], ending: &str, purpose: &Purpose) -> Result<u8>
 }
 
 /// Whether the rows are like `1,5`, and go to a vector of floats, which takes one number or two equally well.
-fn may_have_decimal_commas(unsplit: &Reading, purpose: &Purpose) -> bool {
+fn may_have_decimal_commas(unsplit: &Split, purpose: &Purpose) -> bool {
     let takes_any_length =
         |fact: &Fact| fact.dtype.is_float() && fact.rank() == Some(1) && fact.dim(0).size().is_none();
     purpose.flags.decimal.is_none()
@@ -70,22 +70,22 @@ fn may_have_decimal_commas(unsplit: &Reading, purpose: &Purpose) -> bool {
 }
 
 /// Any delimiter may be part of a text, so it takes a header, the file's ending or the model to vouch for one.
-fn among_texts(usual: &Reading, others: &[Reading], purpose: &Purpose) -> Result<u8> {
+fn among_texts(usual: &Split, others: &[Split], purpose: &Purpose) -> Result<u8> {
     let all = || [usual].into_iter().chain(others);
-    let headed = all().filter_map(|reading| Some((reading.named_row(purpose)?, reading)));
-    if let Some((_, reading)) = headed.min_by_key(|(row, _)| row.line) {
-        return Ok(reading.delimiter);
+    let headed = all().filter_map(|split| Some((split.named_row(purpose)?, split)));
+    if let Some((_, split)) = headed.min_by_key(|(row, _)| row.line) {
+        return Ok(split.delimiter);
     }
     if usual.delimiter == b'\t' {
         return Ok(b'\t');
     }
-    let rows = all().map(|reading| reading.rows.len()).max().unwrap_or(0);
-    let agreeing = |reading: &Reading| reading.commonest_width(|_| true).map_or(0, |(_, rows)| rows);
+    let rows = all().map(|split| split.rows.len()).max().unwrap_or(0);
+    let agreeing = |split: &Split| split.commonest_width(|_| true).map_or(0, |(_, rows)| rows);
     let most = all().map(agreeing).max().unwrap_or(0);
     if 2 * most <= rows {
         return Ok(usual.delimiter);
     }
-    let best: Vec<&Reading> = all().filter(|reading| agreeing(reading) == most).collect();
+    let best: Vec<&Split> = all().filter(|split| agreeing(split) == most).collect();
     if let [only] = best[..] {
         let width = only.commonest_width(|_| true).map_or(1, |(width, _)| width);
         let has_columns = purpose.mentioned.iter().any(|&column| column != "1")
@@ -95,7 +95,7 @@ fn among_texts(usual: &Reading, others: &[Reading], purpose: &Purpose) -> Result
             return Ok(only.delimiter);
         }
     }
-    let doubted = best.iter().map(|reading| reading.delimiter).next_back().unwrap_or(usual.delimiter);
+    let doubted = best.iter().map(|split| split.delimiter).next_back().unwrap_or(usual.delimiter);
     let (shown, argument) = match doubted {
         b'\t' => ("a tab".to_owned(), "tab".to_owned()),
         other => (format!("`{}`", char::from(other)), format!("'{}'", char::from(other))),
@@ -112,7 +112,7 @@ fn takes_just(width: usize, fact: &Fact) -> bool {
     fact.dims.as_ref().and_then(|dims| dims.last()?.size()) == Some(width)
 }
 
-impl Reading {
+impl Split {
     /// How many rows are as wide as most rows of values, and how many hold nothing but numbers.
     fn fit_for_numbers(&self) -> (usize, usize) {
         let Some((width, _)) = self.commonest_width(|row| row.filled().any(cells::is_like_a_value)) else {

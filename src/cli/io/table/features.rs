@@ -39,7 +39,9 @@ impl Head {
                     Error::input(format_args!("it has no column for the feature `{name}`, which has no default"));
                 bail!(error.with_hint(format_args!("--columns {name}=COLUMN picks a column of another name")));
             }
-            absent.extend(own.is_empty().then_some(name.as_str()));
+            if own.is_empty() {
+                absent.push(name.as_str());
+            }
             columns.push(own);
         }
         if !absent.is_empty() {

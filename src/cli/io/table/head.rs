@@ -66,7 +66,7 @@ impl Head {
             let literal = cells::literal(cell, dtype, self.decimal).map_err(|error| self.doubt_start(row, cell, error));
             literals.push(literal.with_context(|| format!("column {}", self.label(column)))?);
         }
-        Ok(literal::elements(&literals.iter().collect::<Vec<_>>(), dtype)?.reshaped(&[1, columns.len()])?)
+        Ok(literal::elements(&literals, dtype)?.reshaped(&[1, columns.len()])?)
     }
 
     /// The usual row, which needs none of the rules for other spellings.
@@ -103,8 +103,7 @@ impl Head {
 
     /// A word in the first row of data may be a name or a unit, and so gets another hint.
     fn doubt_start(&self, row: &Row, cell: &str, error: anyhow::Error) -> anyhow::Error {
-        let is_word = !cell.is_empty() && !cells::is_like_a_value(cell) && !cells::is_missing(cell);
-        if row.line != self.first_line || !is_word {
+        if row.line != self.first_line || !cells::is_word(cell) {
             return error;
         }
         let hint = if self.names.is_empty() {

@@ -186,11 +186,9 @@ fn repeats_a_word(row: &Row) -> bool {
 /// Whether the row has a word above a column of numbers.
 fn heads_numbers(row: &Row, below: &[&Row]) -> bool {
     (0..row.cells.len()).any(|column| {
-        let cell = row.trimmed(column);
-        let is_word = !cell.is_empty() && !cells::is_like_a_value(cell) && !cells::is_missing(cell);
         let numbers = below.iter().filter(|row| cells::is_number(row.trimmed(column))).count();
         let others = below.iter().filter(|row| !row.trimmed(column).is_empty()).count() - numbers;
-        is_word && numbers > 0 && others == 0
+        cells::is_word(row.trimmed(column)) && numbers > 0 && others == 0
     })
 }
 
