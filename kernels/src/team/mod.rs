@@ -6,9 +6,8 @@ mod pool;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use crate::Level;
 use crate::processor::Features;
-use crate::tuning;
+use crate::{Level, fork, tuning};
 use board::Board;
 
 /// More threads than this only slow down the search for work.
@@ -116,8 +115,8 @@ impl Team {
     }
 
     fn share(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-        let shared =
-            self.threads > 1 && tasks > 1 && self.board.get_or_init(|| Board::new(self.threads)).run(tasks, task);
+        let board = || fork::get_or_init(&self.board, || Board::new(self.threads));
+        let shared = self.threads > 1 && tasks > 1 && board().run(tasks, task);
         if !shared {
             (0..tasks).for_each(task);
         }
