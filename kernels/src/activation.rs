@@ -119,7 +119,8 @@ impl Block {
             let mut count = 0;
             for row in 0..if whole < self.columns { self.rows } else { 0 } {
                 for column in (whole..self.columns).step_by(V::LANES) {
-                    (places[count], count) = ((row * self.stride + column, self.columns - column), count + 1);
+                    places[count] = (row * self.stride + column, self.columns - column);
+                    count += 1;
                     if count == places.len() || (row + 1 == self.rows && column + V::LANES >= self.columns) {
                         self.map_vectors(places, &function);
                         places = [(0, 0); 4];

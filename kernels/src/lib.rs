@@ -46,7 +46,6 @@ pub use memory::{avoid_page_faults, prefetch_start};
 pub use peak::multiply_add_burst;
 pub use pool::{Pooling, Span, pool};
 pub use rows::{Normalization, extreme, normalize, softmax};
-pub use simd::{Arithmetic, Simd};
 pub use steps::{Step, Steps};
 pub use team::Team;
 pub use transpose::transpose;

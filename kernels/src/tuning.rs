@@ -59,9 +59,9 @@ pub(crate) const INTEGER_BLOCK_BYTES: usize = 224 << 10;
 pub(crate) const INTEGER_BLOCK_ROWS: usize = 192;
 /// What it takes to end a run of 16-bit sums, as a multiple of the time for one of its steps.
 pub(crate) const RUN_COST: f32 = 2.0;
-/// The same for a step of wide weights.
+/// The time for a step of wide weights, in the unit of [`RUN_COST`].
 pub(crate) const WIDE_STEP_COST: f32 = 2.0;
-/// The same for widening a step of the left operand, which all panels share.
+/// The time for widening a step of the left operand, which all panels share, in the unit of [`RUN_COST`].
 pub(crate) const WIDENING_COST: f32 = 0.6;
 /// The outputs of a line that a depthwise convolution of bytes does at a time: their inputs stay in the nearest cache.
 pub(crate) const DEPTHWISE_COLUMNS: usize = 56;

@@ -52,12 +52,13 @@ pub(super) struct Returns(Lock<Returned>);
 #[derive(Default)]
 struct Returned {
     blocks: Vec<Block>,
-    /// How many more bytes are kept: at most twice as many come back as the latest run has handed out.
+    /// How many more bytes may come back. The limit is twice what the latest run has handed out.
     room: usize,
 }
 
 impl Returns {
     pub(super) fn receive(&self, block: Block) {
+        // A block for which there is no room is freed outside the lock.
         let _refused = self.0.with(|returned| {
             let Some(room) = returned.room.checked_sub(block.bytes().len()) else { return Some(block) };
             returned.room = room;

@@ -22,6 +22,10 @@ const SYSTEM_ALIGNMENT: usize = 16;
 /// No length equals this, so nothing can be appended to a block that has it as its claim.
 const FIXED: usize = usize::MAX;
 
+pub(super) fn out_of_memory(bytes: usize) -> Error {
+    Error::limit(format_args!("out of memory: the system refused {}", Size(bytes)))
+}
+
 /// How a block's memory is allocated.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Placement {
@@ -61,7 +65,7 @@ impl Block {
     pub(super) fn try_zeroed(bytes: usize, placement: Placement) -> Result<Self> {
         let charge = Charge::request(bytes)?;
         let block = defrost_kernels::fallibly(|| Self::zeroed(bytes, placement, charge));
-        block.ok_or_else(|| Error::limit(format_args!("out of memory: the system refused {}", Size(bytes))))
+        block.ok_or_else(|| out_of_memory(bytes))
     }
 
     pub(super) fn copy_of(bytes: &[u8]) -> Self {

@@ -13,6 +13,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use super::block::out_of_memory;
 use super::mapped;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::limits;
@@ -123,9 +124,7 @@ fn private_copy(mut file: &File, len: u64) -> Result<Bytes> {
             .map_err(|error| error.at("no temporary folder (TMPDIR) has room for a copy of it, so it must be read"))?;
     }
     let mut bytes = Vec::new();
-    let reserved = defrost_kernels::fallibly(|| bytes.try_reserve_exact(len as usize));
-    reserved
-        .map_err(|_| Error::limit(format_args!("out of memory: the system refused {}", limits::Size(len as usize))))?;
+    defrost_kernels::fallibly(|| bytes.try_reserve_exact(len as usize)).map_err(|_| out_of_memory(len as usize))?;
     file.take(len).read_to_end(&mut bytes)?;
     Ok(bytes.into())
 }

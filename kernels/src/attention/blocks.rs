@@ -226,7 +226,7 @@ fn weigh<V: Simd>(block: &Block, scores: &mut [f32], scored: &Range<usize>) -> [
     figures
 }
 
-/// A query has fewer results than weights, so it is they that are divided.
+/// Divides each query's results by its total. That is cheaper than dividing its weights, of which there are more.
 ///
 /// # Safety
 /// The target must have a written row of `width` values for each total.

@@ -93,7 +93,7 @@ impl Attention<'_> {
 }
 
 impl Attention<'_, u16> {
-    /// Like that for `f32`. Panics unless [`Self::reads_in_place`] holds.
+    /// Like `run` for keys and values of `f32`. Panics unless [`Self::reads_in_place`] holds.
     pub fn run(&self, team: &Team, out: &mut [f32]) {
         assert!(self.reads_in_place(), "float16 can only be read in place");
         if self.has_work(out) {

@@ -84,7 +84,7 @@ impl PackedConv {
         // SAFETY: the caller's promise.
         let weights = unsafe {
             let depthwise = (source.run == 1 && options.groups > 1).then(|| Depthwise::new(team, &groups));
-            // It skips some of the padding, which is the same as multiplying it only for finite weights.
+            // The depthwise kernel skips some products with the padding. Those are zero only for finite weights.
             match depthwise.filter(Depthwise::is_finite) {
                 Some(depthwise) => Weights::Depthwise(depthwise),
                 None => Weights::Direct(Direct::new(team, &groups)),

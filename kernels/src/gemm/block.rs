@@ -30,7 +30,7 @@ pub(crate) struct Rows {
 /// Writes some columns of `a × b` to a target that starts at column 0. `again` says that the same columns come next.
 ///
 /// # Safety
-/// The rows must be readable and as deep as the panels, which must be packed for the team's level. The columns must
+/// The rows must be readable and no deeper than the panels, which must be packed for the team's level. The columns must
 /// start a panel, and end one or the matrix. The target must hold them for every row.
 #[inline]
 pub(crate) unsafe fn multiply_block(

@@ -68,9 +68,9 @@ impl std::fmt::Debug for PackedMatrix {
 
 /// Writes `epilogue(a × b)` to `out`, whose rows start `out_stride` values apart. The gaps are left alone.
 ///
-/// `b` must have been packed by a team of the same level. `turn` counts its uses, and does not change the result: a row
-/// or two read `f32` weights backwards in odd turns, and so start with what the turn before left in cache. Narrow weights
-/// come from memory, and their short panels are prefetched well only in rising order.
+/// `b` must have been packed by a team of the same level. `turn` counts the uses of `b`, and does not change the result.
+/// Products with one or two rows (GEMV) alternate their direction through `f32` weights from turn to turn, so that the
+/// last panels read are still in cache. Narrow weights are always read forwards, the only order that prefetches well.
 ///
 /// ```
 /// use defrost_kernels::{Activation, Epilogue, Matrix, PackedMatrix, Team, gemm};

@@ -44,7 +44,7 @@ pub(crate) unsafe fn multiply_part(
     target: Target,
 ) {
     let depth = a.shape()[1];
-    let block_rows = b.packing.block_rows(a.shape()[1]);
+    let block_rows = b.packing.block_rows(depth);
     let needs_copy = scale.is_some() || (a.strides()[1] != 1 && depth > 1);
     let copy = needs_copy.then(|| Scratch::new(product([block_rows.min(rows.len()), depth])));
     let mut table = [MaybeUninit::uninit(); MAX_BLOCK_ROWS];

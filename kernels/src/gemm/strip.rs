@@ -78,7 +78,7 @@ impl Strip {
         ahead: &mut *const u8,
     ) -> usize {
         let width = VECTORS * V::LANES;
-        let count = columns / (VECTORS * V::LANES);
+        let count = columns / width;
         for tile in (0..count).map(|tile| if self.backwards { count - 1 - tile } else { tile }) {
             // SAFETY: the caller's promise.
             unsafe { self.tiles::<V, ROWS, VECTORS>(tile * width..(tile + 1) * width, ahead) };

@@ -7,10 +7,7 @@ use std::arch::x86_64::*;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use std::mem::transmute;
 
-use crate::simd::{MAX_LANES, Simd, vectors};
-
-/// Adding this to a small float rounds it to the nearest integer, halves to even, and leaves that in the low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
+use crate::simd::{MAX_LANES, ROUNDER, Simd, vectors};
 
 /// The conversions of a vector type. Each works on a pair of vectors, whose bytes fill a small register.
 ///

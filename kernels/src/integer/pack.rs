@@ -196,8 +196,8 @@ fn pack_panel<const LINES: usize>(
             }
             cutter.lines.extend(seconds.map(Line::of));
             cutter.lines.extend(firsts.map(Line::of));
-        // Weights of opposite signs never saturate, and their sum is never past the limit.
         } else if pairs && largest > PAIR_LIMIT {
+            // Only weights of one sign can saturate, and only their sum can be past the limit.
             cutter.push(index as u32, [firsts, nothing]);
             cutter.push(index as u32, [nothing, seconds]);
         } else {
@@ -263,7 +263,10 @@ impl<const LINES: usize> Cutter<'_, LINES> {
         let magnitudes = combine(self.magnitudes, own, i16::wrapping_add);
         let fits = !self.pairs || magnitudes.as_flattened().iter().fold(0, |a, &b| b.max(a)) <= RUN_LIMIT;
         match self.runs.last_mut() {
-            Some(run) if fits && run.end == index => (run.end, self.magnitudes) = (index + 1, magnitudes),
+            Some(run) if fits && run.end == index => {
+                run.end = index + 1;
+                self.magnitudes = magnitudes;
+            }
             _ => {
                 self.close_run();
                 self.runs.push(Run { first: index, end: index + 1 });

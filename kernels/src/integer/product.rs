@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::dot::{Dot, WithDot};
+use super::flip;
 use super::output::Sink;
 use super::pack::{PackedIntegers, STEP};
 use super::rows::{Rows, SLACK};
@@ -111,7 +112,7 @@ impl WithDot for Part<'_> {
 impl Part<'_> {
     #[inline(always)]
     fn row_terms(&self, row: usize, values: &[u8], are_signed: bool) -> RowTerms {
-        let flip = if are_signed { 0x80 } else { 0 };
+        let flip = flip(are_signed);
         let zero_point = i32::from(self.a.unsigned_zero_point(row));
         let mut sum = zero_point.wrapping_mul(values.len() as i32).wrapping_neg();
         for value in values {

@@ -98,7 +98,8 @@ fn extremes<V: Simd>(values: &[f32]) -> [f32; 2] {
     for group in groups {
         for index in 0..4 {
             let value = V::load(&group[index * V::LANES..]);
-            (least[index], most[index]) = (value.min(least[index]), value.max(most[index]));
+            least[index] = value.min(least[index]);
+            most[index] = value.max(most[index]);
         }
     }
     let least = least[0].min(least[1]).min(least[2].min(least[3]));

@@ -158,12 +158,6 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn sqrt(self) -> Self {
-        // SAFETY: see the type.
-        unsafe { Self(_mm256_sqrt_ps(self.0)) }
-    }
-
-    #[inline(always)]
     fn eq(self, other: Self) -> Self::Mask {
         // SAFETY: see the type.
         unsafe { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }

@@ -138,12 +138,6 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn sqrt(self) -> Self {
-        // SAFETY: see the type.
-        unsafe { Self(_mm512_sqrt_ps(self.0)) }
-    }
-
-    #[inline(always)]
     fn eq(self, other: Self) -> Self::Mask {
         // SAFETY: see the type.
         unsafe { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }

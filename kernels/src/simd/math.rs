@@ -4,7 +4,7 @@
 
 use std::f32::consts::{LN_2, LOG2_E, SQRT_2};
 
-use super::Arithmetic;
+use super::{Arithmetic, ROUNDER};
 
 /// `(e^r - 1) / r` for `|r| <= ln(2) / 2`.
 const EXP: [f32; 5] = [0.999_999_7, 0.499_991_48, 0.166_676_37, 0.041_898_13, 0.008_290_297];
@@ -42,8 +42,8 @@ fn polynomial<V: Arithmetic, const N: usize>(x: V, coefficients: [f32; N]) -> V 
 /// Splits `x = sign * n ln 2 + r`, and returns `2^(n + shift)` and `r`.
 #[inline(always)]
 fn reduce<V: Arithmetic>(x: V, sign: f32, shift: f32) -> (V, V) {
-    // Adding 1.5 * 2^23 rounds to an integer and leaves it, with the exponent's bias, in the low bits.
-    let rounder = V::splat(12_582_912.0 + 127.0 + shift);
+    // The low bits of the rounded value hold the integer and the exponent's bias.
+    let rounder = V::splat(ROUNDER + 127.0 + shift);
     let rounded = x.mul_add(V::splat(sign * LOG2_E), rounder);
     let n = rounded - rounder;
     let r = if V::FUSED {

@@ -73,6 +73,8 @@ pub(crate) use dispatch;
 
 /// The most lanes that any level has.
 pub(crate) const MAX_LANES: usize = 16;
+/// Adding this to a small float rounds it to the nearest integer, halves to even, and leaves that in the low bits.
+pub(crate) const ROUNDER: f32 = (3 << 22) as f32;
 
 /// What can be done to `f32` values lane by lane: to a [`Simd`] vector, or to several side by side.
 pub trait Arithmetic: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
@@ -163,8 +165,6 @@ pub trait Simd: Arithmetic {
     /// Takes the lanes as 32-bit words, and gives the number that `width < 24` bits of each make, from bit `lowest` on.
     fn bit_field(self, lowest: u32, width: u32) -> Self;
 
-    /// The square root.
-    fn sqrt(self) -> Self;
     /// The largest whole number that is no larger.
     fn floor(self) -> Self;
 

@@ -142,12 +142,6 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
-    fn sqrt(self) -> Self {
-        // SAFETY: see the type.
-        unsafe { Self(vsqrtq_f32(self.0)) }
-    }
-
-    #[inline(always)]
     fn eq(self, other: Self) -> Self::Mask {
         // SAFETY: see the type.
         unsafe { vceqq_f32(self.0, other.0) }

@@ -149,11 +149,6 @@ impl<const N: usize> Simd for Lanes<N> {
     }
 
     #[inline(always)]
-    fn sqrt(self) -> Self {
-        self.combine(self, |a, _| a.sqrt())
-    }
-
-    #[inline(always)]
     fn eq(self, other: Self) -> Self::Mask {
         from_fn(|lane| self.0[lane] == other.0[lane])
     }

@@ -131,7 +131,9 @@ impl Line {
         let mut first_tap = 0;
         for tap in 0..self.y.taps {
             if let Some(line) = self.input_line(tap) {
-                (lines[count], first_tap, count) = (line, tap - count, count + 1);
+                lines[count] = line;
+                first_tap = tap - count;
+                count += 1;
             }
         }
         let step = self.x.dilation;

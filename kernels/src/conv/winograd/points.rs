@@ -68,8 +68,8 @@ impl Constants {
             while exponent < 9 {
                 all.powers[pair][exponent] = power as f32;
                 all.weights[pair][exponent] = (power / (2.0 * square * value)) as f32;
-                exponent = exponent + 1;
-                power = power * pairs[pair];
+                exponent += 1;
+                power *= pairs[pair];
             }
             pair += 1;
         }

@@ -41,7 +41,8 @@ impl Tiles {
     /// Moves to the next tile. After the last, it moves to the first and returns true.
     #[inline]
     fn advance(&self, place: &mut Place) -> bool {
-        (place.first, place.phase) = (place.first + 1, place.phase + 1);
+        place.first += 1;
+        place.phase += 1;
         if place.phase == self.axis.dilation {
             place.first += (self.outputs - 1) * place.phase;
             place.phase = 0;

@@ -9,7 +9,7 @@ use crate::gemm::matrix::Matrix;
 use crate::gemm::split::part;
 use crate::integer::dot::{Dot, Instructions, WithDot};
 use crate::memory::{Scratch, product};
-use crate::simd::{Arithmetic, MAX_LANES, Simd, dispatch, opaque};
+use crate::simd::{Arithmetic, MAX_LANES, ROUNDER, Simd, dispatch, opaque};
 
 /// The inputs that share a scale. Their products with 4-bit codes add up to less than 16 bits can hold.
 const GROUP: usize = 32;
@@ -90,8 +90,6 @@ unsafe fn round_row<V: Simd>(from: *const f32, depth: usize, to: *mut Group) {
 
 #[inline(always)]
 fn round_group<V: Simd>(values: &[f32; GROUP]) -> Group {
-    // Adding this rounds a small number to a whole one, and leaves that in the lowest bits.
-    const ROUNDER: f32 = 12_582_912.0;
     let mut largest = V::zero();
     // Zero, unless a value is NaN or infinite.
     let mut poison = V::zero();

@@ -8,7 +8,7 @@
 //!   consecutive rows from the lowest bits up.
 
 use crate::Level;
-use crate::memory::{Buffer, prefetch_near, product};
+use crate::memory::{Buffer, CACHE_LINE, prefetch_near, product};
 use crate::simd::Simd;
 
 /// The vectors across a panel, each of which has a sum of its own in flight.
@@ -128,7 +128,7 @@ impl NarrowPanels {
 /// Asks for the lines of cache that lie [`PREFETCH_DISTANCE`] after these bytes.
 #[inline(always)]
 pub(super) fn prefetch_after(start: *const u8, bytes: usize) {
-    for offset in (0..bytes).step_by(64) {
+    for offset in (0..bytes).step_by(CACHE_LINE) {
         prefetch_near(start.wrapping_add(PREFETCH_DISTANCE + offset));
     }
 }

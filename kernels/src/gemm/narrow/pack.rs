@@ -149,7 +149,7 @@ impl NarrowMatrix<'_> {
                 let index = block * blocks.strides[0] + column * blocks.strides[1];
                 scales.as_chunks_mut().0[place] = blocks.scales[index].to_le_bytes();
                 if codes.zero_point.is_none() {
-                    // A whole number of up to 8 bits has no others than a `bfloat16` keeps.
+                    // A `bfloat16` holds any whole number of up to 8 bits exactly.
                     let [.., low, high] = (blocks.zero_points[index] + f32::from(blocks.shift())).to_le_bytes();
                     zero_points.as_chunks_mut().0[place] = [low, high];
                 }

@@ -77,8 +77,11 @@ fn setups() -> Vec<(Team, Instructions)> {
         Level::Avx512 => Some((team, Instructions::Avx512)),
         _ => None,
     };
-    let own = |team: Team| (Instructions::of(&team), team);
-    teams().into_iter().map(own).map(|(own, team)| (team, own)).chain(teams().into_iter().filter_map(other)).collect()
+    let own = |team: Team| {
+        let instructions = Instructions::of(&team);
+        (team, instructions)
+    };
+    teams().into_iter().map(own).chain(teams().into_iter().filter_map(other)).collect()
 }
 
 fn random_quantization(rng: &mut Rng) -> Quantization {
@@ -174,7 +177,7 @@ fn quantisation_rounds_to_even_saturates_and_is_undone() {
     for team in teams().iter().cycle().take(200) {
         let quantization =
             Quantization { scale: [0.25, 0.013][rng.usize(..2)], zero_point: rng.u8(..), signed: rng.bool() };
-        let number = |byte: u8| if quantization.signed { f32::from(byte as i8) } else { f32::from(byte) };
+        let number = |byte: u8| number(byte, quantization.signed);
         let least = number(if quantization.signed { 0x80 } else { 0 });
         let zero = number(quantization.zero_point);
         let mut values: Vec<f32> = (0..rng.usize(..700)).map(|_| rng.i32(-600..600) as f32 / 8.0).collect();
