@@ -31,6 +31,12 @@ fn each_output_is_as_near_to_float64_as_its_own_inputs_allow() {
     assert!(failed.is_empty(), "the graphs of these seeds are inaccurate: {failed:?}");
 }
 
+#[test]
+fn winograds_method_spares_a_quiet_window_beside_loud_ones() {
+    // In these graphs, such a window is at the edge of a mask or of the image.
+    assert!([14855, 17166, 30475, 42410].into_iter().all(is_accurate));
+}
+
 fn is_accurate(seed: u64) -> bool {
     let mut rng = Rng::with_seed(seed);
     let layer = Layer::random(&mut rng);

@@ -10,7 +10,7 @@ use crate::conv::geometry::{Axis, Geometry, Pixels};
 use crate::simd::{Simd, dispatch};
 
 /// A window may have this many times less energy than the mean of its tile.
-const ENERGY_RATIO: f32 = 32.0;
+const ENERGY_RATIO: f32 = 8.0;
 /// One pixel may have this share of a window's energy. An outlier may lie in all windows of a tile.
 const LARGEST_SHARE: f32 = 0.995;
 /// Below this, squares underflow, and the energy no longer tells small inputs from zeros.
