@@ -117,8 +117,7 @@ impl Batch {
             bar.set_length(items.count());
         }
         let wants_digests = self.save.is_some();
-        let mut supply =
-            Supply { items: items.iter(), decoder: &decoder, bar: bar.clone(), done, skipped: 0, wants_digests };
+        let mut supply = Supply::new(items.iter(), &decoder, bar.clone(), done, wants_digests);
         let mut progress = Progress { scorer, results, top, bar, scored: 0, failed: 0 };
         for (item, stored) in &to_confirm {
             resume::confirm(item, stored, &progress.line_for(item, &decoder)?)?;

@@ -114,6 +114,23 @@ fn an_item_that_can_not_be_ranked_does_not_stop_the_job() {
 }
 
 #[test]
+fn large_items_after_a_small_one_keep_their_order() {
+    let folder = Folder::new();
+    let axis = constant("axis", INT32, &[], packed(&[1]));
+    let model = graph([placeholder("x", FLOAT, &[-1, -1]), axis, node("y", "Max", &["x", "axis"])]);
+    folder.write("m.pb", model).write("in/00.npy", floats("1, 1", &[0.0]));
+    // Each takes 2 MiB, so that chunks end before they have the planned number of items.
+    for item in 1..=20u8 {
+        let values = f32::from(item).to_le_bytes().repeat(1 << 19);
+        folder.write(&format!("in/{item:02}.npy"), npy("<f4", "1, 524288", &values));
+    }
+    let ended = folder.defrost("batch m.pb in --json --threads 2");
+    let results = json_lines(&ended.exits(0).stdout);
+    let largest: Vec<f64> = results.iter().map(|result| result["y"].as_f64().unwrap()).collect();
+    assert_eq!(largest, Vec::from_iter((0..=20).map(f64::from)));
+}
+
+#[test]
 fn a_job_ends_when_its_reader_leaves() {
     let folder = Folder::new();
     folder.write("in.csv", rows(0..100_000));
