@@ -103,6 +103,19 @@ def test_a_broken_version_is_reported_and_deleting_one_rolls_back(serve, tmp_pat
     wait_for(lambda: server.metric("version_broken") == 0)
 
 
+def test_a_version_that_is_overwritten_with_a_broken_one_serves_on_and_says_so(serve, tmp_path):
+    base = tmp_path / "base"
+    write_version(base, 1)
+    server = serve(f"--model_base_path={base}", QUICKLY)
+    file = base / "1" / "model.onnx"
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-20])
+    wait_for(lambda: server.states() == {1: ("AVAILABLE", "DATA_LOSS")})
+    assert answering(server) == 1 and server.metric("version_broken") == 1
+    file.write_bytes(whole)
+    wait_for(lambda: server.states() == {1: AVAILABLE})
+
+
 @pytest.mark.parametrize("model", [CASES / "serving/tfx-taxi/saved_model", ROOT / "testdata/tensorflow/vocabulary"])
 def test_a_half_copied_saved_model_waits_until_it_is_whole(serve, tmp_path, model):
     base = tmp_path / "base"

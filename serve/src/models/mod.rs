@@ -162,7 +162,10 @@ impl Versions {
     /// The highest first.
     fn statuses(&self) -> Vec<ModelVersionStatus> {
         let mut all = self.others.clone();
-        all.extend(self.available.keys().map(|&number| (number, (State::Available, StatusProto::default()))));
+        // A version whose files were overwritten with broken ones goes on serving, and keeps the error in its status.
+        for &number in self.available.keys() {
+            all.entry(number).or_default().0 = State::Available;
+        }
         let status = |(version, (state, status)): (i64, (State, StatusProto))| ModelVersionStatus {
             version,
             state: state.into(),
