@@ -100,8 +100,9 @@ impl CountNgrams {
         Self { steps, columns, width, lengths, most_skipped }
     }
 
-    fn count(&self, row: &[i64], counts: &mut [f32]) {
+    fn count(&self, cx: &mut Context, row: &[i64], counts: &mut [f32]) -> Result<()> {
         for start in 0..row.len() {
+            cx.check()?;
             for skipped in 0..=self.most_skipped.min(row.len() - start) {
                 let mut state = 0;
                 for (&token, length) in row[start..].iter().step_by(skipped + 1).zip(1..=*self.lengths.end()) {
@@ -114,6 +115,7 @@ impl CountNgrams {
                 }
             }
         }
+        Ok(())
     }
 }
 
@@ -136,7 +138,7 @@ impl Op for CountNgrams {
         let len = x.shape()[x.rank() - 1];
         for (row, counts) in out.values_mut::<f32>().chunks_mut(self.width).enumerate() {
             counts.fill(0.0);
-            self.count(&x.values()[row * len..][..len], counts);
+            self.count(cx, &x.values()[row * len..][..len], counts)?;
         }
         one(out)
     }
