@@ -35,7 +35,7 @@ pub(crate) use self::across::Search;
 pub(crate) use self::attention::{Attention, Visibility};
 pub(crate) use self::custom_gradient::CustomGradient;
 pub(crate) use self::image::BlockOrder;
-pub(crate) use self::quantized::{Quantization, quantized_range};
+pub(crate) use self::quantized::Quantization;
 pub(crate) use self::recurrent::{Gates, LstmCell, Recurrence};
 pub(crate) use self::value::{IntoValue, Value};
 use crate::error::{Error, Pending, Result};

@@ -4,6 +4,7 @@ use super::Value;
 use crate::error::{Result, bail, ensure};
 use crate::ops::{
     Binary, Conv, Dequantize, IntegerConv, IntegerMatMul, Patches, Quantize, QuantizeDynamically, Unary, Window,
+    quantized_range,
 };
 use crate::tensor::{DType, Tensor};
 
@@ -147,19 +148,4 @@ impl<'b> Value<'b> {
         let codes = self.unsqueeze(&[-1]).binary(Binary::ShiftRight, Tensor::vector(&shifts)) & ((1i64 << bits) - 1);
         Ok(codes.reshape(self.builder().vector(&[self.shape().slice(0, 0, -1), self.size(-1) * shifts.len() as i64])))
     }
-}
-
-/// The least and the greatest value of a quantised type.
-pub(crate) fn quantized_range(dtype: DType) -> Result<(f64, f64)> {
-    Ok(match dtype {
-        DType::U8 => (0.0, u8::MAX.into()),
-        DType::I8 => (i8::MIN.into(), i8::MAX.into()),
-        DType::U16 => (0.0, u16::MAX.into()),
-        DType::I16 => (i16::MIN.into(), i16::MAX.into()),
-        DType::I32 => (i32::MIN.into(), i32::MAX.into()),
-        _ => match dtype.narrow_range() {
-            Some(range) => range,
-            None => bail!("values can't be quantised to {dtype}"),
-        },
-    })
 }

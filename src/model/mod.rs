@@ -37,7 +37,7 @@ use crate::error::{Error, Result};
 use crate::exec::{Plan, check_sizes};
 use crate::graph::{Effect, Fact, Graph, SessionState};
 use crate::import::onnx::OnnxHeader;
-use crate::import::{self, Decoded, Input, Metadata, Role, Source, find_signature};
+use crate::import::{self, Decoded, Input, Metadata, Source, find_signature};
 use crate::limits::{self, Budget, Scope};
 use crate::optimize::{Target, make_time_major, optimize, share_constants, starts_a_cache};
 use crate::tensor::{DType, ModelFile, Tensor};
@@ -145,13 +145,6 @@ impl Model {
         let _scope = self.scope().enter();
         let fact = self.expected(name).map_err(|error| self.locate(error))?;
         Ok(Port::new(name.to_owned(), fact, false))
-    }
-
-    /// The tensors that the file's nodes compute on the way to the model's outputs, in the order in which they run.
-    pub fn inner_tensors(&self) -> Result<Vec<String>> {
-        let _scope = self.scope().enter();
-        let outline = self.source().outline(&[], &self.source().outputs()).map_err(|error| self.locate(error))?;
-        Ok(outline.nodes.into_iter().filter(|node| node.role == Role::Operator).flat_map(|node| node.outputs).collect())
     }
 
     /// Runs the model once, from a fresh state, and gives its own outputs. Use a [`Session`] to run it often.

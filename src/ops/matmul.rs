@@ -1,10 +1,11 @@
 //! Products of matrices, and of batches of them.
 
-use defrost_kernels::{Matrix, Team, matmul};
+use defrost_kernels::{Matrix, PackedMatrix, Team, matmul};
 
 use super::strided::Walk;
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, broadcast_dims, common_dtype, exactly, one};
+use crate::limits;
 use crate::tensor::{DType, Number, Tensor, dispatch};
 
 /// Multiplies the matrices in the last two axes of its two inputs. The axes before those broadcast.
@@ -42,6 +43,8 @@ impl Op for MatMul {
             // Dot products too short for a vector gain nothing from the kernels.
             DType::F32 if b.shape[1] > 1 || b.shape[0] >= 4 => {
                 let count = out.len() / (a.shape[0] * b.shape[1]);
+                // Each thread packs one right operand at a time.
+                limits::room_for::<u8>(count.min(cx.team.threads()) * PackedMatrix::bytes_for(cx.team, b.shape))?;
                 matmul(cx.team, count, &|index| (a.matrix(index), b.matrix(index)), out.values_mut());
             }
             dtype => dispatch!(Number, dtype, T => multiply::<T>(cx.team, &a, &b, out.values_mut())),

@@ -84,7 +84,7 @@ pub(crate) use self::patches::{Patches, PoolArgmax};
 pub(crate) use self::pool::{Pool, Pooling};
 pub(crate) use self::quantized::{
     Dequantize, DequantizeBlocks, DequantizeBlockwise, IntegerConv, IntegerMatMul, Quantize, QuantizeDynamically,
-    Ranged, byte_type,
+    Ranged, byte_type, quantized_range,
 };
 pub(crate) use self::random::{BLOCKS_PER_SAMPLE, Distribution, Sample, Stream, Streams};
 pub(crate) use self::range::Range;

@@ -210,3 +210,10 @@ fn for_each_tap(spans: &[Span], window: usize, visit: &mut dyn FnMut(usize, usiz
         }
     });
 }
+
+/// Puts ones in front, up to `N` sizes. One spatial axis thus becomes the width of images whose height is 1.
+pub(super) fn widen<const N: usize>(sizes: &[usize]) -> [usize; N] {
+    let mut all = [1; N];
+    all[N - sizes.len()..].copy_from_slice(sizes);
+    all
+}

@@ -88,6 +88,18 @@ fn an_operator_s_scratch_space_counts() {
 }
 
 #[test]
+fn the_padding_of_packed_weights_counts() {
+    // The filter takes 4 MiB. Packed, the one weight of each group fills a vector.
+    let parts =
+        [ints("shape", &[1, 1, 1, 1 << 20]), node("real", "Cast", &["n"]).attr("DstT", message().int(6, FLOAT))];
+    let convolution = node("y", "Conv2D", &["x", "x"])
+        .attr("strides", message().bytes(1, message().int(3, 1).int(3, 1).int(3, 1).int(3, 1)))
+        .attr("padding", message().bytes(2, "VALID"));
+    let nodes = parts.into_iter().chain([node("x", "Fill", &["shape", "real"]), convolution]);
+    assert_refused(&load(&with_n(nodes), Limits::default().memory(20 * MIB)), 1, "Limits::memory");
+}
+
+#[test]
 fn memory_is_limited_in_total_and_comes_back() {
     let model = load(&with_n(many_vectors(8, "size")), Limits::default().memory(10 * MIB));
     assert_refused(&model, 1 << 18, "Limits::memory");

@@ -16,7 +16,7 @@ use crate::epilogue::Target;
 use crate::gemm::pack::Source;
 use crate::memory::product;
 use crate::subnormal::Mode;
-use crate::{Epilogue, Level, Team, fork};
+use crate::{Epilogue, Level, PackedMatrix, Team, fork};
 pub use block::{DepthwiseBlock, Stage};
 use depthwise::Depthwise;
 use direct::Direct;
@@ -65,6 +65,14 @@ impl PackedConv {
         let outputs = outputs / options.groups;
         // SAFETY: `source` checked the filter, whose groups follow each other along the outputs.
         unsafe { Self::pack(team, source, outputs, outputs * source.strides[1], filter.scale, options) }
+    }
+
+    /// The most memory that [`Self::new`] takes for this shape. Padding can make it many times that of the weights.
+    pub fn bytes_for(team: &Team, [height, width, inputs, outputs]: [usize; 4], groups: usize) -> usize {
+        let taps = product([height, width]);
+        let direct = groups * PackedMatrix::bytes_for(team, [taps * inputs, outputs / groups]);
+        let depthwise = outputs.next_multiple_of(team.level().lanes()) * (taps + 1) * size_of::<f32>();
+        if inputs == 1 && groups > 1 { direct.max(depthwise) } else { direct }
     }
 
     /// # Safety

@@ -82,10 +82,22 @@ impl PackedConvTranspose {
         }
     }
 
+    /// The most memory that [`Self::new`] takes for this shape.
+    pub fn bytes_for(team: &Team, [height, width, inputs, outputs]: [usize; 4], options: ConvOptions) -> usize {
+        let ConvOptions { strides, dilations, groups, .. } = options;
+        let mut bytes = 0;
+        for y in Phase::all(height, strides[0], dilations[0]) {
+            for x in Phase::all(width, strides[1], dilations[1]) {
+                bytes += size_of::<([Phase; 2], PackedConv)>();
+                bytes += PackedConv::bytes_for(team, [y.taps, x.taps, inputs / groups, outputs * groups], groups);
+            }
+        }
+        bytes
+    }
+
     /// Writes a window of the result to `out`, whose pixels start `out_stride` values apart.
     ///
-    /// Outputs that no input reaches, which a
-    /// negative crop or a large size makes, get the epilogue of zero.
+    /// Outputs that no input reaches, which a negative crop or a large size makes, get the epilogue of zero.
     pub fn run(
         &self,
         team: &Team,

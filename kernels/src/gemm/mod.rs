@@ -51,6 +51,16 @@ impl PackedMatrix {
         Self(Packed::Narrow(NarrowPanels::new(team, weights)))
     }
 
+    /// The memory that [`Self::new`] takes for this shape. Padding can make it several times that of the weights.
+    pub fn bytes_for(team: &Team, [depth, columns]: [usize; 2]) -> usize {
+        Packing::new(team.level(), depth, columns).len() * size_of::<f32>()
+    }
+
+    /// The memory that [`Self::narrow`] takes for these weights.
+    pub fn narrow_bytes_for(team: &Team, weights: &NarrowMatrix<'_>) -> usize {
+        weights.packed_bytes(team.level())
+    }
+
     /// `[k, n]`
     pub fn shape(&self) -> [usize; 2] {
         match &self.0 {

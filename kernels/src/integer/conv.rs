@@ -46,6 +46,19 @@ impl PackedIntegerConv {
         Self::for_instructions(team, Instructions::of(team), filter, taps, options)
     }
 
+    /// About the memory that [`Self::new`] takes for a filter of this shape.
+    pub fn bytes_for(
+        team: &Team,
+        shape @ [depth, outputs]: [usize; 2],
+        taps: [usize; 2],
+        options: ConvOptions,
+    ) -> usize {
+        if Depthwise::takes(shape, taps, options) {
+            return Depthwise::bytes_for(shape);
+        }
+        options.groups * PackedIntegers::bytes_for(team, [depth, outputs / options.groups])
+    }
+
     pub(super) fn for_instructions(
         team: &Team,
         instructions: Instructions,
@@ -60,7 +73,7 @@ impl PackedIntegerConv {
         let channels_per_group = depth / product(taps);
         let method = if options.groups == 1 {
             Method::Products(vec![PackedIntegers::for_instructions(team, instructions, filter)])
-        } else if channels_per_group == 1 && outputs == options.groups && Depthwise::takes(taps, options) {
+        } else if Depthwise::takes(filter.shape, taps, options) {
             Method::Depthwise(Depthwise::new(filter))
         } else {
             let width = outputs / options.groups;

@@ -35,11 +35,16 @@ pub(super) struct Depthwise {
 struct Weights([f32; MAX_WIDTH]);
 
 impl Depthwise {
-    pub fn takes(taps: [usize; 2], options: ConvOptions) -> bool {
+    pub fn takes([depth, outputs]: [usize; 2], taps: [usize; 2], options: ConvOptions) -> bool {
+        let is_depthwise = depth == taps[0] * taps[1] && outputs == options.groups && outputs > 1;
         let fits = |axis: usize| {
             options.strides[axis] <= MAX_STRIDE && (taps[axis] - 1).saturating_mul(options.dilations[axis]) < MAX_EXTENT
         };
-        fits(0) && fits(1) && taps[0] * taps[1] <= MAX_TAPS
+        is_depthwise && fits(0) && fits(1) && depth <= MAX_TAPS
+    }
+
+    pub fn bytes_for([taps, channels]: [usize; 2]) -> usize {
+        channels.div_ceil(MAX_WIDTH) * taps * size_of::<Weights>()
     }
 
     pub fn new(filter: IntegerMatrix<'_>) -> Self {

@@ -78,6 +78,11 @@ impl PackedIntegers {
         Self { instructions, shape: weights.shape, panels, has_zero_points, is_wide }
     }
 
+    /// About the memory that [`Self::new`] takes for this shape, if the weights are so large that they need 16 bits.
+    pub fn bytes_for(team: &Team, shape: [usize; 2]) -> usize {
+        size_of::<Self>() + Instructions::of(team).select(PanelBytes { shape })
+    }
+
     /// `[k, n]`
     pub fn shape(&self) -> [usize; 2] {
         self.shape
@@ -87,6 +92,21 @@ impl PackedIntegers {
 impl fmt::Debug for PackedIntegers {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_tuple("PackedIntegers").field(&self.shape).finish()
+    }
+}
+
+struct PanelBytes {
+    shape: [usize; 2],
+}
+
+impl WithDot for PanelBytes {
+    type Output = usize;
+
+    fn run<D: Dot>(self) -> usize {
+        let [depth, columns] = self.shape;
+        let width = 2 * D::LANES;
+        let steps = 1 + depth.div_ceil(STEP) * if D::PAIRS { 2 } else { 1 };
+        columns.div_ceil(width) * (size_of::<Panel>() + steps * width * STEP)
     }
 }
 

@@ -7,6 +7,7 @@ use defrost_kernels::{ConvOptions, Epilogue, Filter, Image, OutputWindow, Packed
 use super::Job;
 use crate::error::Result;
 use crate::graph::Context;
+use crate::limits;
 use crate::ops::window::Span;
 use crate::tensor::{DType, Tensor};
 
@@ -15,6 +16,7 @@ pub(super) fn convolve(cx: &mut Context, job: &Job, [z, y, x]: [Span; 3], out: &
     let team = cx.team;
     let planes = Planes { depth: z, input: [y.input, x.input, inputs * job.groups], spreads: false };
     let padding = [y, x].map(|span| [span.before, span.after]);
+    let _packed = limits::scratch::<u8>(PackedConv::bytes_for(team, [y.taps, x.taps, inputs, outputs], job.groups))?;
     planes.sum(cx, job.x, out, &|tap| {
         let conv = PackedConv::new(team, plane_filter(job, tap, y, x), options(job, y, x));
         Box::new(move |image, epilogue, out| conv.run(team, image, padding, epilogue, out, outputs))
@@ -26,6 +28,8 @@ pub(super) fn spread(cx: &mut Context, job: &Job, [z, y, x]: [Span; 3], out: &mu
     let team = cx.team;
     let planes = Planes { depth: z, input: [y.output, x.output, inputs], spreads: true };
     let window = OutputWindow { crop: [y.before as isize, x.before as isize], size: [y.input, x.input] };
+    let shape = [y.taps, x.taps, inputs, outputs];
+    let _packed = limits::scratch::<u8>(PackedConvTranspose::bytes_for(team, shape, options(job, y, x)))?;
     planes.sum(cx, job.x, out, &|tap| {
         let conv = PackedConvTranspose::new(team, plane_filter(job, tap, y, x), options(job, y, x));
         Box::new(move |image, epilogue, out| conv.run(team, image, window, epilogue, out, outputs * job.groups))

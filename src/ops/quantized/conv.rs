@@ -5,7 +5,9 @@ use defrost_kernels::{ConvOptions, IntegerImage, IntegerMatrix, IntegerOutput, P
 use super::{check_bytes, check_single};
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly, one};
+use crate::limits;
 use crate::ops::Conv;
+use crate::ops::window::widen;
 use crate::tensor::{DType, Tensor};
 
 /// Inputs: images, a filter, and a zero point for each. Gives the convolution of their differences from those, as
@@ -34,6 +36,7 @@ impl Op for IntegerConv {
             out.bytes_mut().fill(0);
             return one(out);
         }
+        limits::room_for::<u8>(self.0.memory_of_packed_bytes(cx.team, filter.shape()))?;
         let packed = self.0.pack_bytes(cx.team, filter, zero_points);
         let shapes = [filter.shape(), &cx.output_shape(0)?];
         self.0.convolve_bytes(cx.team, &packed, [x, zero_point], shapes, IntegerOutput::Sums(out.values_mut()));
@@ -48,21 +51,27 @@ impl Op for IntegerConv {
 /// What [`IntegerConv`] shares with the layers that are made of it. Its shape rule must have passed the operands.
 impl Conv {
     pub(crate) fn pack_bytes(&self, team: &Team, filter: &Tensor, zero_points: &Tensor) -> PackedIntegerConv {
+        let (shape, taps, options) = self.byte_layout(filter.shape());
+        let signed = filter.dtype() == DType::I8;
+        let matrix = IntegerMatrix { bytes: filter.bytes(), shape, signed, zero_points: zero_points.bytes() };
+        PackedIntegerConv::new(team, matrix, taps, options)
+    }
+
+    pub(crate) fn memory_of_packed_bytes(&self, team: &Team, filter_shape: &[usize]) -> usize {
+        let (shape, taps, options) = self.byte_layout(filter_shape);
+        PackedIntegerConv::bytes_for(team, shape, taps, options)
+    }
+
+    /// A filter's shape as a matrix, its taps, and the options, as the kernels take them.
+    fn byte_layout(&self, shape: &[usize]) -> ([usize; 2], [usize; 2], ConvOptions) {
         let axes = self.window.axes();
-        let shape = filter.shape();
-        let matrix = IntegerMatrix {
-            bytes: filter.bytes(),
-            shape: [shape[..=axes].iter().product(), shape[axes + 1]],
-            signed: filter.dtype() == DType::I8,
-            zero_points: zero_points.bytes(),
-        };
         let options = ConvOptions {
-            strides: planar(&self.window.strides),
-            dilations: planar(&self.window.dilations),
+            strides: widen(&self.window.strides),
+            dilations: widen(&self.window.dilations),
             groups: self.groups,
             allows_winograd: false,
         };
-        PackedIntegerConv::new(team, matrix, planar(&shape[..axes]), options)
+        ([shape[..=axes].iter().product(), shape[axes + 1]], widen(&shape[..axes]), options)
     }
 
     pub(crate) fn convolve_bytes(
@@ -82,13 +91,5 @@ impl Conv {
             zero_point: zero_point.bytes()[0],
         };
         filter.run(team, image, spans.map(|span| span.before), spans.map(|span| span.output), output);
-    }
-}
-
-/// One spatial axis is the width of images whose height is 1.
-fn planar(sizes: &[usize]) -> [usize; 2] {
-    match *sizes {
-        [height, width] => [height, width],
-        _ => [1, sizes[0]],
     }
 }

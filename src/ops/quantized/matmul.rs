@@ -5,6 +5,7 @@ use defrost_kernels::{IntegerMatrix, IntegerOutput, PackedIntegers, integer_gemm
 use super::check_bytes;
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Op, Tensors, exactly, one};
+use crate::limits;
 use crate::ops::MatMul;
 use crate::ops::strided::Walk;
 use crate::tensor::{DType, Tensor};
@@ -37,6 +38,7 @@ impl Op for IntegerMatMul {
         if b.values.len() == b.shape[0] * columns && a.zero_points.len() == 1 {
             a.shape[0] = out.len() / columns;
         }
+        limits::room_for::<u8>(PackedIntegers::bytes_for(cx.team, b.shape))?;
         let mut packed: Option<(usize, PackedIntegers)> = None;
         for (index, out) in out.values_mut().chunks_mut(a.shape[0] * columns).enumerate() {
             let position = b.batch.position(index);

@@ -12,7 +12,7 @@ pub(crate) use self::blockwise::DequantizeBlockwise;
 pub(crate) use self::bytes::{Dequantize, Quantize, QuantizeDynamically, byte_type};
 pub(crate) use self::conv::IntegerConv;
 pub(crate) use self::matmul::IntegerMatMul;
-pub(crate) use self::ranges::Ranged;
+pub(crate) use self::ranges::{Ranged, quantized_range};
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
 use crate::tensor::DType;

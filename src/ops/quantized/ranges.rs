@@ -3,8 +3,7 @@
 //! Each conversion rounds where TensorFlow's does, and in the same precision: a graph measures its ranges as it runs, so
 //! one level of difference would shift all that follows.
 
-use crate::builder::quantized_range;
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::graph::{Context, Fact, Facts, Op, Tensors, one};
 use crate::tensor::{DType, Tensor};
 
@@ -17,6 +16,21 @@ pub(crate) enum Ranged {
     Levels(DType),
     /// From levels in one range to levels of this type in another.
     Requantize(DType),
+}
+
+/// The least and the greatest value of a quantised type.
+pub(crate) fn quantized_range(dtype: DType) -> Result<(f64, f64)> {
+    Ok(match dtype {
+        DType::U8 => (0.0, u8::MAX.into()),
+        DType::I8 => (i8::MIN.into(), i8::MAX.into()),
+        DType::U16 => (0.0, u16::MAX.into()),
+        DType::I16 => (i16::MIN.into(), i16::MAX.into()),
+        DType::I32 => (i32::MIN.into(), i32::MAX.into()),
+        _ => match dtype.narrow_range() {
+            Some(range) => range,
+            None => bail!("values can't be quantised to {dtype}"),
+        },
+    })
 }
 
 #[derive(Clone, Copy)]

@@ -45,6 +45,21 @@ pub(in crate::gemm) struct NarrowPanels {
     panel_bytes: usize,
 }
 
+impl Format {
+    fn panel_bytes(&self, level: Level, depth: usize) -> usize {
+        let width = VECTORS * level.lanes();
+        match self {
+            Self::F16 | Self::Bf16 => product([depth, width, size_of::<u16>()]),
+            Self::Codes(codes) => product([depth.div_ceil(codes.block), codes.block_bytes(width)]),
+        }
+    }
+
+    /// The bytes of all panels of a matrix.
+    pub fn bytes_for(&self, level: Level, [depth, columns]: [usize; 2]) -> usize {
+        product([columns.div_ceil(VECTORS * level.lanes()), self.panel_bytes(level, depth)])
+    }
+}
+
 impl Codes {
     /// The bytes before a block's lines, in a panel of this many columns.
     #[inline(always)]
@@ -77,12 +92,8 @@ impl Codes {
 impl NarrowPanels {
     /// Space for the panels, whose contents are not set.
     pub(super) fn uninitialised(level: Level, format: Format, [depth, columns]: [usize; 2]) -> Self {
-        let width = VECTORS * level.lanes();
-        let panel_bytes = match format {
-            Format::F16 | Format::Bf16 => product([depth, width, size_of::<u16>()]),
-            Format::Codes(codes) => product([depth.div_ceil(codes.block), codes.block_bytes(width)]),
-        };
-        let buffer = Buffer::new(product([columns.div_ceil(width), panel_bytes]) / size_of::<f32>());
+        let panel_bytes = format.panel_bytes(level, depth);
+        let buffer = Buffer::new(format.bytes_for(level, [depth, columns]) / size_of::<f32>());
         Self { buffer, format, level, depth, columns, panel_bytes }
     }
 

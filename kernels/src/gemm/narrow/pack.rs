@@ -1,9 +1,9 @@
 //! Narrow weights as they lie in a file, and their way into panels.
 
 use super::layout::{Codes, Format, NarrowPanels};
-use crate::Team;
 use crate::gemm::split::part;
 use crate::memory::{product, span};
+use crate::{Level, Team};
 
 /// Weights of fewer than 32 bits, at any alignment. Shapes are `[depth, columns]`.
 #[derive(Clone, Copy, Debug)]
@@ -82,11 +82,7 @@ impl Blocks<'_> {
 impl NarrowPanels {
     pub(in crate::gemm) fn new(team: &Team, weights: NarrowMatrix<'_>) -> Self {
         weights.check();
-        let format = match weights.encoding {
-            Encoding::F16 => Format::F16,
-            Encoding::Bf16 => Format::Bf16,
-            Encoding::Blocks(blocks) => Format::Codes(blocks.format()),
-        };
+        let format = weights.format();
         let panels = Self::uninitialised(team.level(), format, weights.shape);
         let tasks = team.tasks_for(product(weights.shape).saturating_mul(8)).min(panels.count());
         team.for_each(tasks, |task| {
@@ -110,6 +106,18 @@ impl NarrowPanels {
 }
 
 impl NarrowMatrix<'_> {
+    pub(in crate::gemm) fn packed_bytes(&self, level: Level) -> usize {
+        self.format().bytes_for(level, self.shape)
+    }
+
+    fn format(&self) -> Format {
+        match self.encoding {
+            Encoding::F16 => Format::F16,
+            Encoding::Bf16 => Format::Bf16,
+            Encoding::Blocks(blocks) => Format::Codes(blocks.format()),
+        }
+    }
+
     fn check(&self) {
         let Encoding::Blocks(blocks) = self.encoding else {
             return assert!(span(self.shape, self.strides) <= self.bytes.len() / 2, "the matrix has too few values");

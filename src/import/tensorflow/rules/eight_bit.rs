@@ -2,12 +2,12 @@
 
 use super::layout::Layout;
 use super::pool::pool;
-use crate::builder::{Value, quantized_range};
+use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::graph::Fact;
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule_many};
-use crate::ops::{Pool, Pooling, Ranged, Reducer, Unary};
+use crate::ops::{Pool, Pooling, Ranged, Reducer, Unary, quantized_range};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[

@@ -1,10 +1,10 @@
 //! Conversions between floats and quantised integers, and their imitation in floats.
 
-use crate::builder::{Value, quantized_range};
+use crate::builder::Value;
 use crate::error::{Result, ensure};
 use crate::import::node::Node;
 use crate::import::rule::{Rule, Values, rule, rule_many};
-use crate::ops::{Reducer, Unary};
+use crate::ops::{Reducer, Unary, quantized_range};
 use crate::tensor::DType;
 
 pub(super) const RULES: &[Rule] = &[

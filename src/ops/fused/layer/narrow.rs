@@ -56,9 +56,8 @@ impl<'a> NarrowWeights<'a> {
             Stored::Floats(values) => {
                 let values = values.value(team)?;
                 let encoding = if values.dtype() == DType::F16 { Encoding::F16 } else { Encoding::Bf16 };
-                let memory = Charge::request(values.bytes().len())?;
                 let shape = [values.shape()[0], values.shape()[1]];
-                Ok(Some((self.pack_values(team, &values, shape, shape[1], encoding), memory)))
+                self.pack_values(team, &values, shape, shape[1], encoding).map(Some)
             }
             Stored::Codes(op, inputs) => self.pack_codes(team, op, inputs),
         }
@@ -89,12 +88,10 @@ impl<'a> NarrowWeights<'a> {
         };
         let mut shape = [codes.shape()[0], codes.shape()[1]];
         shape[op.axis] = op.len;
-        let memory =
-            Charge::request(shape[0] * shape[1] * bits / 8 + scales.bytes().len() + zero_points.bytes().len() / 2)?;
         let row_stride = codes.shape()[1] << u8::from(op.is_packed);
-        let packed = self.pack_values(team, &codes, shape, row_stride, Encoding::Blocks(blocks));
+        let packed = self.pack_values(team, &codes, shape, row_stride, Encoding::Blocks(blocks))?;
         scales.release_pages();
-        Ok(Some((packed, memory)))
+        Ok(Some(packed))
     }
 
     fn pack_values(
@@ -104,12 +101,13 @@ impl<'a> NarrowWeights<'a> {
         shape: [usize; 2],
         row_stride: usize,
         encoding: Encoding,
-    ) -> PackedMatrix {
+    ) -> Result<(PackedMatrix, Charge)> {
         let strides = self.oriented([row_stride, 1]);
         let matrix = NarrowMatrix { bytes: values.bytes(), shape: self.oriented(shape), strides, encoding };
+        let memory = Charge::request(PackedMatrix::narrow_bytes_for(team, &matrix))?;
         let packed = PackedMatrix::narrow(team, matrix);
         values.release_pages();
-        packed
+        Ok((packed, memory))
     }
 
     /// A pair for the stored matrix's axes, in the order of the depth and the output channels.

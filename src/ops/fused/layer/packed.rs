@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use defrost_kernels::{
     self as kernels, ConvOptions, Filter, Image, Level, Matrix, OutputWindow, PackedConv, PackedConvTranspose,
-    PackedMatrix, Padding, Team, gemm,
+    PackedIntegers, PackedMatrix, Padding, Team, gemm,
 };
 use smallvec::SmallVec;
 
@@ -13,6 +13,7 @@ use super::{Arithmetic, Epilogue, Geometry, Layer, NarrowWeights};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, one};
 use crate::limits::Charge;
+use crate::ops::window::widen;
 use crate::ops::{Binary, Unary, Window};
 use crate::tensor::{DType, Shape, Tensor};
 use crate::weights::{Id, WeightStore};
@@ -90,6 +91,18 @@ impl Layer {
         }
     }
 
+    fn packed_bytes(&self, team: &Team) -> usize {
+        let shape = &self.weight_shape;
+        match (self.layout(), &self.geometry) {
+            (Layout::Dense { transposed: false }, _) => PackedMatrix::bytes_for(team, [shape[0], shape[1]]),
+            (Layout::Dense { transposed: true }, _) => PackedMatrix::bytes_for(team, [shape[1], shape[0]]),
+            (Layout::Conv(options), _) => PackedConv::bytes_for(team, widen(shape), options.groups),
+            (Layout::Transposed(options), _) => PackedConvTranspose::bytes_for(team, widen(shape), options),
+            (Layout::Integer(_), Geometry::Conv(conv)) => conv.memory_of_packed_bytes(team, shape),
+            (Layout::Integer(_), _) => PackedIntegers::bytes_for(team, [shape[0], shape[1]]),
+        }
+    }
+
     pub(super) fn pack(&self, team: &Team) -> Result<Packed> {
         if let (Layout::Dense { transposed }, None) = (self.layout(), &self.epilogue.scale)
             && let Some(narrow) = NarrowWeights::of(&self.weights, transposed)
@@ -99,7 +112,7 @@ impl Layer {
         }
         let weights = self.weights.value(team)?;
         let bytes = weights.bytes();
-        let memory = Charge::request(bytes.len())?;
+        let memory = Charge::request(self.packed_bytes(team))?;
         let other = self.packed_with_weights();
         let scale = || other.map(Tensor::values);
         let filter = || Filter { scale: scale(), ..Filter::hwio(bytes, widen(&self.weight_shape)) };
@@ -253,13 +266,6 @@ impl Op for PackedLayer {
     fn multiply_adds(&self, inputs: &[Fact], outputs: &[Fact]) -> Option<Dim> {
         self.count_multiply_adds(inputs, outputs)
     }
-}
-
-/// Puts ones in front, up to `N` sizes.
-fn widen<const N: usize>(sizes: &[usize]) -> [usize; N] {
-    let mut all = [1; N];
-    all[N - sizes.len()..].copy_from_slice(sizes);
-    all
 }
 
 /// The shape of images with one or two spatial axes, as the kernels take it.
