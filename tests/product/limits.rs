@@ -100,6 +100,21 @@ fn the_padding_of_packed_weights_counts() {
 }
 
 #[test]
+fn the_copies_of_a_depthwise_convolution_s_input_count() {
+    // The image takes 512 KiB, and is copied for each of a channel's 256 outputs. The result has one pixel.
+    let nodes = [
+        node("real", "Cast", &["n"]).attr("DstT", message().int(6, FLOAT)),
+        ints("shape", &[1, 256, 256, 2]),
+        node("x", "Fill", &["shape", "real"]),
+        constant("filter", FLOAT, &[1, 1, 2, 256], packed(&[0.3f32; 512])),
+        node("y", "DepthwiseConv2dNative", &["x", "filter"])
+            .attr("strides", message().bytes(1, message().int(3, 1).int(3, 256).int(3, 256).int(3, 1)))
+            .attr("padding", message().bytes(2, "VALID")),
+    ];
+    assert_refused(&load(&with_n(nodes), Limits::default().memory(20 * MIB)), 1, "Limits::memory");
+}
+
+#[test]
 fn memory_is_limited_in_total_and_comes_back() {
     let model = load(&with_n(many_vectors(8, "size")), Limits::default().memory(10 * MIB));
     assert_refused(&model, 1 << 18, "Limits::memory");

@@ -5,6 +5,7 @@ mod plain;
 #[cfg(test)]
 mod tests;
 
+pub(super) use self::packed::check_repeated_channels;
 use super::window::{Padding, Placement, Window};
 use crate::error::{Result, ensure};
 use crate::graph::{Context, Dim, Dims, Fact, Facts, Op, Tensors, common_dtype, exactly, one};

@@ -14,6 +14,7 @@ use crate::tensor::{DType, Tensor};
 pub(super) fn convolve(cx: &mut Context, job: &Job, [z, y, x]: [Span; 3], out: &mut Tensor) -> Result<()> {
     let [inputs, outputs] = job.tap_shape();
     let team = cx.team;
+    check_repeated_channels(job.x, job.groups, outputs)?;
     let planes = Planes { depth: z, input: [y.input, x.input, inputs * job.groups], spreads: false };
     let padding = [y, x].map(|span| [span.before, span.after]);
     let _packed = limits::scratch::<u8>(PackedConv::bytes_for(team, [y.taps, x.taps, inputs, outputs], job.groups))?;
@@ -26,6 +27,7 @@ pub(super) fn convolve(cx: &mut Context, job: &Job, [z, y, x]: [Span; 3], out: &
 pub(super) fn spread(cx: &mut Context, job: &Job, [z, y, x]: [Span; 3], out: &mut Tensor) -> Result<()> {
     let [inputs, outputs] = job.tap_shape();
     let team = cx.team;
+    check_repeated_channels(job.x, job.groups, outputs * job.groups)?;
     let planes = Planes { depth: z, input: [y.output, x.output, inputs], spreads: true };
     let window = OutputWindow { crop: [y.before as isize, x.before as isize], size: [y.input, x.input] };
     let shape = [y.taps, x.taps, inputs, outputs];
@@ -34,6 +36,13 @@ pub(super) fn spread(cx: &mut Context, job: &Job, [z, y, x]: [Span; 3], out: &mu
         let conv = PackedConvTranspose::new(team, plane_filter(job, tap, y, x), options(job, y, x));
         Box::new(move |image, epilogue, out| conv.run(team, image, window, epilogue, out, outputs * job.groups))
     })
+}
+
+/// Where each of several input channels is a group with several outputs, the kernel copies the input once for each.
+/// Under a large stride, that copy is far larger than the result.
+pub(in crate::ops) fn check_repeated_channels(x: &Tensor, groups: usize, outputs: usize) -> Result<()> {
+    let is_repeated = groups > 1 && x.shape().last() == Some(&groups) && outputs > groups;
+    if is_repeated { limits::room_for::<f32>(x.len().saturating_mul(outputs / groups)) } else { Ok(()) }
 }
 
 fn plane_filter<'a>(job: &Job<'a>, tap: usize, y: Span, x: Span) -> Filter<'a> {

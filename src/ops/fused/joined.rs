@@ -83,6 +83,7 @@ impl Op for JoinedLayers {
                 continue;
             };
             layer.check_level(cx.team)?;
+            layer.check_scratch(input)?;
             let filter = layer.filter().expect("it is a convolution of floats");
             let padding = layer.padding(input.shape(), &shape);
             filter.run(cx.team, image(input), padding, layer.kernel_epilogue(), place, stride);

@@ -13,6 +13,7 @@ use super::{Arithmetic, Epilogue, Geometry, Layer, NarrowWeights};
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Context, Dim, Fact, Facts, Handling, Op, Tensors, one};
 use crate::limits::Charge;
+use crate::ops::conv::check_repeated_channels;
 use crate::ops::window::widen;
 use crate::ops::{Binary, Unary, Window};
 use crate::tensor::{DType, Shape, Tensor};
@@ -159,6 +160,14 @@ impl PackedLayer {
         Ok(())
     }
 
+    pub(crate) fn check_scratch(&self, x: &Tensor) -> Result<()> {
+        match (&self.weights.kernel, &self.geometry) {
+            (Kernel::Conv(_), Geometry::Conv(conv)) => check_repeated_channels(x, conv.groups, self.channels()),
+            (_, Geometry::Transposed(conv)) => check_repeated_channels(x, conv.groups, self.channels()),
+            _ => Ok(()),
+        }
+    }
+
     /// Checks the operands, and gives the type and the shape of the result before the residual.
     pub(crate) fn product_form(&self, operands: &[Tensor]) -> Result<(DType, Shape)> {
         let x = &operands[0];
@@ -172,6 +181,7 @@ impl PackedLayer {
             return Ok((DType::F32, shape));
         }
         let fact = self.infer_product(&operands.iter().map(Fact::of).collect::<SmallVec<[_; 3]>>())?;
+        self.check_scratch(x)?;
         let overflow = || Error::limit(format_args!("the sizes of the result, {fact}, are out of range"));
         Ok((fact.dtype, fact.shape().ok_or_else(overflow)?))
     }
