@@ -21,9 +21,9 @@ mod wrong_file;
 pub use self::custom::{Attributes, Operator, OperatorError};
 pub(crate) use self::custom::{Custom, Registration};
 pub(crate) use self::file::decode;
+pub(crate) use self::outline::Outline;
 #[cfg(feature = "compare")]
-pub(crate) use self::outline::FileNode;
-pub(crate) use self::outline::{Outline, Role};
+pub(crate) use self::outline::{FileNode, Role};
 pub(crate) use self::rule::Rules;
 pub(crate) use self::source::{Decoded, Input, Metadata, Settings, Signature, Source, find_signature};
 #[cfg(feature = "cli")]

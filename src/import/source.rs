@@ -26,6 +26,7 @@ pub(crate) trait Source: Send + Sync {
     fn declared(&self, name: &str) -> Result<Option<Fact>>;
 
     /// The file's own nodes between the tensors `fed` and the fetches, supported or not.
+    #[cfg_attr(not(feature = "compare"), allow(dead_code, reason = "only `compare` and the command read outlines"))]
     fn outline(&self, fed: &[&str], fetches: &[String]) -> Result<Outline>;
 
     /// Builds what lies between the feeds and the fetches. Gives the fetches, followed by the [watched](Value::watched)
