@@ -112,23 +112,29 @@ unsafe fn multiply_tiles<D: Dot, const ROWS: usize, const WIDE: bool>(
         move || {
             let mut tile = MaybeUninit::<Tile>::uninit();
             let totals = tile.as_mut_ptr().cast::<[D; 2]>();
-            let mut upcoming = upcoming.chunks((upcoming.len() * ROWS).div_ceil(rows.len()).max(1));
+            let share = (upcoming.len() * ROWS).div_ceil(rows.len());
+            let mut shares = upcoming.chunks(share.max(1));
+            let pace = (share * size_of::<Line>()).div_ceil((block.stride / STEP).max(1));
             // Shorter tiles are too rare to be worth the code.
             let is_direct = ROWS + 1 >= if WIDE { MAX_WIDE_ROWS } else { MAX_ROWS }
                 && block.terms.is_empty()
                 && columns.strip.takes_registers(2 * D::LANES);
             let mut row = rows.start;
             while row < rows.end {
-                for line in upcoming.next().unwrap_or_default() {
-                    prefetch(line);
+                let upcoming = shares.next().unwrap_or(&columns.panel.lines[..0]);
+                // Their steps have no time to spare for it.
+                if D::PAIRS {
+                    upcoming.iter().for_each(|line| prefetch(line));
                 }
                 // SAFETY: see `multiply_panel`. The tile is aligned, and has room for its rows of the widest panel.
                 unsafe {
                     let sums = if WIDE {
                         let Some(widened) = &block.widened else { return };
                         multiply_wide_rows::<D, ROWS>(widened, row, columns.panel, &columns.start)
+                    } else if D::PAIRS {
+                        multiply_runs::<D, ROWS>(row_starts(block, row), columns, totals)
                     } else {
-                        multiply_rows::<D, ROWS>(block.values.add(row * block.stride), block.stride, columns, totals)
+                        multiply_one_run::<D, ROWS>(row_starts(block, row), columns, upcoming, pace)
                     };
                     if is_direct {
                         columns.strip.write_registers::<D::Floats, _, ROWS>(sums, true, block.first + row);
@@ -147,18 +153,62 @@ unsafe fn multiply_tiles<D: Dot, const ROWS: usize, const WIDE: bool>(
     );
 }
 
-/// The microkernel. `totals` is aligned scratch space for as many rows.
 #[inline(always)]
-unsafe fn multiply_rows<D: Dot, const ROWS: usize>(
-    values: *const u8,
-    stride: usize,
+fn row_starts<const ROWS: usize>(block: &Block, first: usize) -> [*const i32; ROWS] {
+    let Block { values, stride, .. } = *block;
+    // Seeing the stride, the compiler would work out each row's address from the last in every step.
+    std::array::from_fn(|row| values.with_addr(opaque(values.addr() + (first + row) * stride)).cast())
+}
+
+#[inline(always)]
+unsafe fn add_step<D: Dot, const ROWS: usize>(
+    sums: &mut [[D; 2]; ROWS],
+    rows: [*const i32; ROWS],
+    step: usize,
+    [left, right]: [D; 2],
+) {
+    unrolled(
+        ROWS,
+        #[inline(always)]
+        |row| {
+            // SAFETY: see `multiply_panel`.
+            let values = D::splat(unsafe { rows[row].byte_add(step * STEP).read_unaligned() });
+            sums[row][0] = sums[row][0].multiply_add_preferred(values, left);
+            sums[row][1] = sums[row][1].multiply_add_preferred(values, right);
+        },
+    );
+}
+
+/// The microkernel for 32-bit sums. Each step asks for `pace` more bytes of the upcoming weights: asked for at once,
+/// they would stall it.
+#[inline(always)]
+unsafe fn multiply_one_run<D: Dot, const ROWS: usize>(
+    rows: [*const i32; ROWS],
+    columns: &Columns<D>,
+    upcoming: &[Line],
+    pace: usize,
+) -> [[D; 2]; ROWS] {
+    let weights = columns.panel.lines.as_ptr().cast::<[D; 2]>();
+    let steps = columns.panel.runs.first().map_or(0, |run| run.end as usize);
+    let mut upcoming = upcoming.as_ptr();
+    let mut sums = [columns.start; ROWS];
+    for step in 0..steps {
+        prefetch(upcoming);
+        upcoming = upcoming.wrapping_byte_add(pace);
+        // SAFETY: see `multiply_panel`. The lines are aligned, and the steps follow the run's start, which is zero.
+        unsafe { add_step(&mut sums, rows, step, *weights.add(1 + step)) };
+    }
+    sums
+}
+
+/// The microkernel for 16-bit sums. `totals` is aligned scratch space for as many rows.
+#[inline(always)]
+unsafe fn multiply_runs<D: Dot, const ROWS: usize>(
+    rows: [*const i32; ROWS],
     columns: &Columns<D>,
     totals: *mut [D; 2],
 ) -> [[D; 2]; ROWS] {
     let Columns { panel, start, .. } = *columns;
-    // Seeing the stride, the compiler would work out each row's address from the last in every step.
-    let rows: [*const i32; ROWS] =
-        std::array::from_fn(|row| values.with_addr(opaque(values.addr() + row * stride)).cast());
     // SAFETY: see `multiply_panel`. The lines are aligned, and each run has a line for its start and for each step.
     // The totals are volatile to keep them in memory, since the sums need every register.
     unsafe {
@@ -176,16 +226,7 @@ unsafe fn multiply_rows<D: Dot, const ROWS: usize>(
             let mut step = run.first as usize;
             loop {
                 weights = weights.add(1);
-                let [left, right] = *weights;
-                unrolled(
-                    ROWS,
-                    #[inline(always)]
-                    |row| {
-                        let values = D::splat(rows[row].byte_add(step * STEP).read_unaligned());
-                        sums[row][0] = sums[row][0].multiply_add_preferred(values, left);
-                        sums[row][1] = sums[row][1].multiply_add_preferred(values, right);
-                    },
-                );
+                add_step(&mut sums, rows, step, *weights);
                 step += 1;
                 if step == run.end as usize {
                     break;
