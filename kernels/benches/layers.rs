@@ -113,7 +113,10 @@ fn main() {
     for &layer @ (network, [height, width, inputs, outputs], [rows, columns], stride, dilation) in LAYERS {
         let outputs = if outputs == DEPTHWISE { "depthwise".into() } else { outputs.to_string() };
         let name = format!("{network} {height}x{width} {inputs}>{outputs} k{rows}x{columns} s{stride} d{dilation}");
-        report(name, &|| convolution(&team, layer));
+        report(name.clone(), &|| convolution(&team, layer));
+        if ["resnet50", "mobilenet", "efficientnet"].contains(&network) {
+            report(format!("int8 {name}"), &|| convolution_of_bytes(&team, layer));
+        }
     }
     for &block @ (network, [size, inputs, wide, outputs], taps, stride) in BLOCKS {
         let name = format!("{network} block {size}x{size} {inputs}>{wide}>{outputs} k{taps} s{stride}");
@@ -177,6 +180,35 @@ fn convolution(
     let seconds =
         fastest(|| turns.next().unwrap().run(team, image, padding, epilogue, &mut out[out_range.clone()], outputs));
     (out_len / outputs * len, seconds)
+}
+
+fn convolution_of_bytes(
+    team: &Team,
+    (_, [height, width, inputs, outputs], taps, stride, dilation): Layer,
+) -> (usize, f64) {
+    let (groups, outputs) = if outputs == DEPTHWISE { (inputs, inputs) } else { (1, outputs) };
+    let shape = [taps[0] * taps[1] * inputs / groups, outputs];
+    let len = shape[0] * shape[1];
+    let weights: Vec<u8> = (0..len).map(|_| fastrand::i8(-40..40) as u8).collect();
+    let filter = IntegerMatrix { bytes: &weights, shape, signed: true, zero_points: &[0] };
+    let options = ConvOptions { strides: [stride; 2], dilations: [dilation; 2], groups, allows_winograd: false };
+    let pack = |_| PackedIntegerConv::new(team, filter, taps, options);
+    let copies: Vec<_> = (0..((64 << 20) / len).min(2000)).map(pack).collect();
+
+    let input: Vec<u8> = (0..height * width * inputs).map(|_| fastrand::u8(..)).collect();
+    let image = IntegerImage { bytes: &input, shape: [1, height, width, inputs], signed: false, zero_point: 3 };
+    let before = taps.map(|taps| taps / 2 * dilation);
+    let size = [height, width].map(|size| size.div_ceil(stride));
+    let mut out = vec![0; size[0] * size[1] * outputs];
+
+    let scaling = Scaling { offsets: None, whole: 1e-3, columns: None };
+    let quantization = Quantization { scale: 0.1, zero_point: 0, signed: false };
+    let requantization = Requantization { bias: None, limits: [0.0, 6.0], quantization };
+    let mut turns = copies.iter().cycle();
+    let seconds = fastest(|| {
+        turns.next().unwrap().run(team, image, before, size, IntegerOutput::Bytes(scaling, requantization, &mut out))
+    });
+    (size[0] * size[1] * len, seconds)
 }
 
 fn depthwise_block(team: &Team, (network, [size, inputs, wide, outputs], taps, stride): Block) -> (usize, f64) {

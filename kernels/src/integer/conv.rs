@@ -74,7 +74,7 @@ impl PackedIntegerConv {
         let method = if options.groups == 1 {
             Method::Products(vec![PackedIntegers::for_instructions(team, instructions, filter)])
         } else if Depthwise::takes(filter.shape, taps, options) {
-            Method::Depthwise(Depthwise::new(filter))
+            Method::Depthwise(Depthwise::new(instructions, filter, taps, options))
         } else {
             let width = outputs / options.groups;
             let pack = |group: usize| {

@@ -91,7 +91,7 @@ pub(crate) trait Convert: Simd {
 /// # Safety
 /// The bytes must be readable and writable, and the two ranges must not overlap.
 #[inline(always)]
-unsafe fn copy_few(from: *const u8, to: *mut u8, count: usize) {
+pub(super) unsafe fn copy_few(from: *const u8, to: *mut u8, count: usize) {
     let mut done = 0;
     for size in [16, 8, 4, 2, 1] {
         if count & size != 0 {

@@ -63,6 +63,17 @@ impl Instructions {
         }
     }
 
+    /// Whether one instruction adds four products of unsigned values to a 32-bit sum.
+    pub fn is_vnni(self) -> bool {
+        match self {
+            #[cfg(test)]
+            Self::Emulated512 { pairs } => !pairs,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2Vnni | Self::Avx512Vnni => true,
+            _ => false,
+        }
+    }
+
     /// [`Dot::LANES`]
     pub fn lanes(self) -> usize {
         struct Lanes;
@@ -138,6 +149,22 @@ pub(crate) trait Dot: Copy {
                 };
                 let total = (&raw mut self).cast::<i32>().add(lane);
                 *total = (*total).wrapping_add(product(0)).wrapping_add(product(1));
+            }
+        }
+        self
+    }
+    /// Moves each lane's bytes up by one, and gives it a new lowest byte from memory, with the bits of `flip` inverted.
+    ///
+    /// # Safety
+    /// `LANES` bytes must be readable.
+    #[inline(always)]
+    unsafe fn push(mut self, bytes: *const u8, flip: Self) -> Self {
+        for lane in 0..Self::LANES {
+            // SAFETY: the caller's promise, and a vector is `LANES` lanes of plain bits.
+            unsafe {
+                let flip = *(&raw const flip).cast::<u32>().add(lane);
+                let bits = (&raw mut self).cast::<u32>().add(lane);
+                *bits = *bits << 8 ^ u32::from(*bytes.add(lane)) ^ flip;
             }
         }
         self
@@ -262,6 +289,15 @@ impl<const PAIRS: bool> Dot for Avx2<PAIRS> {
     }
 
     #[inline(always)]
+    unsafe fn push(self, bytes: *const u8, flip: Self) -> Self {
+        // SAFETY: see the trait; the caller vouches for the memory.
+        Self(unsafe {
+            let new = _mm256_cvtepu8_epi32(_mm_loadl_epi64(bytes.cast()));
+            _mm256_xor_si256(_mm256_slli_epi32::<8>(self.0), _mm256_xor_si256(new, flip.0))
+        })
+    }
+
+    #[inline(always)]
     fn add_to(self, totals: Self) -> Self {
         // SAFETY: see the trait.
         Self(unsafe {
@@ -342,6 +378,15 @@ impl<const PAIRS: bool> Dot for Avx512<PAIRS> {
                 true => _mm512_add_epi16(self.0, _mm512_maddubs_epi16(values.0, weights.0)),
                 false => _mm512_dpbusd_epi32(self.0, values.0, weights.0),
             }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn push(self, bytes: *const u8, flip: Self) -> Self {
+        // SAFETY: see the trait; the caller vouches for the memory.
+        Self(unsafe {
+            let new = _mm512_cvtepu8_epi32(_mm_loadu_si128(bytes.cast()));
+            _mm512_xor_si512(_mm512_slli_epi32::<8>(self.0), _mm512_xor_si512(new, flip.0))
         })
     }
 

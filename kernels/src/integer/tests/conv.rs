@@ -126,6 +126,38 @@ fn convolutions_give_exact_sums_and_their_floats_and_bytes() {
 }
 
 #[test]
+fn depthwise_filters_of_every_width_are_exact_four_taps_at_a_time() {
+    let mut rng = Rng::with_seed(6);
+    let setups = setups();
+    for (width, stride) in (1..=13).flat_map(|width| [(width, 1), (width, 2)]) {
+        for channels in [2, 32, 45] {
+            let taps = [rng.usize(1..4), width];
+            let shape = [rng.usize(1..3), rng.usize(1..5), [0, 1, 15, 120][rng.usize(..4)], channels];
+            let mut filter = Operand::new(&mut rng, [product(taps), channels], 1);
+            // With any other zero point, the weights might not fit in bytes.
+            filter.zero_points = vec![flip(!filter.signed)];
+            let case = Case {
+                x: Operand::new(&mut rng, [1, product(shape)], 0),
+                shape,
+                filter,
+                taps,
+                options: ConvOptions { strides: [1, stride], groups: channels, ..ConvOptions::default() },
+                before: [rng.usize(..3), rng.usize(..=width)],
+                size: [shape[1] + 1, shape[2] / stride + 2],
+            };
+            let sums = case.sums();
+            for (team, instructions) in &setups {
+                let filter =
+                    PackedIntegerConv::for_instructions(team, *instructions, case.filter.matrix(), taps, case.options);
+                let mut out = vec![7; sums.len()];
+                case.run(team, &filter, IntegerOutput::Sums(&mut out));
+                assert!(out == sums, "{:?}", (team, instructions, shape, taps, stride));
+            }
+        }
+    }
+}
+
+#[test]
 fn pools_give_the_largest_byte_of_each_window() {
     let mut rng = Rng::with_seed(5);
     for team in teams().iter().cycle().take(120) {
