@@ -12,8 +12,8 @@ use super::{Limits, machine, over};
 use crate::error::Result;
 use crate::sync::Lazy;
 
-/// Smaller blocks are not counted. The graph's size and the lists that hold them bound their number.
-const UNCOUNTED: usize = 256;
+/// Smaller blocks are not counted. The graph's size bounds their number, and a list counts one for each item.
+pub(crate) const UNCOUNTED: usize = 256;
 /// Even a small container has this much, so a small model need not ask.
 const ALWAYS_THERE: usize = 16 << 20;
 
@@ -130,23 +130,31 @@ impl Drop for Charge {
 /// A vector whose memory is counted.
 pub(crate) struct Charged<T> {
     items: Vec<T>,
+    /// The bytes that each item may own and that nothing else counts.
+    overhead: usize,
     charge: Charge,
 }
 
 impl<T> Charged<T> {
     pub(crate) fn new(items: Vec<T>) -> Self {
-        Self { charge: Charge::taken(items.capacity() * size_of::<T>()), items }
+        Self::with_overhead(items, 0)
+    }
+
+    pub(crate) fn with_overhead(items: Vec<T>, overhead: usize) -> Self {
+        let mut charged = Self { items, overhead, charge: Charge::default() };
+        charged.recount();
+        charged
     }
 
     /// Counts it again after it may have grown.
     pub(crate) fn recount(&mut self) {
-        self.charge.resize(self.items.capacity() * size_of::<T>());
+        self.charge.resize(self.items.capacity() * size_of::<T>() + self.items.len() * self.overhead);
     }
 }
 
 impl<T: Clone> Clone for Charged<T> {
     fn clone(&self) -> Self {
-        Self::new(self.items.clone())
+        Self::with_overhead(self.items.clone(), self.overhead)
     }
 }
 

@@ -10,7 +10,7 @@ mod watch;
 
 use std::fmt::Display;
 
-pub(crate) use self::memory::{Budget, Charge, Charged, Size, afford, check_memory, room_for, scratch};
+pub(crate) use self::memory::{Budget, Charge, Charged, Size, UNCOUNTED, afford, check_memory, room_for, scratch};
 pub(crate) use self::scope::{Scope, check, current};
 pub use self::watch::Cancellation;
 pub(crate) use self::watch::Watch;

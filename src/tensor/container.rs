@@ -2,10 +2,14 @@
 
 use std::sync::Arc;
 
+use super::block::Block;
 use super::storage::{Items, Storage};
 use super::{DType, Shape, Tensor};
 use crate::error::{Error, Result};
-use crate::limits::Charged;
+use crate::limits::{Charged, UNCOUNTED};
+
+/// The most that an item of a list holds beside itself and uncounted: a small block, its record, and the allocator's.
+const ITEM_OVERHEAD: usize = UNCOUNTED + size_of::<Block>() + 48;
 
 impl Tensor {
     /// A sequence of tensors.
@@ -36,7 +40,8 @@ impl Tensor {
 
     pub(crate) fn container(dtype: DType, items: Vec<Tensor>) -> Self {
         let item_nesting = items.iter().map(Self::nesting).max().unwrap_or(0);
-        let items = Items { tensors: Charged::new(items), item_shape: None, item_nesting };
+        let overhead = if dtype == DType::Sequence { ITEM_OVERHEAD } else { 0 };
+        let items = Items { tensors: Charged::with_overhead(items, overhead), item_shape: None, item_nesting };
         Self { dtype, shape: Shape::new(), len: 1, start: 0, storage: Storage::Items(items.into()) }
     }
 

@@ -161,23 +161,29 @@ fn the_graph_must_fit_the_memory_too() {
 }
 
 #[test]
-fn strings_and_lists_count_too() {
-    let text = message().int(1, STRING).bytes(8, [b'x'; 1000]);
-    let strings = vec![
-        node("text", "Const", &[]).attr("value", message().bytes(8, text)),
-        node("texts", "Fill", &["size", "text"]),
-        node("y", "StringJoin", &["texts", "texts"]),
-    ];
-    let list = vec![
+fn a_list_counts_what_its_small_items_hold() {
+    // Once filled with rows of 256 bytes, 5,000 items take over 2 MB. The list's own vector takes under half a MiB.
+    let list = [
         node("list", "TensorListReserve", &["size", "n"]).attr("element_dtype", message().int(6, INT32)),
         node("length", "TensorListLength", &["list"]),
         node("y", "AddV2", &["length", "n"]),
     ];
-    for nodes in [strings, list] {
-        let model = load(&with_n(nodes), Limits::default().memory(MIB));
-        assert!(run(&model, true, 100).is_ok());
-        assert_refused(&model, 20_000, "Limits::memory");
-    }
+    let model = load(&with_n(list), Limits::default().memory(MIB));
+    assert!(run(&model, true, 2000).is_ok());
+    assert_refused(&model, 5000, "Limits::memory");
+}
+
+#[test]
+fn strings_count_too() {
+    let text = message().int(1, STRING).bytes(8, [b'x'; 1000]);
+    let strings = [
+        node("text", "Const", &[]).attr("value", message().bytes(8, text)),
+        node("texts", "Fill", &["size", "text"]),
+        node("y", "StringJoin", &["texts", "texts"]),
+    ];
+    let model = load(&with_n(strings), Limits::default().memory(MIB));
+    assert!(run(&model, true, 100).is_ok());
+    assert_refused(&model, 20_000, "Limits::memory");
 }
 
 #[test]
