@@ -1,6 +1,6 @@
 """Continues a text with a language model, whose KV cache stays in a stream.
 
-pip install tokenizers
+pip install optimum-onnx "tokenizers<1"
 optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct smol
 python examples/generate.py smol "The capital of France is"
 """
