@@ -121,8 +121,9 @@ unsafe fn multiply_tiles<D: Dot, const ROWS: usize, const WIDE: bool>(
                 && columns.strip.takes_registers(2 * D::LANES);
             let mut row = rows.start;
             while row < rows.end {
+                // An empty share still has a mapped address, since asking for any other would walk the page tables.
                 let upcoming = shares.next().unwrap_or(&columns.panel.lines[..0]);
-                // Their steps have no time to spare for it.
+                // The steps of 16-bit sums have no time to spare, so their whole share is asked for here.
                 if D::PAIRS {
                     upcoming.iter().for_each(|line| prefetch(line));
                 }
